@@ -1,0 +1,1 @@
+//! Judge certificate files, whoever made them.

@@ -1,0 +1,1 @@
+//! Keys and signatures: the one module that knows the cryptography crates.

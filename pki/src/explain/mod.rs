@@ -1,0 +1,1 @@
+//! What each finding code means, and what a logged error may point to.

@@ -1,0 +1,1 @@
+//! etcd's own view of its members.

@@ -1,0 +1,1 @@
+//! Check a host, and rehearse with its peers, before its servers start.

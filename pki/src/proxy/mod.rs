@@ -1,0 +1,1 @@
+//! Which URLs the proxy variables send through a proxy.

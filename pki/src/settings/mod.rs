@@ -1,0 +1,1 @@
+//! Endpoint lists and proxy variables found in configuration files.

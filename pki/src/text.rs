@@ -1,0 +1,94 @@
+//! Putting other people's text into messages, terminals and shell commands safely.
+
+use std::borrow::Cow;
+use std::fmt::{Display, Write};
+
+/// `text` with control and direction-changing characters written as escapes.
+pub(crate) fn printable(text: &str) -> Cow<'_, str> {
+    let is_hostile =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(is_hostile) {
+        return text.into();
+    }
+    let mut safe = String::with_capacity(text.len() + 8);
+    for c in text.chars() {
+        if is_hostile(c) {
+            safe.extend(c.escape_default());
+        } else {
+            safe.push(c);
+        }
+    }
+    safe.into()
+}
+
+/// `text` as one word of a suggested command.
+pub(crate) fn shell_word(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-./:,=@%+".contains(c);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        return text.to_owned();
+    }
+    format!("'{}'", printable(text).replace('\'', r"'\''"))
+}
+
+/// The first few items, comma-separated, and how many more there are.
+pub(crate) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    const SHOWN: usize = 8;
+    let mut items = items.into_iter();
+    let mut text = join(items.by_ref().take(SHOWN), ", ");
+    match items.count() {
+        0 => {}
+        more => text.push_str(&format!(" and {more} more")),
+    }
+    text
+}
+
+pub(crate) fn join(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
+    let mut text = String::new();
+    for (index, item) in items.into_iter().enumerate() {
+        let _ = write!(text, "{}{item}", if index == 0 { "" } else { separator });
+    }
+    text
+}
+
+/// `1 link`, `2 links`.
+pub(crate) fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    let digit = |nibble: u8| char::from_digit(nibble.into(), 16).unwrap_or('0');
+    (bytes.iter())
+        .flat_map(|byte| [digit(byte >> 4), digit(byte & 0xf)])
+        .collect()
+}
+
+/// The candidate that `word` is most likely a misspelling of.
+pub(crate) fn nearest<'a>(
+    word: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+) -> Option<&'a str> {
+    let word: String = word.chars().take(256).collect();
+    let word = word.to_lowercase().replace('_', "-");
+    (candidates.into_iter())
+        .map(|candidate| (strsim::damerau_levenshtein(&word, candidate), candidate))
+        .filter(|(distance, candidate)| *distance <= candidate.len().div_ceil(3))
+        .min_by_key(|(distance, _)| *distance)
+        .map(|(_, candidate)| candidate)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hostile_text_stays_text() {
+        assert_eq!(printable("a\x1b[2J\n\u{202e}"), r"a\u{1b}[2J\n\u{202e}");
+        assert_eq!(shell_word("certs/nodes"), "certs/nodes");
+        assert_eq!(shell_word("it's $(id)"), r"'it'\''s $(id)'");
+    }
+
+    #[test]
+    fn long_lists_are_cut() {
+        assert_eq!(list(1..=10), "1, 2, 3, 4, 5, 6, 7, 8 and 2 more");
+    }
+}

@@ -1,0 +1,1 @@
+//! Go's verdict on a chain: path search, apart from acceptance policy.

@@ -1,0 +1,1 @@
+//! Certificates, revocation lists and the files that hold them.
