@@ -1,0 +1,3 @@
+module certspan.test/judges
+
+go 1.26

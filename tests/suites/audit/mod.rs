@@ -1,0 +1,1 @@
+//! Auditing other tools' files, with Go as the judge.

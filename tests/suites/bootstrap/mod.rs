@@ -1,0 +1,1 @@
+//! Issuing a cluster's certificates, booting etcd on them, and validating it.

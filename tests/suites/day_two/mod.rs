@@ -1,0 +1,1 @@
+//! Membership changes, renewal, revocation and CA rotation.

@@ -1,0 +1,1 @@
+//! Kubernetes on our files, imported CAs and signing requests.

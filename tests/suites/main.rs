@@ -1,0 +1,10 @@
+//! Every end-to-end test, in one binary so that it links once. One module a topic.
+
+mod audit;
+mod bootstrap;
+mod day_two;
+mod installer;
+mod lab;
+mod manual;
+mod monitoring;
+mod preflight;

@@ -1,0 +1,1 @@
+//! The operator, metrics and report formats.

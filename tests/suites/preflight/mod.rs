@@ -1,0 +1,1 @@
+//! Host checks, the rehearsal, membership, endpoint lists and proxies.
