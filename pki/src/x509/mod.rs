@@ -1,1 +1,27 @@
-//! Certificates, revocation lists and the files that hold them.
+//! Certificates, revocation lists and requests: read however bad they are, and minted.
+
+mod certificate;
+mod distinguished_name;
+mod extensions;
+mod files;
+mod mint;
+mod parse;
+mod pem;
+mod revocation;
+mod signature;
+pub(crate) mod syntax;
+#[cfg(test)]
+mod tests;
+mod validity;
+
+pub(crate) use certificate::{Certificate, Purpose};
+pub(crate) use distinguished_name::DistinguishedName;
+pub(crate) use extensions::{Extensions, Policies, Subnet, Subtrees};
+pub(crate) use files::{
+    CertificateFile, KeyFile, read_certificates, read_encrypted_key, read_key, read_request_key,
+};
+pub(crate) use mint::{Authority, MintError, Template, mint, mint_crl, mint_request};
+pub(crate) use parse::ParseError;
+pub(crate) use pem::{Damage, DamageKind};
+pub(crate) use revocation::RevocationList;
+pub(crate) use signature::SignatureAlgorithm;

@@ -1,0 +1,130 @@
+//! What a certificate, key or request file holds.
+
+use x509_parser::prelude::{FromDer, X509CertificationRequest};
+
+use super::pem::{Block, Damage, DamageKind, Flaw, blocks};
+use super::signature::Signed;
+use super::{Certificate, ParseError};
+use crate::crypto::der::Reader;
+use crate::crypto::{KeyError, PrivateKey, PublicKey};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct CertificateFile {
+    pub(crate) certificates: Vec<Certificate>,
+    /// The certificate blocks that do not load.
+    pub(crate) unparsable: Vec<Damage>,
+    /// Where Go would not read what we did.
+    pub(crate) damage: Vec<Damage>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct KeyFile {
+    pub(crate) key: PrivateKey,
+    pub(crate) damage: Vec<Damage>,
+}
+
+pub(crate) fn read_certificates(bytes: &[u8]) -> CertificateFile {
+    let mut file = CertificateFile::default();
+    for block in blocks(bytes) {
+        let flaw = match block.label.as_str() {
+            "CERTIFICATE" | "" => block.has_headers.then_some(HEADERS),
+            "TRUSTED CERTIFICATE" | "X509 CERTIFICATE" => Some(LABEL),
+            _ => continue,
+        };
+        let damage = (block.damage).or(flaw.map(|flaw| Damage::armour(block.line, flaw)));
+        let Some(der) = block.der else {
+            file.unparsable.extend(damage);
+            continue;
+        };
+        // OpenSSL appends its trust settings to a TRUSTED CERTIFICATE.
+        let first = Reader::new(&der).any().filter(|_| flaw == Some(LABEL));
+        match Certificate::from_der(first.map_or(&der[..], |first| first.whole)) {
+            Ok(certificate) => {
+                file.certificates.push(certificate);
+                let last = file.damage.last().map(|last| &last.cause);
+                let is_new = |damage: &Damage| last != Some(&damage.cause);
+                file.damage.extend(damage.filter(is_new));
+            }
+            Err(_) if block.label.is_empty() => {}
+            Err(error) => file.unparsable.push(Damage {
+                line: block.line,
+                kind: damage.map_or(DamageKind::Content, |damage| damage.kind),
+                cause: error.to_string(),
+                repair: "restore the certificate from its source".into(),
+            }),
+        }
+    }
+    file
+}
+
+/// The first key of a file, as in Go.
+pub(crate) fn read_key(bytes: &[u8]) -> Result<KeyFile, KeyError> {
+    let block = key_block(bytes)?;
+    let key = match block.label.as_str() {
+        "ENCRYPTED PRIVATE KEY" => Err(KeyError::Encrypted),
+        "OPENSSH PRIVATE KEY" => Err(KeyError::Unsupported("it is in OpenSSH's format")),
+        _ => match PrivateKey::from_der(contents(&block)?) {
+            Err(KeyError::Damaged(_)) if block.has_headers => Err(KeyError::Encrypted),
+            Err(KeyError::Damaged(_)) if block.label.is_empty() => Err(KeyError::Absent),
+            loaded => loaded,
+        },
+    }?;
+    let damage = Vec::from_iter(block.damage);
+    Ok(KeyFile { key, damage })
+}
+
+/// A PKCS#8 key under a passphrase. A key that has none is read as it is.
+pub(crate) fn read_encrypted_key(bytes: &[u8], passphrase: &[u8]) -> Result<PrivateKey, KeyError> {
+    match read_key(bytes) {
+        Err(KeyError::Encrypted) => {}
+        other => return other.map(|file| file.key),
+    }
+    let block = key_block(bytes)?;
+    if block.has_headers {
+        return Err(KeyError::Unsupported(
+            "it has OpenSSL's legacy encryption; convert it with `openssl pkcs8 -topk8`",
+        ));
+    }
+    PrivateKey::from_encrypted_der(contents(&block)?, passphrase)
+}
+
+/// The key of a certificate request that was signed with it. The rest is never trusted.
+pub(crate) fn read_request_key(bytes: &[u8]) -> Result<PublicKey, ParseError> {
+    const ABSENT: ParseError = ParseError("it is not a certificate request");
+    let der = first_der(bytes, "CERTIFICATE REQUEST").ok_or(ABSENT)?;
+    let (_, request) = X509CertificationRequest::from_der(&der).map_err(|_| ABSENT)?;
+    let key = PublicKey::from_spki(request.certification_request_info.subject_pki.raw);
+    (Signed::parse(&der).ok_or(ABSENT)?.verify(&key))
+        .map_err(|_| ParseError("the request is not signed by its own key"))?;
+    Ok(key)
+}
+
+/// The first block whose label ends in `label`, or the file itself if it is DER.
+pub(super) fn first_der(bytes: &[u8], label: &str) -> Option<Vec<u8>> {
+    let is_wanted = |block: &Block| block.label.is_empty() || block.label.ends_with(label);
+    Some(blocks(bytes).into_iter().find(is_wanted)?.der?.to_vec())
+}
+
+fn key_block(bytes: &[u8]) -> Result<Block, KeyError> {
+    let is_key = |block: &Block| block.label.is_empty() || block.label.ends_with("PRIVATE KEY");
+    blocks(bytes)
+        .into_iter()
+        .find(is_key)
+        .ok_or(KeyError::Absent)
+}
+
+fn contents(block: &Block) -> Result<&[u8], KeyError> {
+    let der = block.der.as_ref().map(|der| &der[..]);
+    der.ok_or(KeyError::Damaged(
+        "its PEM block is cut short or is not base64",
+    ))
+}
+
+const HEADERS: Flaw = (
+    "the block has header lines",
+    "remove the lines between BEGIN and the base64 text",
+);
+const LABEL: Flaw = (
+    "the block is not labelled CERTIFICATE",
+    "rewrite it with `openssl x509`",
+);

@@ -1,0 +1,55 @@
+//! Certificate revocation lists, read as etcd reads them.
+
+use std::collections::BTreeSet;
+
+use x509_parser::prelude::{CertificateRevocationList, FromDer};
+
+use super::files::first_der;
+use super::signature::Signed;
+use super::{Certificate, DistinguishedName, ParseError};
+use crate::Timestamp;
+use crate::crypto::der;
+
+#[derive(Clone, Debug)]
+pub(crate) struct RevocationList {
+    der: Vec<u8>,
+    issuer: DistinguishedName,
+    serials: BTreeSet<Vec<u8>>,
+    next_update: Option<Timestamp>,
+}
+
+impl RevocationList {
+    /// DER or PEM.
+    pub(crate) fn parse(bytes: &[u8]) -> Result<Self, ParseError> {
+        const MALFORMED: ParseError = ParseError("x509: malformed crl");
+        let der = first_der(bytes, "CRL").ok_or(MALFORMED)?;
+        let (_, list) = CertificateRevocationList::from_der(&der).map_err(|_| MALFORMED)?;
+        Ok(Self {
+            issuer: DistinguishedName::from_der(list.issuer().as_raw()),
+            serials: (list.iter_revoked_certificates())
+                .map(|revoked| der::magnitude(revoked.raw_serial()).to_vec())
+                .collect(),
+            next_update: (list.next_update()).map(|time| Timestamp::from_unix(time.timestamp())),
+            der,
+        })
+    }
+
+    /// In ascending byte order, in the form of [`Certificate::serial`].
+    pub(crate) fn serials(&self) -> impl Iterator<Item = &[u8]> {
+        self.serials.iter().map(Vec::as_slice)
+    }
+
+    /// By serial alone, as in etcd.
+    pub(crate) fn contains(&self, certificate: &Certificate) -> bool {
+        self.serials.contains(certificate.serial())
+    }
+
+    pub(crate) fn is_signed_by(&self, issuer: &Certificate) -> bool {
+        self.issuer == *issuer.subject()
+            && Signed::parse(&self.der).is_some_and(|list| list.verify(issuer.public_key()).is_ok())
+    }
+
+    pub(crate) fn next_update(&self) -> Option<Timestamp> {
+        self.next_update
+    }
+}
