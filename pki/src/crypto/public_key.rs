@@ -113,9 +113,15 @@ impl PublicKey {
     /// Why Go would not parse a certificate with this key. It lets unknown algorithms pass.
     pub(crate) fn go_parse_error(&self) -> Option<&'static str> {
         match self.decode() {
-            Ok((KeyKind::Ecdsa(curve), point)) if !curve.holds(&point) => {
+            Ok((KeyKind::Ecdsa(_), point)) if point.first() != Some(&4) => {
                 Some("ecdsa: invalid uncompressed public key")
             }
+            Ok((KeyKind::Ecdsa(curve), point)) if !curve.holds(&point) => Some(match curve {
+                Curve::P224 => "P224 point not on curve",
+                Curve::P256 => "P256 point not on curve",
+                Curve::P384 => "P384 point not on curve",
+                Curve::P521 => "P521 point not on curve",
+            }),
             decoded => decoded.err(),
         }
     }
@@ -239,8 +245,7 @@ impl Curve {
     }
 
     fn holds(self, point: &[u8]) -> bool {
-        point.first() == Some(&4)
-            && on_curve!(self, curve => curve::PublicKey::from_sec1_bytes(point).is_ok())
+        on_curve!(self, curve => curve::PublicKey::from_sec1_bytes(point).is_ok())
     }
 
     fn verify(self, point: &[u8], digest: &[u8], signature: &[u8]) -> Option<()> {

@@ -8,11 +8,15 @@ mod certificate_policies;
 mod fault;
 mod host;
 mod name_constraints;
+mod others;
 mod path;
 mod policy;
 
 pub(crate) use fault::{Constraint, Fault, FaultKind};
 pub(crate) use host::{covers, verify_host};
+pub(crate) use others::{Objection, objections, older_go_accepts};
+
+use std::cmp::Reverse;
 
 use crate::Timestamp;
 use crate::x509::{Certificate, Purpose};
@@ -24,6 +28,8 @@ pub(crate) struct Verdict {
     pub(crate) path: Vec<Certificate>,
     /// Empty if and only if Go accepts.
     pub(crate) faults: Vec<Fault>,
+    /// The other paths that Go accepts.
+    other_paths: Vec<Vec<Certificate>>,
 }
 
 /// Judges `chain`, leaf first as it is presented. An empty chain has nothing to judge.
@@ -43,6 +49,7 @@ pub(crate) fn verify(
     let judge = |path: Path<'_>| Verdict {
         faults: policy::faults(&path, &pools, purpose, at),
         path: path.certificates.into_iter().cloned().collect(),
+        other_paths: Vec::new(),
     };
 
     let strict = pools.search(
@@ -50,13 +57,16 @@ pub(crate) fn verify(
         |certificate| certificate.go_parse_error().is_none(),
         |path, issuer, is_root| policy::may_extend(path, issuer, is_root, at),
     );
-    let accepted = (strict
-        .paths
-        .into_iter()
-        .filter(|path| path.is_anchored)
-        .map(judge))
-    .filter(|verdict| verdict.faults.is_empty())
-    .min_by_key(|verdict| (std::cmp::Reverse(verdict.expiry()), verdict.path.len()));
+    let anchored = strict.paths.into_iter().filter(|path| path.is_anchored);
+    let mut accepted: Vec<_> = anchored
+        .map(judge)
+        .filter(|verdict| verdict.faults.is_empty())
+        .collect();
+    accepted.sort_by_key(|verdict| (verdict.expiry(), Reverse(verdict.path.len())));
+    let accepted = accepted.pop().map(|best| Verdict {
+        other_paths: accepted.into_iter().map(|other| other.path).collect(),
+        ..best
+    });
 
     let mut verdict = accepted.unwrap_or_else(|| {
         let forgiving = pools.search(
@@ -70,11 +80,7 @@ pub(crate) fn verify(
         let mut verdict = (forgiving.paths.into_iter())
             .map(|path| (!path.is_anchored, judge(path)))
             .min_by_key(|(is_adrift, verdict)| {
-                (
-                    *is_adrift,
-                    verdict.faults.len(),
-                    std::cmp::Reverse(verdict.expiry()),
-                )
+                (*is_adrift, verdict.faults.len(), Reverse(verdict.expiry()))
             })
             .map(|(_, verdict)| verdict)
             .unwrap_or_default();

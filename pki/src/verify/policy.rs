@@ -113,7 +113,9 @@ fn issuer_faults(
         ));
     };
     // Only a root may be too old to have basic constraints.
-    if !issuer.is_ca() && issuer.version() == 3 {
+    if extensions.is_ca.is_none() && issuer.go_parse_error().is_some() {
+        // Its basic constraints may be in the part that cannot be read.
+    } else if !issuer.is_ca() && issuer.version() == 3 {
         add(Constraint::NotCa, &hinted(CANNOT_SIGN, issuer));
     } else if !issuer.is_ca() && !is_root {
         add(

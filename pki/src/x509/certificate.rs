@@ -85,6 +85,11 @@ impl Certificate {
         self.0.fields.not_after
     }
 
+    /// Whether a date lacks its seconds or has a time zone, which only Go tolerates.
+    pub(crate) fn has_unusual_dates(&self) -> bool {
+        self.0.fields.has_unusual_dates
+    }
+
     pub(crate) fn public_key(&self) -> &PublicKey {
         &self.0.fields.public_key
     }

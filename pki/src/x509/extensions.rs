@@ -18,8 +18,8 @@ pub(crate) struct Extensions {
     /// `None` without basic constraints.
     pub(crate) is_ca: Option<bool>,
     pub(crate) path_length: Option<usize>,
-    /// The first nine bits, the first of them highest. Zero restricts nothing.
-    key_usage: u16,
+    /// The first nine bits, the first of them highest. To Go, zero restricts nothing.
+    pub(crate) key_usage: Option<u16>,
     pub(crate) usages: Option<Usages>,
     pub(crate) subject_key_id: Option<Box<[u8]>>,
     pub(crate) authority_key_id: Option<Box<[u8]>>,
@@ -33,6 +33,7 @@ pub(crate) struct Extensions {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Usages {
+    /// By anyExtendedKeyUsage, or by an empty list.
     pub(crate) any: bool,
     pub(crate) server: bool,
     pub(crate) client: bool,
@@ -52,6 +53,7 @@ pub(crate) struct Subtrees {
     pub(crate) uris: Vec<String>,
     /// Whether it also constrains a kind of name that Go ignores.
     pub(crate) has_others: bool,
+    pub(crate) has_directory_names: bool,
 }
 
 /// An address as written, host bits included, and a prefix length.
@@ -68,12 +70,9 @@ pub(crate) struct Policies {
 }
 
 impl Extensions {
-    pub(crate) fn allows_digital_signature(&self) -> bool {
-        self.key_usage == 0 || self.key_usage & 0x8000 != 0
-    }
-
     pub(crate) fn allows_cert_sign(&self) -> bool {
-        self.key_usage == 0 || self.key_usage & 0x0400 != 0
+        self.key_usage
+            .is_none_or(|bits| bits == 0 || bits & 0x0400 != 0)
     }
 
     pub(super) fn parse(wrapper: Option<Reader<'_>>, refusal: &mut Refusal) -> Self {
@@ -84,8 +83,9 @@ impl Extensions {
         };
         let mut seen = HashSet::new();
         while !list.is_empty() {
-            let Some((oid, is_critical, value)) = read_extension(&mut list) else {
-                refusal.note(Some("x509: malformed extension"));
+            let extension = read_extension(&mut list);
+            refusal.note(extension.err());
+            let Ok((oid, is_critical, value)) = extension else {
                 break;
             };
             if !seen.insert(oid) {
@@ -171,7 +171,7 @@ impl Extensions {
     fn take_key_usage(&mut self, mut value: Reader<'_>) -> Option<()> {
         let (bits, _) = value.bits()?;
         let byte = |index| bits.get(index).copied().unwrap_or(0);
-        self.key_usage = u16::from_be_bytes([byte(0), byte(1) & 0x80]);
+        self.key_usage = Some(u16::from_be_bytes([byte(0), byte(1) & 0x80]));
         Some(())
     }
 
@@ -191,8 +191,8 @@ impl Extensions {
 
     fn take_usages(&mut self, mut value: Reader<'_>) -> Option<()> {
         let oids = value.sequence()?.all(Reader::oid)?;
-        self.usages = (!oids.is_empty()).then(|| Usages {
-            any: oids.contains(&ANY_USAGE),
+        self.usages = Some(Usages {
+            any: oids.is_empty() || oids.contains(&ANY_USAGE),
             server: oids.contains(&SERVER_AUTH),
             client: oids.contains(&CLIENT_AUTH),
         });
@@ -268,9 +268,15 @@ impl Policies {
     }
 }
 
-fn read_extension<'a>(list: &mut Reader<'a>) -> Option<(&'a [u8], bool, &'a [u8])> {
-    let mut fields = list.sequence()?;
-    Some((fields.oid()?, fields.flag()?, fields.read(OCTET_STRING)?))
+fn read_extension<'a>(list: &mut Reader<'a>) -> Result<(&'a [u8], bool, &'a [u8]), &'static str> {
+    let mut fields = list.sequence().ok_or("x509: malformed extension")?;
+    Ok((
+        fields.oid().ok_or("x509: malformed extension OID field")?,
+        fields
+            .flag()
+            .ok_or("x509: malformed extension critical field")?,
+        (fields.read(OCTET_STRING)).ok_or("x509: malformed extension value field")?,
+    ))
 }
 
 fn read_name_constraints(mut value: Reader<'_>, refusal: &mut Refusal) -> Option<NameConstraints> {
@@ -314,6 +320,7 @@ fn read_subtrees(mut list: Reader<'_>, refusal: &mut Refusal) -> Option<Subtrees
             }
             _ => {
                 subtrees.has_others = true;
+                subtrees.has_directory_names |= base.tag == DIRECTORY;
                 continue;
             }
         };
@@ -369,6 +376,7 @@ fn check_access_descriptions(mut value: Reader<'_>) -> Option<()> {
 const EMAIL: u8 = 0x81;
 const DNS: u8 = 0x82;
 const URI: u8 = 0x86;
+const DIRECTORY: u8 = 0xa4;
 const IP: u8 = 0x87;
 
 const AUTHORITY_INFO: &[u8] = b"\x2b\x06\x01\x05\x05\x07\x01\x01";

@@ -4,7 +4,7 @@ use x509_parser::prelude::{FromDer, X509CertificationRequest};
 
 use super::pem::{Block, Damage, DamageKind, Flaw, blocks};
 use super::signature::Signed;
-use super::{Certificate, ParseError};
+use super::{Certificate, ParseError, RevocationList};
 use crate::crypto::der::Reader;
 use crate::crypto::{KeyError, PrivateKey, PublicKey};
 
@@ -23,21 +23,46 @@ pub(crate) struct KeyFile {
     pub(crate) damage: Vec<Damage>,
 }
 
+/// All that a file of unknown purpose holds.
+pub(crate) struct AnyFile {
+    pub(crate) certificates: CertificateFile,
+    pub(crate) key: Result<KeyFile, KeyError>,
+    pub(crate) public_keys: Vec<PublicKey>,
+    pub(crate) revocations: Option<RevocationList>,
+}
+
+pub(crate) fn read_all(bytes: &[u8]) -> AnyFile {
+    let blocks = blocks(bytes);
+    let certificates = certificates_in(&blocks);
+    let public_keys = (blocks.iter().filter(|block| block.label == "PUBLIC KEY"))
+        .filter_map(|block| Some(PublicKey::from_spki(block.der.as_ref()?)));
+    AnyFile {
+        key: key_in(&blocks),
+        public_keys: public_keys.collect(),
+        revocations: first_der(&blocks, "CRL").and_then(|der| RevocationList::from_der(der).ok()),
+        certificates,
+    }
+}
+
 pub(crate) fn read_certificates(bytes: &[u8]) -> CertificateFile {
+    certificates_in(&blocks(bytes))
+}
+
+fn certificates_in(blocks: &[Block]) -> CertificateFile {
     let mut file = CertificateFile::default();
-    for block in blocks(bytes) {
+    for block in blocks {
         let flaw = match block.label.as_str() {
             "CERTIFICATE" | "" => block.has_headers.then_some(HEADERS),
             "TRUSTED CERTIFICATE" | "X509 CERTIFICATE" => Some(LABEL),
             _ => continue,
         };
-        let damage = (block.damage).or(flaw.map(|flaw| Damage::armour(block.line, flaw)));
-        let Some(der) = block.der else {
+        let damage = (block.damage.clone()).or(flaw.map(|flaw| Damage::armour(block.line, flaw)));
+        let Some(der) = &block.der else {
             file.unparsable.extend(damage);
             continue;
         };
         // OpenSSL appends its trust settings to a TRUSTED CERTIFICATE.
-        let first = Reader::new(&der).any().filter(|_| flaw == Some(LABEL));
+        let first = Reader::new(der).any().filter(|_| flaw == Some(LABEL));
         match Certificate::from_der(first.map_or(&der[..], |first| first.whole)) {
             Ok(certificate) => {
                 file.certificates.push(certificate);
@@ -59,58 +84,63 @@ pub(crate) fn read_certificates(bytes: &[u8]) -> CertificateFile {
 
 /// The first key of a file, as in Go.
 pub(crate) fn read_key(bytes: &[u8]) -> Result<KeyFile, KeyError> {
-    let block = key_block(bytes)?;
+    key_in(&blocks(bytes))
+}
+
+fn key_in(blocks: &[Block]) -> Result<KeyFile, KeyError> {
+    let block = key_block(blocks)?;
     let key = match block.label.as_str() {
         "ENCRYPTED PRIVATE KEY" => Err(KeyError::Encrypted),
         "OPENSSH PRIVATE KEY" => Err(KeyError::Unsupported("it is in OpenSSH's format")),
-        _ => match PrivateKey::from_der(contents(&block)?) {
+        _ => match PrivateKey::from_der(contents(block)?) {
             Err(KeyError::Damaged(_)) if block.has_headers => Err(KeyError::Encrypted),
             Err(KeyError::Damaged(_)) if block.label.is_empty() => Err(KeyError::Absent),
             loaded => loaded,
         },
     }?;
-    let damage = Vec::from_iter(block.damage);
+    let damage = Vec::from_iter(block.damage.clone());
     Ok(KeyFile { key, damage })
 }
 
 /// A PKCS#8 key under a passphrase. A key that has none is read as it is.
 pub(crate) fn read_encrypted_key(bytes: &[u8], passphrase: &[u8]) -> Result<PrivateKey, KeyError> {
-    match read_key(bytes) {
+    let blocks = blocks(bytes);
+    match key_in(&blocks) {
         Err(KeyError::Encrypted) => {}
         other => return other.map(|file| file.key),
     }
-    let block = key_block(bytes)?;
+    let block = key_block(&blocks)?;
     if block.has_headers {
         return Err(KeyError::Unsupported(
             "it has OpenSSL's legacy encryption; convert it with `openssl pkcs8 -topk8`",
         ));
     }
-    PrivateKey::from_encrypted_der(contents(&block)?, passphrase)
+    PrivateKey::from_encrypted_der(contents(block)?, passphrase)
 }
 
 /// The key of a certificate request that was signed with it. The rest is never trusted.
 pub(crate) fn read_request_key(bytes: &[u8]) -> Result<PublicKey, ParseError> {
     const ABSENT: ParseError = ParseError("it is not a certificate request");
-    let der = first_der(bytes, "CERTIFICATE REQUEST").ok_or(ABSENT)?;
-    let (_, request) = X509CertificationRequest::from_der(&der).map_err(|_| ABSENT)?;
+    let blocks = blocks(bytes);
+    let der = first_der(&blocks, "CERTIFICATE REQUEST").ok_or(ABSENT)?;
+    let (_, request) = X509CertificationRequest::from_der(der).map_err(|_| ABSENT)?;
     let key = PublicKey::from_spki(request.certification_request_info.subject_pki.raw);
-    (Signed::parse(&der).ok_or(ABSENT)?.verify(&key))
+    (Signed::parse(der).ok_or(ABSENT)?.verify(&key))
         .map_err(|_| ParseError("the request is not signed by its own key"))?;
     Ok(key)
 }
 
 /// The first block whose label ends in `label`, or the file itself if it is DER.
-pub(super) fn first_der(bytes: &[u8], label: &str) -> Option<Vec<u8>> {
-    let is_wanted = |block: &Block| block.label.is_empty() || block.label.ends_with(label);
-    Some(blocks(bytes).into_iter().find(is_wanted)?.der?.to_vec())
+pub(super) fn first_der<'a>(blocks: &'a [Block], label: &str) -> Option<&'a [u8]> {
+    Some(first(blocks, label)?.der.as_ref()?)
 }
 
-fn key_block(bytes: &[u8]) -> Result<Block, KeyError> {
-    let is_key = |block: &Block| block.label.is_empty() || block.label.ends_with("PRIVATE KEY");
-    blocks(bytes)
-        .into_iter()
-        .find(is_key)
-        .ok_or(KeyError::Absent)
+fn key_block(blocks: &[Block]) -> Result<&Block, KeyError> {
+    first(blocks, "PRIVATE KEY").ok_or(KeyError::Absent)
+}
+
+fn first<'a>(blocks: &'a [Block], label: &str) -> Option<&'a Block> {
+    (blocks.iter()).find(|block| block.label.is_empty() || block.label.ends_with(label))
 }
 
 fn contents(block: &Block) -> Result<&[u8], KeyError> {

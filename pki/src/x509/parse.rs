@@ -1,6 +1,6 @@
 //! Reads a certificate's fields, going on past what Go refuses and noting its first refusal.
 
-use super::validity::read_time;
+use super::validity::{is_usual, read_time};
 use super::{DistinguishedName, Extensions, SignatureAlgorithm};
 use crate::Timestamp;
 use crate::crypto::PublicKey;
@@ -18,6 +18,7 @@ pub(super) struct Fields {
     pub(super) issuer: DistinguishedName,
     pub(super) not_before: Timestamp,
     pub(super) not_after: Timestamp,
+    pub(super) has_unusual_dates: bool,
     pub(super) subject: DistinguishedName,
     pub(super) public_key: PublicKey,
     pub(super) extensions: Extensions,
@@ -53,6 +54,9 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Fields, ParseError> {
     let signature_algorithm = read_algorithm(&mut body, &mut outer, &mut refusal)?;
     let issuer = read_name(&mut body, &mut refusal)?;
     let mut validity = (body.sequence()).ok_or(ParseError("x509: malformed validity"))?;
+    let has_unusual_dates = validity
+        .all(Reader::any)
+        .is_some_and(|dates| !dates.iter().all(is_usual));
     // A date that cannot be read is a fault of its own, and must not also look like an expiry.
     let [not_before, not_after] = [i64::MIN, i64::MAX].map(|unbounded| {
         let time = read_time(&mut validity);
@@ -88,6 +92,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Fields, ParseError> {
         issuer,
         not_before,
         not_after,
+        has_unusual_dates,
         subject,
         public_key,
         extensions,

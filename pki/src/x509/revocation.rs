@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use x509_parser::prelude::{CertificateRevocationList, FromDer};
 
 use super::files::first_der;
+use super::pem::blocks;
 use super::signature::Signed;
 use super::{Certificate, DistinguishedName, ParseError};
 use crate::Timestamp;
@@ -21,16 +22,18 @@ pub(crate) struct RevocationList {
 impl RevocationList {
     /// DER or PEM.
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self, ParseError> {
-        const MALFORMED: ParseError = ParseError("x509: malformed crl");
-        let der = first_der(bytes, "CRL").ok_or(MALFORMED)?;
-        let (_, list) = CertificateRevocationList::from_der(&der).map_err(|_| MALFORMED)?;
+        Self::from_der(first_der(&blocks(bytes), "CRL").ok_or(MALFORMED)?)
+    }
+
+    pub(super) fn from_der(der: &[u8]) -> Result<Self, ParseError> {
+        let (_, list) = CertificateRevocationList::from_der(der).map_err(|_| MALFORMED)?;
         Ok(Self {
             issuer: DistinguishedName::from_der(list.issuer().as_raw()),
             serials: (list.iter_revoked_certificates())
                 .map(|revoked| der::magnitude(revoked.raw_serial()).to_vec())
                 .collect(),
             next_update: (list.next_update()).map(|time| Timestamp::from_unix(time.timestamp())),
-            der,
+            der: der.to_vec(),
         })
     }
 
@@ -53,3 +56,5 @@ impl RevocationList {
         self.next_update
     }
 }
+
+const MALFORMED: ParseError = ParseError("x509: malformed crl");

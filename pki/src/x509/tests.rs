@@ -1,6 +1,13 @@
+use std::slice;
+use std::sync::LazyLock;
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::select;
+
 use super::*;
 use crate::Timestamp;
-use crate::crypto::{KeyAlgorithm, PrivateKey};
+use crate::crypto::{KeyAlgorithm, PrivateKey, Signer};
 use crate::name::Host;
 use crate::verify::{covers, verify};
 
@@ -53,3 +60,110 @@ fn what_is_minted_reads_back_and_verifies() {
         );
     }
 }
+
+/// Two self-signed certificates.
+static BUNDLE: LazyLock<Vec<Certificate>> = LazyLock::new(|| {
+    let key = PrivateKey::generate(KeyAlgorithm::EcdsaP256).unwrap();
+    let mint = |name| mint(&template(name, true), key.public_key(), None, &key).unwrap();
+    vec![mint("a"), mint("b")]
+});
+
+fn seeded() -> ProptestConfig {
+    ProptestConfig {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::with_cases(1000)
+    }
+}
+
+/// `bytes` with some of them replaced, and its end cut off.
+fn mangled(bytes: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
+    let edits = vec((0..bytes.len(), any::<u8>()), 1..4);
+    (edits, 0..4 * bytes.len()).prop_map(move |(edits, length)| {
+        let mut bytes = bytes.clone();
+        edits
+            .into_iter()
+            .for_each(|(index, byte)| bytes[index] = byte);
+        bytes.truncate(length);
+        bytes
+    })
+}
+
+fn key_der() -> Vec<u8> {
+    PrivateKey::generate(KeyAlgorithm::EcdsaP256)
+        .unwrap()
+        .pkcs8_der()
+        .to_vec()
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn text_around_blocks_changes_nothing(around in vec(vec(any::<u8>(), 0..60), 3)) {
+        let certificates = &*BUNDLE;
+        let [first, second] = [0, 1].map(|index| format!("\n{}", certificates[index].to_pem()));
+        let file = [&around[0], first.as_bytes(), &around[1], second.as_bytes(), &around[2]];
+        let read = read_certificates(&file.concat());
+        prop_assert_eq!(&read.certificates, certificates);
+        prop_assert_eq!((read.damage, read.unparsable), (vec![], vec![]));
+    }
+
+    #[test]
+    fn harm_to_one_block_never_hides_the_next(harmed in mangled(BUNDLE[0].to_pem().into_bytes())) {
+        let sound = &BUNDLE[1];
+        let file = [&harmed, &b"\n"[..], sound.to_pem().as_bytes()].concat();
+        prop_assert_eq!(read_certificates(&file).certificates.pop(), Some(sound.clone()));
+    }
+
+    #[test]
+    fn no_mix_of_markers_panics(pieces in vec(select(PIECES), 0..14)) {
+        let read = read_all(pieces.concat().as_bytes());
+        prop_assert!(read.certificates.certificates.is_empty() && read.key.is_err());
+    }
+
+    #[test]
+    fn a_changed_certificate_never_verifies(der in mangled(BUNDLE[0].der().to_vec())) {
+        let original = &BUNDLE[0];
+        if let Ok(changed) = Certificate::from_der(der) {
+            let verdict = verify(slice::from_ref(&changed), &BUNDLE, None, Timestamp::from_unix(1));
+            prop_assert_eq!(verdict.faults.is_empty(), changed == *original, "{:?}", changed);
+        }
+    }
+
+    #[test]
+    fn a_key_that_loads_signs_for_its_public_key(der in mangled(key_der())) {
+        if let Ok(key) = PrivateKey::from_der(&der) && let Ok(signature) = key.sign(b"text") {
+            let scheme = key.public_key().signing_scheme().unwrap();
+            prop_assert_eq!(key.public_key().verify(scheme, b"text", &signature), Ok(()));
+        }
+    }
+
+    #[test]
+    fn a_uris_host_is_part_of_it(uri in "(a:)?(//)?[a1:/@?#.\\[\\]é\"\\\\]{0,12}") {
+        prop_assert!(syntax::uri_host(&uri).is_none_or(|host| uri.contains(&host)));
+        prop_assert!(syntax::mailbox(&uri).is_none_or(|(_, domain)| uri.ends_with(&domain)));
+    }
+}
+
+const PIECES: &[&str] = &[
+    "-----",
+    "-",
+    "\u{2014}",
+    "BEGIN ",
+    "END ",
+    "CERTIFICATE",
+    "PRIVATE KEY",
+    "\n",
+    "\r",
+    "\\n",
+    "\\u00",
+    "MIIB",
+    "=",
+    ":",
+    " ",
+    "\0",
+    "E\0G\0I\0N\0",
+    "\u{feff}",
+    "-----BEGIN CERTIFICATE-----\n",
+];

@@ -3,7 +3,7 @@
 use time::{Date, Month, PrimitiveDateTime, Time};
 
 use crate::Timestamp;
-use crate::crypto::der::Reader;
+use crate::crypto::der::{Element, Reader};
 
 pub(super) fn read_time(reader: &mut Reader<'_>) -> Result<Timestamp, &'static str> {
     match reader.any() {
@@ -15,6 +15,11 @@ pub(super) fn read_time(reader: &mut Reader<'_>) -> Result<Timestamp, &'static s
         }
         _ => Err("x509: unsupported time format"),
     }
+}
+
+/// In UTC and to the second, as RFC 5280 demands.
+pub(super) fn is_usual(time: &Element<'_>) -> bool {
+    time.content.len() >= 13 && time.content.ends_with(b"Z")
 }
 
 fn utc_time(text: &[u8]) -> Option<Timestamp> {
