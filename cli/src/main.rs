@@ -1,2 +1,49 @@
-//! x
-fn main() {}
+//! The `certspan` command: arguments, progress and exit statuses. Every decision is the library's.
+
+mod commands;
+mod options;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use output::Status;
+
+/// Issue and prove the certificates of clusters whose nodes sit on several networks.
+#[derive(Parser)]
+#[command(name = "certspan", version, arg_required_else_help = true, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Plan(commands::plan::Args),
+    Issue(commands::issue::Args),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Plan(args) => commands::plan::run(&args),
+        Command::Issue(args) => commands::issue::run(&args),
+    };
+    match outcome {
+        Ok(Status::Passed) => ExitCode::SUCCESS,
+        Ok(Status::Failed) => ExitCode::from(1),
+        Err(error) => {
+            output::print_error(&error);
+            ExitCode::from(2)
+        }
+    }
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  certspan demo                 see it work, on loopback
+  certspan init --network machine=10.1.0.0/24 --node cp1=10.1.0.11
+  certspan issue --create-ca    write every node's folder under certs/
+  certspan validate --wait 2m   dial the running cluster until all is well
+
+Exit status: 0 no finding at or above --fail-on, 1 findings, 2 could not run.";

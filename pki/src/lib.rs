@@ -1,25 +1,88 @@
 //! Issue and prove the certificates of clusters whose nodes sit on several networks.
+//!
+//! A [`Cluster`] says which nodes there are and where they can be reached. [`issue`] turns it into
+//! an [`Inventory`] of files, and proves every connection between them as Go and etcd would judge
+//! it. Nothing here touches a file unless you use a [`Store`], or a socket unless you dial.
+//!
+//! ```
+//! use certspan::{ActionKind, Cluster, Inventory, IssueOptions, Timestamp};
+//!
+//! let text = r#"
+//!     version = 1
+//!     name = "lab"
+//!     profile = "etcd"
+//!     networks = [
+//!         { name = "machine", cidr = "10.1.0.0/24" },
+//!         { name = "storage", cidr = "10.2.0.0/24" },
+//!     ]
+//!     nodes = [
+//!         { name = "cp1", addresses = ["10.1.0.11", "10.2.0.11"] },
+//!         { name = "cp2", addresses = ["10.1.0.12"] },
+//!     ]
+//! "#;
+//! let options = IssueOptions::at(Timestamp::now()).creating_ca();
+//! let cluster = Cluster::parse("cluster.toml", text)?;
+//! let first = certspan::issue(&cluster, &Inventory::new(), &options)?;
+//! assert!(first.report.ok);
+//! assert!(first.inventory.get("nodes/cp1/peer.crt").is_some());
+//!
+//! // cp2 gains an address, so just its serving and peer certificates are signed again.
+//! let text = text.replace(r#""10.1.0.12""#, r#""10.1.0.12", "10.2.0.12""#);
+//! let cluster = Cluster::parse("cluster.toml", text)?;
+//! let second = certspan::issue(&cluster, &first.inventory, &options)?;
+//! let reissued: Vec<_> = (second.report.changes())
+//!     .filter(|change| change.action == ActionKind::Reissue)
+//!     .map(|change| change.path.as_str())
+//!     .collect();
+//! assert_eq!(reissued, ["nodes/cp2/server.crt", "nodes/cp2/peer.crt"]);
+//! # Ok::<(), certspan::Error>(())
+//! ```
 
 // Values.
 mod crypto;
+mod error;
+mod groups;
+mod kubeconfig;
 mod name;
 mod text;
 mod timestamp;
 mod x509;
 
 // Descriptions.
+mod blueprint;
+mod cluster;
+mod document;
+mod inventory;
 mod membership;
+mod profile;
 mod proxy;
+mod report;
 mod settings;
+mod state;
 mod verify;
 
 // Decisions.
+mod authority;
+mod checks;
 pub mod explain;
+mod issue;
 
 // The edge.
 pub mod audit;
 #[cfg(feature = "net")]
 pub mod preflight;
 mod sources;
+mod store;
 
+pub use cluster::Cluster;
+pub use crypto::{KeyAlgorithm, SignError, Signer, UnknownAlgorithm};
+pub use error::{CaProblem, Diagnostic, Error};
+pub use inventory::Inventory;
+pub use issue::{IssueOptions, Outcome, issue, plan};
+pub use profile::Profile;
+pub use report::{
+    Action, ActionKind, Basis, CertificateSummary, Code, Finding, Format, Link, Policy, Report,
+    Severity, Skipped, Step, StepKind, Verdict,
+};
+pub use store::Store;
 pub use timestamp::{TimeError, Timestamp, parse_duration};

@@ -62,6 +62,11 @@ pub(crate) fn hex(bytes: &[u8]) -> String {
         .collect()
 }
 
+pub(crate) fn unhex(text: &str) -> Option<Vec<u8>> {
+    let byte = |at| u8::from_str_radix(text.get(at..at + 2)?, 16).ok();
+    (0..text.len()).step_by(2).map(byte).collect()
+}
+
 /// The candidate that `word` is most likely a misspelling of.
 pub(crate) fn nearest<'a>(
     word: &str,
@@ -74,6 +79,20 @@ pub(crate) fn nearest<'a>(
         .filter(|(distance, candidate)| *distance <= candidate.len().div_ceil(3))
         .min_by_key(|(distance, _)| *distance)
         .map(|(_, candidate)| candidate)
+}
+
+/// Advice for a `word` that is none of the `candidates`.
+pub(crate) fn suggest<'a>(
+    word: &str,
+    candidates: impl IntoIterator<Item = &'a str> + Clone,
+) -> String {
+    if let Some(near) = nearest(word, candidates.clone()) {
+        return format!("did you mean `{near}`?");
+    }
+    match list(candidates) {
+        none if none.is_empty() => "there are none to choose from".into(),
+        choices => format!("use one of: {choices}"),
+    }
 }
 
 #[cfg(test)]

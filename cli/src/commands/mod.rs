@@ -1,0 +1,4 @@
+//! One module a command: its arguments, and the library call that they make.
+
+pub(crate) mod issue;
+pub(crate) mod plan;

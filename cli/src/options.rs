@@ -1,0 +1,94 @@
+//! Flags that several commands share.
+
+use std::path::PathBuf;
+
+use certspan::{Cluster, Code, Error, Policy, Severity, Store, Timestamp};
+use clap::{Args, ValueEnum};
+
+const DEFAULT_FILE: &str = "cluster.toml";
+const DEFAULT_DIR: &str = "certs";
+
+#[derive(Args)]
+pub(crate) struct ClusterArgs {
+    /// The cluster file: TOML, YAML or JSON [default: cluster.toml]
+    #[arg(short, long)]
+    pub(crate) file: Option<PathBuf>,
+
+    /// The store [default: certs]
+    #[arg(short, long)]
+    pub(crate) dir: Option<PathBuf>,
+}
+
+impl ClusterArgs {
+    pub(crate) fn cluster(&self) -> Result<Cluster, Error> {
+        Cluster::load(self.file.as_deref().unwrap_or(DEFAULT_FILE.as_ref()))
+    }
+
+    pub(crate) fn store(&self) -> Store {
+        Store::new(self.dir.as_deref().unwrap_or(DEFAULT_DIR.as_ref()))
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Report")]
+pub(crate) struct ReportArgs {
+    /// How to print the report
+    #[arg(long, value_enum, default_value = "text", ignore_case = true)]
+    pub(crate) format: OutputFormat,
+
+    /// The least severity that makes the exit status 1
+    #[arg(long, value_enum, default_value = "error", ignore_case = true)]
+    fail_on: FailOn,
+
+    /// Keep a finding from making the exit status 1 (repeatable)
+    #[arg(long, value_name = "CODE[:SUBJECT]", value_parser = parse_ignore)]
+    ignore: Vec<(Code, Option<String>)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum OutputFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum FailOn {
+    Error,
+    Warning,
+}
+
+impl ReportArgs {
+    pub(crate) fn policy(&self) -> Policy {
+        let policy = Policy::fail_on(match self.fail_on {
+            FailOn::Error => Severity::Error,
+            FailOn::Warning => Severity::Warning,
+        });
+        (self.ignore.iter()).fold(policy, |policy, (code, subject)| {
+            policy.ignore(*code, subject.as_deref())
+        })
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct TimeArgs {
+    /// Judge at this time: RFC 3339, a date, or an offset like +90d
+    #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
+    pub(crate) at: Option<Timestamp>,
+}
+
+impl TimeArgs {
+    pub(crate) fn time(&self) -> Timestamp {
+        self.at.unwrap_or_else(Timestamp::now)
+    }
+}
+
+fn parse_time(text: &str) -> Result<Timestamp, certspan::TimeError> {
+    Timestamp::parse(text, Timestamp::now())
+}
+
+fn parse_ignore(text: &str) -> Result<(Code, Option<String>), Error> {
+    match text.split_once(':') {
+        Some((code, subject)) => Ok((code.parse()?, Some(subject.to_owned()))),
+        None => Ok((text.parse()?, None)),
+    }
+}

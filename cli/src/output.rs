@@ -1,0 +1,71 @@
+//! Results to standard output, errors to standard error.
+
+use std::io::{self, Write};
+
+use anstream::{AutoStream, ColorChoice};
+use certspan::{Error, Format, Report};
+
+use crate::options::{ClusterArgs, OutputFormat, ReportArgs};
+
+/// The exit statuses 0 and 1. An [`Error`] is 2.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Status {
+    Passed,
+    Failed,
+}
+
+/// Prints `report`. With `paths`, the commands that it suggests get the same `-f` and `-d`.
+pub(crate) fn print_report(
+    mut report: Report,
+    args: &ReportArgs,
+    paths: Option<&ClusterArgs>,
+) -> Result<Status, Error> {
+    report.apply(&args.policy());
+    if let Some(paths) = paths {
+        report.point_commands_at(paths.file.as_deref(), paths.dir.as_deref());
+    }
+    print(&report.render(match args.format {
+        OutputFormat::Text => text_format(),
+        OutputFormat::Json => Format::Json,
+    }))?;
+    Ok(if report.ok {
+        Status::Passed
+    } else {
+        Status::Failed
+    })
+}
+
+/// Colour on a terminal, unless `NO_COLOR` is set.
+pub(crate) fn text_format() -> Format {
+    match AutoStream::choice(&io::stdout()) {
+        ColorChoice::Never => Format::Text,
+        _ => Format::ColouredText,
+    }
+}
+
+pub(crate) fn print(text: &str) -> Result<(), Error> {
+    let mut stdout = io::stdout().lock();
+    match stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush())
+    {
+        // A reader like `head` has what it wanted, and the verdict stands.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.map_err(Error::io("write to", "standard output".as_ref())),
+    }
+}
+
+pub(crate) fn print_error(error: &Error) {
+    let lines = match error {
+        Error::Input(mistakes) => mistakes.iter().map(ToString::to_string).collect(),
+        other => vec![other.to_string()],
+    };
+    for line in lines {
+        progress(&format!("error: {line}"));
+    }
+}
+
+/// One line to standard error, whose failure is nobody's to hear of.
+pub(crate) fn progress(line: &str) {
+    let _ = writeln!(io::stderr(), "{line}");
+}

@@ -1,0 +1,162 @@
+//! What a cluster file and its profile ask for: each folder's contents, and each link.
+
+mod folders;
+mod links;
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+pub(crate) use folders::{MAX_CHAIN_BYTES, chain_too_large};
+pub(crate) use links::{Caller, Endpoint, PlannedLink, Route, Server};
+
+use crate::cluster::{Description, Node};
+use crate::error::Error;
+use crate::name::Host;
+use crate::profile::{FileRule, Packaging, SanSource};
+use crate::x509::{DistinguishedName, Purpose};
+
+#[derive(Debug)]
+pub(crate) struct Blueprint<'a> {
+    pub(crate) cluster: &'a Description,
+    /// The nodes' folders, at the nodes' own indices, then the clients'.
+    pub(crate) folders: Vec<Folder<'a>>,
+    pub(crate) routes: Vec<Route>,
+}
+
+impl<'a> Blueprint<'a> {
+    pub(crate) fn expand(cluster: &'a Description) -> Result<Self, Error> {
+        let folders = folders::expand(cluster)?;
+        let routes = links::routes(cluster, &folders)?;
+        Ok(Self {
+            cluster,
+            folders,
+            routes,
+        })
+    }
+
+    pub(crate) fn leaf(&self, slot: Slot) -> &LeafSpec<'a> {
+        &self.folders[slot.folder].leaves[slot.index]
+    }
+
+    pub(crate) fn bundle(&self, slot: Slot) -> &BundleSpec<'a> {
+        &self.folders[slot.folder].bundles[slot.index]
+    }
+
+    /// Every path, relative to `folder`, that the profile could have put there under other roles
+    /// or settings, or as a copy of a node that has since been retired.
+    pub(crate) fn every_path(&self, folder: &Folder) -> HashSet<String> {
+        let (cluster, mut paths) = (self.cluster, HashSet::new());
+        let has_copies = cluster
+            .profile
+            .certificates
+            .iter()
+            .any(|rule| rule.copy_to_all);
+        let others = cluster
+            .nodes
+            .iter()
+            .chain(&cluster.retired)
+            .filter(|_| has_copies);
+        for node in folder.node.into_iter().chain(others) {
+            let context =
+                minijinja::context! { node => cluster.node_context(node), ..cluster.context() };
+            let rendered = cluster
+                .profile
+                .paths()
+                .into_iter()
+                .map(|path| cluster.profile.templates.render(path, &context));
+            paths.extend(rendered.flatten());
+        }
+        paths
+    }
+
+    /// The services that no node runs, each with the profile's reason.
+    pub(crate) fn absent_services(&self) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let services = self.cluster.profile.services.iter().zip(&self.routes);
+        (services.filter(|(_, route)| route.endpoints.is_empty())).map(|(service, _)| {
+            let why = service.if_absent.as_deref().unwrap_or("no node runs it");
+            (service.name.as_str(), why)
+        })
+    }
+}
+
+/// One leaf, or one bundle, of one folder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Slot {
+    pub(crate) folder: usize,
+    pub(crate) index: usize,
+}
+
+/// A node's or a client's folder. Every path in it is a whole path in the store.
+#[derive(Debug)]
+pub(crate) struct Folder<'a> {
+    /// `nodes/NAME` or `clients/NAME`.
+    pub(crate) path: String,
+    pub(crate) name: &'a str,
+    /// None for a client.
+    pub(crate) node: Option<&'a Node>,
+    pub(crate) leaves: Vec<LeafSpec<'a>>,
+    pub(crate) bundles: Vec<BundleSpec<'a>>,
+    pub(crate) key_pairs: Vec<KeyPairSpec>,
+    pub(crate) settings: Vec<(String, &'a FileRule)>,
+    /// Other nodes' leaves, which it holds under the same names.
+    pub(crate) copies: Vec<Slot>,
+}
+
+impl Folder<'_> {
+    /// `path` without this folder's own.
+    pub(crate) fn relative<'p>(&self, path: &'p str) -> &'p str {
+        path.get(self.path.len() + 1..).unwrap_or(path)
+    }
+
+    pub(crate) fn leaf_named(&self, name: &str) -> Option<usize> {
+        self.leaves.iter().position(|leaf| leaf.name == name)
+    }
+
+    pub(crate) fn bundle_named(&self, name: &str) -> Option<usize> {
+        self.bundles.iter().position(|bundle| bundle.name == name)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct LeafSpec<'a> {
+    /// Its rule's name, unique in its folder.
+    pub(crate) name: &'a str,
+    pub(crate) ca: usize,
+    pub(crate) subject: DistinguishedName,
+    pub(crate) purposes: &'a [Purpose],
+    pub(crate) sans: Vec<San>,
+    pub(crate) validity: Duration,
+    /// A kubeconfig's `bundle` is an index into the folder's bundles.
+    pub(crate) packaging: Packaging<String>,
+    pub(crate) reloads: bool,
+}
+
+impl LeafSpec<'_> {
+    pub(crate) fn path(&self) -> &str {
+        self.packaging.certificate_path()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct San {
+    pub(crate) host: Host,
+    /// None for a name of the service itself.
+    pub(crate) source: Option<SanSource>,
+}
+
+#[derive(Debug)]
+pub(crate) struct BundleSpec<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) path: String,
+    pub(crate) cas: &'a [usize],
+    pub(crate) crl: Option<String>,
+    pub(crate) ca_key: Option<String>,
+    pub(crate) reloads: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct KeyPairSpec {
+    pub(crate) rule: usize,
+    pub(crate) key: String,
+    pub(crate) public_key: String,
+}

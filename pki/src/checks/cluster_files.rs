@@ -1,0 +1,309 @@
+//! Loading a blueprint's files into the judge.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use super::{CauseId, Identity, IdentityId, Judge, KnownCa, Origin, Trust, TrustId, Wanted, files};
+use crate::blueprint::{Blueprint, Caller, Folder, LeafSpec, Slot};
+use crate::crypto::PrivateKey;
+use crate::inventory::{File, Inventory};
+use crate::kubeconfig;
+use crate::profile::{Packaging, SanSource};
+use crate::report::Finding;
+use crate::state::{State, key_digest};
+use crate::x509::{Certificate, RevocationList, read_certificates};
+
+/// The identities and bundles of the folders that are at hand.
+#[derive(Default)]
+pub(crate) struct ClusterFiles {
+    pub(crate) leaves: HashMap<Slot, Loaded<IdentityId>>,
+    pub(crate) keys: HashMap<Slot, PrivateKey>,
+    pub(crate) bundles: HashMap<Slot, Loaded<TrustId>>,
+    /// By leaf: the bundle inside a kubeconfig.
+    embedded: HashMap<Slot, Loaded<TrustId>>,
+}
+
+/// What a file gave, and why its reader would fail on it.
+#[derive(Clone, Debug)]
+pub(crate) struct Loaded<T> {
+    pub(crate) id: Option<T>,
+    pub(crate) flaws: Vec<CauseId>,
+}
+
+impl ClusterFiles {
+    /// Loads these folders from `inventory`. `name` says what to call each path in findings.
+    pub(crate) fn load(
+        &mut self,
+        judge: &mut Judge,
+        blueprint: &Blueprint,
+        inventory: &Inventory,
+        folders: &[usize],
+        name: &(dyn Fn(&Folder, &str) -> String + Sync),
+    ) {
+        let mut parsed = HashMap::new();
+        for &folder in folders {
+            let reader = Reader {
+                folder: &blueprint.folders[folder],
+                inventory,
+                name,
+            };
+            for (index, spec) in reader.folder.bundles.iter().enumerate() {
+                let origin = reader.origin(&spec.path, spec.reloads);
+                let mut flaws = Vec::new();
+                let list = spec
+                    .crl
+                    .as_ref()
+                    .and_then(|path| reader.revocation_list(path, &mut flaws));
+                let file = reader
+                    .file(&spec.path, &origin, &mut flaws)
+                    .map(File::bytes);
+                let trust = load_trust(judge, &mut parsed, origin, file, list, flaws);
+                self.bundles.insert(Slot { folder, index }, trust);
+            }
+        }
+
+        let slots: Vec<Slot> = (folders.iter())
+            .flat_map(|&folder| {
+                (0..blueprint.folders[folder].leaves.len()).map(move |index| Slot { folder, index })
+            })
+            .collect();
+        let known = &judge.known;
+        let on_nodes = State::keys_elsewhere(inventory);
+        let pairs = slots.par_iter().map(|slot| {
+            let reader = Reader {
+                folder: &blueprint.folders[slot.folder],
+                inventory,
+                name,
+            };
+            let pair = reader.pair(blueprint.leaf(*slot), &on_nodes);
+            // The costly step, done here on every core; certificates remember the answer.
+            if let Some(leaf) = pair.chain.first() {
+                let _ = known.iter().any(|ca| leaf.is_signed_by(&ca.certificate));
+            }
+            pair
+        });
+        for (pair, slot) in pairs.collect::<Vec<_>>().into_iter().zip(slots) {
+            let spec = blueprint.leaf(slot);
+            if let (Packaging::Kubeconfig { path, .. }, false) =
+                (&spec.packaging, pair.chain.is_empty())
+            {
+                let bytes = inventory
+                    .get(path)
+                    .and_then(|file| kubeconfig::embedded(file, kubeconfig::TRUST));
+                let bytes = bytes.as_ref().map_or(&[][..], |bytes| bytes.as_slice());
+                let trust = load_trust(
+                    judge,
+                    &mut parsed,
+                    pair.origin.clone(),
+                    Some(bytes),
+                    None,
+                    Vec::new(),
+                );
+                self.embedded.insert(slot, trust);
+            }
+            let flaws = pair
+                .flaws
+                .into_iter()
+                .map(|flaw| judge.state(flaw))
+                .collect();
+            pair.exposure.map(|finding| judge.state(finding));
+            let identity = identity(blueprint, slot, pair.origin, pair.chain);
+            let id = identity.map(|identity| judge.add_identity(identity));
+            self.leaves.insert(slot, Loaded { id, flaws });
+            self.keys.extend(pair.key.map(|key| (slot, key)));
+        }
+    }
+
+    /// Loads the store's CAs, and these of its folders.
+    pub(crate) fn load_store(
+        judge: &mut Judge,
+        blueprint: &Blueprint,
+        inventory: &Inventory,
+        folders: &[usize],
+    ) -> Self {
+        Self::load_cas(judge, inventory);
+        let mut files = Self::default();
+        files.load(judge, blueprint, inventory, folders, &|_, path| {
+            path.to_owned()
+        });
+        files
+    }
+
+    pub(crate) fn load_cas(judge: &mut Judge, inventory: &Inventory) {
+        for (path, file) in inventory
+            .below("ca")
+            .filter(|(path, _)| path.ends_with(".crt"))
+        {
+            let certificates = read_certificates(file.bytes()).certificates.into_iter();
+            judge.known.extend(certificates.map(|certificate| KnownCa {
+                origin: path.to_owned(),
+                certificate,
+                is_current: true,
+            }));
+        }
+    }
+
+    /// What `caller` checks servers against.
+    pub(crate) fn trust_of(&self, caller: Caller) -> Option<&Loaded<TrustId>> {
+        (self.embedded.get(&caller.leaf)).or_else(|| self.bundles.get(&caller.trust))
+    }
+}
+
+/// `chain` in the place of one of the blueprint's leaves.
+pub(crate) fn identity(
+    blueprint: &Blueprint,
+    slot: Slot,
+    origin: Origin,
+    chain: Vec<Certificate>,
+) -> Option<Identity> {
+    let spec = blueprint.leaf(slot);
+    let mut identity = Identity::new(origin, chain)?;
+    identity.node = blueprint.folders[slot.folder].node.map(|_| slot.folder);
+    identity.ca = Some(format!(
+        "ca/{}/ca.crt",
+        blueprint.cluster.profile.cas[spec.ca].name
+    ));
+    identity.wanted = (spec.sans.iter())
+        .map(|san| Wanted {
+            host: san.host.clone(),
+            is_needed: !matches!(san.source, Some(SanSource::Loopback | SanSource::Subnet)),
+        })
+        .collect();
+    Some(identity)
+}
+
+/// `parsed` holds the sound bundles by content, since every node has the same few.
+fn load_trust(
+    judge: &mut Judge,
+    parsed: &mut HashMap<Vec<u8>, Vec<Certificate>>,
+    origin: Origin,
+    bytes: Option<&[u8]>,
+    revoked: Option<Arc<RevocationList>>,
+    mut flaws: Vec<Finding>,
+) -> Loaded<TrustId> {
+    let roots = bytes.map(|bytes| {
+        parsed.get(bytes).cloned().unwrap_or_else(|| {
+            let (roots, flaw) = files::certificates(&origin, bytes);
+            match flaw {
+                Some(flaw) => flaws.push(flaw),
+                None => drop(parsed.insert(bytes.to_vec(), roots.clone())),
+            }
+            for root in &roots {
+                if judge.known.iter().all(|known| known.certificate != *root) {
+                    let (origin, certificate) = (origin.name.clone(), root.clone());
+                    judge.known.push(KnownCa {
+                        origin,
+                        certificate,
+                        is_current: false,
+                    });
+                }
+            }
+            roots
+        })
+    });
+    let roots = roots.filter(|roots| !roots.is_empty());
+    Loaded {
+        id: roots.map(|roots| {
+            judge.add_trust(Trust {
+                origin,
+                roots,
+                revoked,
+            })
+        }),
+        flaws: flaws.into_iter().map(|flaw| judge.state(flaw)).collect(),
+    }
+}
+
+struct Reader<'a> {
+    folder: &'a Folder<'a>,
+    inventory: &'a Inventory,
+    name: &'a (dyn Fn(&Folder, &str) -> String + Sync),
+}
+
+struct Pair {
+    origin: Origin,
+    chain: Vec<Certificate>,
+    key: Option<PrivateKey>,
+    flaws: Vec<Finding>,
+    /// A fault, but not one that breaks a link.
+    exposure: Option<Finding>,
+}
+
+impl<'a> Reader<'a> {
+    fn pair(&self, spec: &LeafSpec, on_nodes: &HashSet<String>) -> Pair {
+        let (path, key_path) = (spec.path(), spec.packaging.key_path());
+        let (origin, key_origin) = (
+            self.origin(path, spec.reloads),
+            self.origin(key_path, spec.reloads),
+        );
+        let mut flaws = Vec::new();
+        let part = |file: &File, field| match spec.packaging {
+            Packaging::Pair { .. } => file.clone(),
+            Packaging::Kubeconfig { .. } => {
+                File::secret(kubeconfig::embedded(file.bytes(), field).unwrap_or_default())
+            }
+        };
+        let chain = self.file(path, &origin, &mut flaws).map(|file| {
+            let (chain, flaw) =
+                files::certificates(&origin, part(file, kubeconfig::CERTIFICATE).bytes());
+            flaws.extend(flaw);
+            chain
+        });
+        let chain = chain.unwrap_or_default();
+        // Someone who may not read a key can still judge its certificate.
+        let stays_on_node = |leaf: &Certificate| on_nodes.contains(&key_digest(leaf.public_key()));
+        let is_off_limits = self.inventory.why_unreadable(key_path).is_some()
+            || (self.inventory.file(key_path).is_none()
+                && chain.first().is_some_and(stays_on_node));
+        let key_file = match is_off_limits || (path == key_path && chain.is_empty()) {
+            true => None,
+            false => self.file(key_path, &key_origin, &mut flaws),
+        };
+        let key = key_file.and_then(|file| {
+            let (key, flaw) = files::key(&key_origin, part(file, kubeconfig::KEY).bytes(), &chain);
+            flaws.extend(flaw);
+            key
+        });
+        let exposure = key_file
+            .filter(|file| file.is_world_readable())
+            .map(|_| files::exposed(&key_origin));
+        Pair {
+            origin,
+            chain,
+            key,
+            flaws,
+            exposure,
+        }
+    }
+
+    /// etcd refuses every client when its list is missing or damaged.
+    fn revocation_list(&self, path: &str, flaws: &mut Vec<Finding>) -> Option<Arc<RevocationList>> {
+        let origin = self.origin(path, true);
+        let parsed = RevocationList::parse(self.file(path, &origin, flaws)?.bytes());
+        let parsed =
+            parsed.map_err(|error| flaws.push(files::unusable(&origin, &error.to_string())));
+        parsed.ok().map(Arc::new)
+    }
+
+    fn file(&self, path: &str, origin: &Origin, flaws: &mut Vec<Finding>) -> Option<&'a File> {
+        let file = self.inventory.file(path);
+        if file.is_none() {
+            flaws.push(match self.inventory.why_unreadable(path) {
+                Some(why) => files::unusable(origin, why).fix("run this as a user who may read it"),
+                None => files::missing(origin),
+            });
+        }
+        file
+    }
+
+    fn origin(&self, path: &str, reloads: bool) -> Origin {
+        Origin {
+            name: (self.name)(self.folder, path),
+            holder: Some(self.folder.name.to_owned()),
+            folder: Some(self.folder.path.clone()),
+            reloads,
+        }
+    }
+}

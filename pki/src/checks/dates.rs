@@ -1,0 +1,117 @@
+//! `expired`, `not-yet-valid` and `expires-soon`, each naming the certificate in the chain.
+
+use std::time::Duration;
+
+use super::advice::names;
+use super::{Explained, Judge, Refusal, ids, presenters, reissue_fix};
+use crate::groups::Groups;
+use crate::report::{Code, Finding};
+use crate::text::list;
+use crate::timestamp::{DAY, Timestamp, describe_span};
+use crate::verify::FaultKind;
+use crate::x509::Certificate;
+
+/// How far before its making a certificate starts, to allow for slow clocks.
+pub(crate) const BACKDATE: Duration = Duration::from_secs(300);
+
+/// When a certificate falls due: `renew_before` its end, or else for the last third of its life.
+pub(crate) fn renewal_time(
+    start: Timestamp,
+    end: Timestamp,
+    renew_before: Option<Duration>,
+) -> Timestamp {
+    let life = end.since(start.plus(BACKDATE));
+    end.minus(renew_before.unwrap_or(life / 3))
+}
+
+pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
+    let groups =
+        judge.by_offender(|kind| matches!(kind, FaultKind::Expired | FaultKind::NotYetValid));
+    let outside = (groups.into_iter()).map(|(certificate, refusals)| {
+        (
+            outside_its_life(judge, certificate, &refusals),
+            ids(&refusals),
+        )
+    });
+    outside
+        .chain(due(judge).into_iter().map(|finding| (finding, Vec::new())))
+        .collect()
+}
+
+fn outside_its_life(judge: &Judge, certificate: &Certificate, refusals: &[Refusal]) -> Finding {
+    let (first, presenters) = (&refusals[0], presenters(refusals));
+    let origin = judge.origin_of(certificate, first);
+    let is_leaf = certificate == first.identity.leaf();
+    let what = if is_leaf {
+        origin.to_owned()
+    } else {
+        format!("the CA {} in {origin}", certificate.subject())
+    };
+    let (start, end) = (certificate.not_before(), certificate.not_after());
+    let finding = if first.fault.kind == FaultKind::Expired {
+        Finding::error(Code::Expired, format!("{what} expired {} ago", describe_span(judge.at.since(end))))
+            .fix(match is_leaf {
+                true => reissue_fix(&presenters, "renew it; if it should still be valid, check this host's clock"),
+                false => "renew the CA with the same key, or replace it, and update every bundle; new leaves alone will not help".into(),
+            })
+    } else {
+        let early = start.since(judge.at);
+        Finding::error(Code::NotYetValid, format!("{what} is not valid for another {}", describe_span(early)))
+            .fix(match early.as_secs() <= DAY {
+                true => "compare this host's clock with the issuer's, whose clock or time zone may be wrong; then wait, or reissue",
+                false => "this host's clock is probably behind: fix the clock, and do not reissue",
+            })
+    };
+    let finding = finding.detail(format!(
+        "it is valid from {start} to {end}; judged at {}",
+        judge.at
+    ));
+    let finding = match is_leaf {
+        true => finding.about(names(&presenters)),
+        false => finding
+            .detail(format!("so Go refuses {}", list(names(&presenters))))
+            .about([origin]),
+    };
+    (finding.logged_as(&first.fault.logged_as))
+        .evidence("not_before", start)
+        .evidence("not_after", end)
+}
+
+fn due(judge: &Judge) -> Vec<Finding> {
+    let groups: Groups<_, _> = (judge.accepted())
+        .filter(|(identity, _)| !identity.is_probe)
+        .filter_map(|(identity, path)| {
+            // On a tie the CA is to blame, since renewing the leaf would gain nothing.
+            let first_to_end = path.iter().rev().min_by_key(|c| c.not_after())?;
+            let is_leaf = first_to_end == identity.leaf();
+            let notice = match judge.renew_before() {
+                None if !is_leaf => Some(
+                    CA_NOTICE.min(first_to_end.not_after().since(first_to_end.not_before()) / 3),
+                ),
+                given => given,
+            };
+            let key = (first_to_end.not_after(), (!is_leaf).then_some(first_to_end));
+            (judge.at >= renewal_time(first_to_end.not_before(), first_to_end.not_after(), notice))
+                .then_some((key, &identity.origin))
+        })
+        .collect();
+    let explain = |((end, ca), origins): ((Timestamp, Option<&Certificate>), Vec<_>)| {
+        let (left, leaves) = (describe_span(end.since(judge.at)), list(names(&origins)));
+        let finding = match ca {
+            None => Finding::warning(Code::ExpiresSoon, format!("{leaves}: {left} left"))
+                .about(names(&origins))
+                .fix(reissue_fix(&origins, "renew it")),
+            Some(ca) => Finding::warning(Code::ExpiresSoon, format!("the CA {} has {left} left", ca.subject()))
+                .detail(format!("renewing leaves cannot extend {leaves}"))
+                .about(judge.known.iter().find(|known| known.certificate == *ca).map(|known| &known.origin))
+                .fix("replace the CA before then; for a store's CA, `certspan ca rotate` does it with no downtime"),
+        };
+        finding
+            .detail(format!("it expires at {end}"))
+            .evidence("not_after", end)
+    };
+    groups.into_iter().map(explain).collect()
+}
+
+/// A year is time enough to rotate a CA; a third of ten years would be noise.
+const CA_NOTICE: Duration = Duration::from_secs(365 * DAY);

@@ -1,0 +1,359 @@
+//! The one judge of links, whether it is fed files or what a dial saw.
+//!
+//! Callers put questions to a [`Judge`] and get back causes. At the end each check takes the
+//! causes of its kind and groups them, so that one cause is one finding however many links it
+//! breaks.
+
+mod advice;
+mod ca_constraint;
+mod ca_key_differs;
+mod cert_malformed;
+mod cluster_files;
+mod dates;
+pub(crate) mod files;
+mod material;
+mod other_nodes_cert;
+mod peer_source;
+mod predict;
+mod revoked;
+mod san_missing;
+mod unknown_issuer;
+mod usage_missing;
+mod weak_signature;
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use indexmap::IndexSet;
+
+pub(crate) use advice::reissue_fix;
+pub(crate) use cluster_files::{ClusterFiles, Loaded, identity};
+pub(crate) use dates::{BACKDATE, renewal_time};
+pub(crate) use material::{Identity, KnownCa, Origin, Trust, Wanted};
+pub(crate) use peer_source::{Lookups, SourceUse, accepts_source};
+pub(crate) use predict::{Prediction, predict};
+
+use crate::cluster::Description;
+use crate::groups::{Groups, distinct};
+use crate::name::Host;
+use crate::report::{CertificateSummary, Finding, Link, Report, Severity, Skipped, Verdict};
+use crate::timestamp::Timestamp;
+use crate::verify::{self, Fault, FaultKind};
+use crate::x509::{Certificate, Purpose};
+
+/// Each check turns the causes of its kind into findings.
+const CHECKS: [fn(&Judge) -> Vec<Explained>; 11] = [
+    ca_key_differs::explain,
+    unknown_issuer::explain,
+    ca_constraint::explain,
+    weak_signature::explain,
+    cert_malformed::explain,
+    usage_missing::explain,
+    dates::explain,
+    revoked::explain,
+    other_nodes_cert::explain,
+    san_missing::explain,
+    peer_source::explain,
+];
+
+pub(crate) struct Judge<'a> {
+    pub(crate) at: Timestamp,
+    pub(crate) cluster: Option<&'a Description>,
+    pub(crate) known: Vec<KnownCa>,
+    /// Where the source rule's DNS steps get their answers.
+    pub(crate) lookups: Lookups,
+    identities: Vec<Identity>,
+    trusts: Vec<(Trust, usize)>,
+    /// The distinct sets of roots, so that each chain is verified once against each.
+    pools: IndexSet<Vec<Certificate>>,
+    verdicts: HashMap<(IdentityId, usize, Option<Purpose>), Vec<Fault>>,
+    /// The longest-lived accepted path of each identity.
+    paths: HashMap<IdentityId, Vec<Certificate>>,
+    causes: Vec<Cause>,
+    numbered: HashMap<CauseKey, CauseId>,
+    links: Vec<(Link, Vec<CauseId>)>,
+    skipped: Vec<Skipped>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct IdentityId(usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct TrustId(usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct CauseId(usize);
+
+enum Cause {
+    Chain(IdentityId, TrustId, Fault),
+    Revoked(IdentityId, TrustId),
+    Name(IdentityId, Host),
+    Source(IdentityId, IpAddr, SourceUse),
+    /// The identity belongs to the node with this index.
+    Borrowed(IdentityId, usize),
+    Stated(Box<Finding>),
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum CauseKey {
+    Chain(IdentityId, TrustId, Option<Purpose>, usize),
+    Revoked(IdentityId, TrustId),
+    Name(IdentityId, Host),
+    Source(IdentityId, IpAddr, bool),
+    Borrowed(IdentityId),
+}
+
+/// A finding, and the causes that it accounts for.
+type Explained = (Finding, Vec<CauseId>);
+
+/// One fault of one identity, as one bundle sees it.
+struct Refusal<'j> {
+    id: CauseId,
+    identity: &'j Identity,
+    trust: &'j Trust,
+    fault: &'j Fault,
+}
+
+impl<'a> Judge<'a> {
+    pub(crate) fn new(cluster: Option<&'a Description>, at: Timestamp) -> Self {
+        Self {
+            at,
+            cluster,
+            known: Vec::new(),
+            lookups: Lookups::default(),
+            identities: Vec::new(),
+            trusts: Vec::new(),
+            pools: IndexSet::new(),
+            verdicts: HashMap::new(),
+            paths: HashMap::new(),
+            causes: Vec::new(),
+            numbered: HashMap::new(),
+            links: Vec::new(),
+            skipped: Vec::new(),
+        }
+    }
+
+    pub(crate) fn add_identity(&mut self, identity: Identity) -> IdentityId {
+        self.identities.push(identity);
+        IdentityId(self.identities.len() - 1)
+    }
+
+    pub(crate) fn add_trust(&mut self, trust: Trust) -> TrustId {
+        let (pool, _) = self.pools.insert_full(trust.roots.clone());
+        self.trusts.push((trust, pool));
+        TrustId(self.trusts.len() - 1)
+    }
+
+    pub(crate) fn identity(&self, id: IdentityId) -> &Identity {
+        &self.identities[id.0]
+    }
+
+    pub(crate) fn trust(&self, id: TrustId) -> &Trust {
+        &self.trusts[id.0].0
+    }
+
+    /// The faults that [`Self::chain`] would record.
+    pub(crate) fn faults(
+        &mut self,
+        who: IdentityId,
+        trust: TrustId,
+        purpose: Option<Purpose>,
+    ) -> &[Fault] {
+        let (trust, pool) = &self.trusts[trust.0];
+        self.verdicts
+            .entry((who, *pool, purpose))
+            .or_insert_with(|| {
+                let chain = self.identities[who.0].chain();
+                let verdict = verify::verify(chain, &trust.roots, purpose, self.at);
+                if verdict.faults.is_empty() {
+                    self.paths.entry(who).or_insert(verdict.path);
+                }
+                verdict.faults
+            })
+    }
+
+    /// Why the holder of `trust` would refuse `who` for this purpose; nothing if it would not.
+    pub(crate) fn chain(
+        &mut self,
+        who: IdentityId,
+        trust: TrustId,
+        purpose: Option<Purpose>,
+    ) -> Vec<CauseId> {
+        let faults = self.faults(who, trust, purpose).to_vec();
+        let mut causes: Vec<_> = (faults.into_iter().enumerate())
+            .map(|(index, fault)| {
+                let key = CauseKey::Chain(who, trust, purpose, index);
+                self.cause(key, || Cause::Chain(who, trust, fault))
+            })
+            .collect();
+        let list = self.trust(trust).revoked.as_deref();
+        if list.is_some_and(|list| list.contains(self.identity(who).leaf())) {
+            causes.push(self.cause(CauseKey::Revoked(who, trust), || Cause::Revoked(who, trust)));
+        }
+        causes
+    }
+
+    /// Why a client that dials `host` would refuse `who`.
+    pub(crate) fn name(&mut self, who: IdentityId, host: &Host) -> Option<CauseId> {
+        if verify::covers(self.identity(who).leaf(), host) {
+            return None;
+        }
+        let key = CauseKey::Name(who, host.clone());
+        (self.borrowed(who)).or_else(|| Some(self.cause(key, || Cause::Name(who, host.clone()))))
+    }
+
+    /// Holds `who` against all that the cluster file wants in it, dialled or not.
+    pub(crate) fn coverage(&mut self, who: IdentityId) {
+        self.borrowed(who);
+        for host in san_missing::lacking(self.identity(who)) {
+            self.name(who, &host);
+        }
+    }
+
+    /// The cause to cite when etcd refuses `who` because it calls from `source`.
+    pub(crate) fn source(&mut self, who: IdentityId, source: IpAddr, usage: SourceUse) -> CauseId {
+        let key = CauseKey::Source(who, source, usage.matters);
+        (self.borrowed(who))
+            .unwrap_or_else(|| self.cause(key, || Cause::Source(who, source, usage)))
+    }
+
+    fn borrowed(&mut self, who: IdentityId) -> Option<CauseId> {
+        let owner = other_nodes_cert::true_owner(self.cluster?, self.identity(who))?;
+        Some(self.cause(CauseKey::Borrowed(who), || Cause::Borrowed(who, owner)))
+    }
+
+    /// Records a finding that needs no grouping.
+    pub(crate) fn state(&mut self, finding: Finding) -> CauseId {
+        self.causes.push(Cause::Stated(Box::new(finding)));
+        CauseId(self.causes.len() - 1)
+    }
+
+    pub(crate) fn link(&mut self, link: Link, causes: Vec<CauseId>) {
+        self.links.push((link, causes));
+    }
+
+    pub(crate) fn skip(&mut self, what: impl Into<String>, why: impl Into<String>) {
+        let (what, why) = (what.into(), why.into());
+        self.skipped.push(Skipped { what, why });
+    }
+
+    /// Whether anything recorded so far would make a handshake fail.
+    pub(crate) fn has_certificate_fault(&self) -> bool {
+        !self.causes.is_empty()
+    }
+
+    pub(crate) fn finish(self, command: &str) -> Report {
+        let mut report = Report::new(command, self.at);
+        report.cluster = self.cluster.map(|cluster| cluster.name.to_string());
+        let stated = self.causes().filter_map(|(id, cause)| match cause {
+            Cause::Stated(finding) => Some((Finding::clone(finding), vec![id])),
+            _ => None,
+        });
+        let mut finding_of = vec![None; self.causes.len()];
+        for (finding, causes) in CHECKS.iter().flat_map(|check| check(&self)).chain(stated) {
+            for cause in causes {
+                finding_of[cause.0] = Some(report.findings.len());
+            }
+            report.findings.push(finding);
+        }
+        report.certificates = self.summaries();
+        report.skipped = self.skipped;
+        for (mut link, causes) in self.links {
+            link.findings = distinct(causes.iter().filter_map(|cause| finding_of[cause.0]));
+            if link.verdict == Verdict::Refused {
+                // Whatever it is called elsewhere, what refuses a link is an error.
+                let gravest = link.findings.iter().copied();
+                if let Some(index) = gravest.max_by_key(|i| report.findings[*i].severity) {
+                    report.findings[index].severity = Severity::Error;
+                }
+            }
+            report.links.push(link);
+        }
+        report.settle();
+        report
+    }
+
+    fn cause(&mut self, key: CauseKey, make: impl FnOnce() -> Cause) -> CauseId {
+        *self.numbered.entry(key).or_insert_with(|| {
+            self.causes.push(make());
+            CauseId(self.causes.len() - 1)
+        })
+    }
+
+    fn causes(&self) -> impl Iterator<Item = (CauseId, &Cause)> {
+        (self.causes.iter().enumerate()).map(|(index, cause)| (CauseId(index), cause))
+    }
+
+    fn refusals(&self) -> impl Iterator<Item = Refusal<'_>> {
+        self.causes().filter_map(|(id, cause)| match cause {
+            Cause::Chain(who, trust, fault) => Some(Refusal {
+                id,
+                identity: self.identity(*who),
+                trust: self.trust(*trust),
+                fault,
+            }),
+            _ => None,
+        })
+    }
+
+    fn by_offender(&self, keep: fn(&FaultKind) -> bool) -> Groups<&Certificate, Refusal<'_>> {
+        let refusals = self.refusals().filter(|refusal| keep(&refusal.fault.kind));
+        refusals
+            .map(|refusal| (&refusal.fault.certificate, refusal))
+            .collect()
+    }
+
+    /// Each identity that some bundle accepted, with its path.
+    fn accepted(&self) -> impl Iterator<Item = (&Identity, &[Certificate])> {
+        (self.identities.iter().enumerate())
+            .filter_map(|(index, who)| Some((who, self.paths.get(&IdentityId(index))?.as_slice())))
+    }
+
+    fn renew_before(&self) -> Option<Duration> {
+        self.cluster?.keys.renew_before
+    }
+
+    /// Where a certificate of a chain can be found: the best name that a person could act on.
+    fn origin_of<'j>(&'j self, certificate: &Certificate, refusal: &Refusal<'j>) -> &'j str {
+        match self.known.iter().find(|ca| ca.certificate == *certificate) {
+            Some(ca) => &ca.origin,
+            None if refusal.identity.chain().contains(certificate) => &refusal.identity.origin.name,
+            None => &refusal.trust.origin.name,
+        }
+    }
+
+    fn summaries(&self) -> Vec<CertificateSummary> {
+        let mut seen = std::collections::HashSet::new();
+        let known = (self.known.iter()).filter(|ca| seen.insert(&ca.certificate));
+        let cas = known.map(|ca| {
+            let trusts = self.trusts.iter().map(|(trust, _)| trust);
+            let trusting = trusts.filter(|trust| trust.roots.contains(&ca.certificate));
+            CertificateSummary {
+                trusted_by: trusting.map(|trust| trust.origin.name.clone()).collect(),
+                ..CertificateSummary::new(&ca.origin, &ca.certificate)
+            }
+        });
+        let leaves = self.identities.iter().enumerate().map(|(index, identity)| {
+            let path = self.paths.get(&IdentityId(index)).into_iter().flatten();
+            let mut summary = CertificateSummary::new(&identity.origin.name, identity.leaf());
+            summary.chain_not_after = path
+                .map(Certificate::not_after)
+                .fold(summary.not_after, Ord::min);
+            summary
+        });
+        cas.chain(leaves).collect()
+    }
+}
+
+fn ids(refusals: &[Refusal]) -> Vec<CauseId> {
+    refusals.iter().map(|refusal| refusal.id).collect()
+}
+
+fn presenters<'j>(refusals: &[Refusal<'j>]) -> Vec<&'j Origin> {
+    distinct(refusals.iter().map(|refusal| &refusal.identity.origin))
+}
+
+fn verifiers<'j>(refusals: &[Refusal<'j>]) -> Vec<&'j Origin> {
+    distinct(refusals.iter().map(|refusal| &refusal.trust.origin))
+}

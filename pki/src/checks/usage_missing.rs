@@ -1,0 +1,45 @@
+//! `usage-missing`: a leaf lacks serverAuth or clientAuth where it needs it.
+
+use super::advice::names;
+use super::{Explained, Judge, ids, presenters, reissue_fix};
+use crate::groups::distinct;
+use crate::report::{Code, Finding};
+use crate::text::{join, list};
+use crate::verify::FaultKind;
+use crate::x509::Purpose;
+
+pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
+    let groups = judge.by_offender(|kind| matches!(kind, FaultKind::UsageMissing(_)));
+    (groups.into_iter())
+        .map(|(leaf, refusals)| {
+            let lacking = distinct(refusals.iter().filter_map(
+                |refusal| match refusal.fault.kind {
+                    FaultKind::UsageMissing(purpose) => Some(purpose),
+                    _ => None,
+                },
+            ));
+            let (presenters, usages) = (presenters(&refusals), join(&lacking, " and "));
+            let mut finding = Finding::error(
+                Code::UsageMissing,
+                format!("{} lacks {usages}", list(names(&presenters))),
+            );
+            if lacking == [Purpose::Client] && leaf.allows(Purpose::Server) {
+                finding = finding.detail(
+                    "it is used to dial too: etcd's JSON gateway dials with the serving \
+                     certificate, and a member with its peer certificate",
+                );
+            }
+            let finding = (finding.about(names(&presenters)))
+                .logged_as(&refusals[0].fault.logged_as)
+                .evidence(
+                    "missing",
+                    lacking.iter().map(Purpose::to_string).collect::<Vec<_>>(),
+                )
+                .fix(reissue_fix(
+                    &presenters,
+                    &format!("reissue it with {usages} in its extended key usage"),
+                ));
+            (finding, ids(&refusals))
+        })
+        .collect()
+}

@@ -1,0 +1,92 @@
+//! A TOML, YAML or JSON file as one tree that remembers its lines.
+
+mod reader;
+mod syntax;
+
+use std::path::Path;
+
+pub(crate) use reader::{Field, Located, Mistakes, Table};
+
+use crate::error::{Diagnostic, Error};
+
+pub(crate) const MAX_BYTES: usize = 16 << 20;
+const MAX_DEPTH: usize = 64;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Value {
+    line: usize,
+    kind: Kind,
+}
+
+#[derive(Clone, Debug)]
+enum Kind {
+    Null,
+    Flag(bool),
+    Integer(i64),
+    Text(String),
+    /// A scalar that no key takes, by its description.
+    Other(&'static str),
+    List(Vec<Value>),
+    /// In file order.
+    Table(Vec<(Located<String>, Value)>),
+}
+
+/// Parses by `file`'s extension or, without a known one, by the look of the text.
+pub(crate) fn parse(file: &str, bytes: &[u8]) -> Result<Value, Error> {
+    if bytes.len() > MAX_BYTES {
+        return Err(Error::Limit {
+            what: file.to_owned(),
+            limit: "16 MiB",
+        });
+    }
+    let text = decode(bytes);
+    let extension = Path::new(file).extension().unwrap_or_default();
+    let parse = match extension.to_ascii_lowercase().to_str() {
+        Some("toml") => syntax::toml,
+        Some("yaml" | "yml") => syntax::yaml,
+        Some("json") => syntax::json,
+        _ => guess_syntax(&text),
+    };
+    parse(&text).map_err(|refusal| match refusal {
+        syntax::Refusal::TooDeep => Error::Limit {
+            what: format!("the nesting in {file}"),
+            limit: "64 levels",
+        },
+        syntax::Refusal::Syntax(language, mistakes) => Error::Input(
+            (mistakes.into_iter())
+                .map(|Located { line, value }| Diagnostic {
+                    file: file.to_owned(),
+                    line,
+                    cause: value,
+                    help: format!("the file is read as {language}; check the syntax on this line"),
+                })
+                .collect(),
+        ),
+    })
+}
+
+/// UTF-8, or UTF-16 as Windows tools save it. Stray bytes are harmless in a comment, and
+/// [`Field::text`] refuses a value that held any.
+fn decode(bytes: &[u8]) -> String {
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16_lossy(&units)
+    };
+    let text = match bytes {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(u16::from_be_bytes),
+        _ => String::from_utf8_lossy(bytes).into_owned(),
+    };
+    (text.trim_start_matches('\u{feff}').replace("\r\n", "\n")).replace('\r', "\n")
+}
+
+fn guess_syntax(text: &str) -> fn(&str) -> Result<Value, syntax::Refusal> {
+    let first = (text.lines().map(str::trim))
+        .find(|line| !line.is_empty() && !line.starts_with('#'))
+        .unwrap_or_default();
+    match first.chars().find(|c| "{[=:".contains(*c)) {
+        Some('{') => syntax::json,
+        Some('[' | '=') => syntax::toml,
+        _ => syntax::yaml,
+    }
+}

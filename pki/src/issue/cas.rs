@@ -1,0 +1,103 @@
+//! Which CA signs, and which are trusted, for each of a profile's CAs.
+
+use rayon::prelude::*;
+
+use super::IssueOptions;
+use crate::authority::{CURRENT, Issuer, NEXT, PREVIOUS, path};
+use crate::blueprint::Blueprint;
+use crate::crypto::KeyAlgorithm;
+use crate::error::{CaProblem, Error};
+use crate::inventory::Inventory;
+use crate::state::State;
+use crate::x509::{Certificate, read_certificates};
+
+/// What to do about a CA that is not in the store.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Missing {
+    Refuse,
+    Create,
+    /// Stand a throwaway in for it, so that a plan can see what would follow.
+    Pretend,
+}
+
+pub(super) struct Ca<'a> {
+    pub(super) name: &'a str,
+    pub(super) issuer: Issuer,
+    /// The older first, so that a bundle does not change when the signer does.
+    pub(super) trusted: Vec<Certificate>,
+    pub(super) is_new: bool,
+}
+
+pub(super) fn load<'a>(
+    blueprint: &Blueprint<'a>,
+    inventory: &Inventory,
+    state: &State,
+    options: &IssueOptions,
+    missing: Missing,
+) -> Result<Vec<Ca<'a>>, Error> {
+    let cluster = blueprint.cluster;
+    let names = cluster.profile.cas.iter().map(|rule| rule.name.as_str());
+    if let Some(name) = options
+        .signers
+        .keys()
+        .find(|name| names.clone().all(|n| n != *name))
+    {
+        return Err(Error::unknown("CA", name, names));
+    }
+    let cas = cluster
+        .profile
+        .cas
+        .par_iter()
+        .enumerate()
+        .map(|(index, rule)| {
+            let name = rule.name.as_str();
+            let refuse = |problem| Error::Ca {
+                name: name.to_owned(),
+                problem,
+            };
+            let stage = state.rotation.get(name);
+            let found = Issuer::load(inventory, name, CURRENT, options.signers.get(name))?;
+            let is_new = found.is_none();
+            let issuer = match (found, missing) {
+                (Some(issuer), _) => issuer,
+                (None, _) if stage.is_some() || missing == Missing::Refuse => {
+                    return Err(refuse(CaProblem::Missing));
+                }
+                (None, Missing::Create) => {
+                    Issuer::create(blueprint, index, cluster.keys.algorithm, "", options.now)?
+                }
+                (None, _) => {
+                    Issuer::create(blueprint, index, KeyAlgorithm::default(), "", options.now)?
+                }
+            };
+            issuer.check_fit(options.now).map_err(refuse)?;
+            let neighbour = |base| {
+                let path = path(name, base, "crt");
+                let certificates = inventory
+                    .read(&path)?
+                    .map(|file| read_certificates(file.bytes()).certificates);
+                let why = || {
+                    refuse(CaProblem::Unreadable(format!(
+                        "a rotation is under way, but {path} holds no certificate"
+                    )))
+                };
+                certificates
+                    .and_then(|found| found.into_iter().next())
+                    .ok_or_else(why)
+            };
+            let own = issuer.certificate.clone();
+            let trusted = match stage {
+                Some(1) => vec![own, neighbour(NEXT)?],
+                Some(2) => vec![neighbour(PREVIOUS)?, own],
+                _ => vec![own],
+            };
+            Ok(Ca {
+                name,
+                issuer,
+                trusted,
+                is_new,
+            })
+        });
+    // In order, so that the same store always gives the same error.
+    cas.collect::<Vec<_>>().into_iter().collect()
+}

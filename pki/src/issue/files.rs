@@ -1,0 +1,381 @@
+//! What must change in a folder besides its leaves.
+
+use std::collections::HashSet;
+
+use super::leaf::{LeafKey, LeafPlan};
+use super::plan::{Change, Inputs, Work};
+use super::roster::Roster;
+use super::settings::Renderer;
+use super::shared::{Shared, key_pair_path};
+use crate::authority::{self, CURRENT, to_pem};
+use crate::blueprint::{BundleSpec, Folder, LeafSpec};
+use crate::error::Error;
+use crate::inventory::File;
+use crate::kubeconfig::{self, Kubeconfig};
+use crate::profile::Packaging;
+use crate::report::{Action, ActionKind};
+use crate::x509::{Certificate, read_certificates};
+
+/// New CAs and key pairs, and folders that leave.
+pub(super) fn outside_folders(inputs: &Inputs, roster: &Roster) -> Vec<Change> {
+    let mut changes = Changes {
+        inputs,
+        folder: None,
+        list: Vec::new(),
+        wanted: HashSet::new(),
+    };
+    for ca in inputs.cas.iter().filter(|ca| ca.is_new) {
+        changes.add(
+            &authority::path(ca.name, CURRENT, "crt"),
+            "a new CA",
+            false,
+            Work::Implied,
+        );
+    }
+    for (path, _) in inputs
+        .inventory
+        .below("ca")
+        .filter(|(path, _)| path.ends_with(".key"))
+    {
+        changes.protect(path);
+    }
+    for (index, rule) in inputs
+        .blueprint
+        .cluster
+        .profile
+        .key_pairs
+        .iter()
+        .enumerate()
+    {
+        let path = key_pair_path(&rule.name);
+        match inputs.inventory.file(&path) {
+            None => changes.add(&path, "new", false, Work::PrivateKey(index)),
+            Some(_) => changes.protect(&path),
+        }
+    }
+    for path in &roster.retired_folders {
+        changes.remove(path, "retired; its certificates are revoked");
+    }
+    changes.list
+}
+
+pub(super) fn changes(
+    inputs: &Inputs,
+    shared: &Shared,
+    renderer: &Renderer,
+    leaves: &[Option<Vec<LeafPlan>>],
+    index: usize,
+) -> Result<Vec<Change>, Error> {
+    let folder = &inputs.blueprint.folders[index];
+    let mut changes = Changes {
+        inputs,
+        folder: Some(folder),
+        list: Vec::new(),
+        wanted: HashSet::new(),
+    };
+    for spec in &folder.bundles {
+        changes.bundle(folder, spec, shared)?;
+    }
+    for (spec, plan) in folder.leaves.iter().zip(leaves[index].iter().flatten()) {
+        changes.leaf(folder, spec, plan)?;
+    }
+    for slot in &folder.copies {
+        let (home, spec) = (
+            &inputs.blueprint.folders[slot.folder],
+            inputs.blueprint.leaf(*slot),
+        );
+        let plan = leaves[slot.folder].as_ref().map(|plans| &plans[slot.index]);
+        let reason = format!("a copy of {}'s", home.name);
+        for original in [spec.path(), spec.packaging.key_path()] {
+            let path = format!("{}/{}", folder.path, home.relative(original));
+            let is_key = original != spec.path();
+            let is_changing = plan.is_some_and(|p| {
+                p.reason.is_some() && (!is_key || !matches!(p.key, LeafKey::Kept(..)))
+            });
+            match inputs.inventory.read(original)? {
+                _ if is_changing => changes.add(&path, &reason, false, Work::Implied),
+                Some(file) if is_key => {
+                    changes.ensure(&path, file.made_secret(), &reason, false)?
+                }
+                Some(file) => changes.ensure(&path, file.clone(), &reason, false)?,
+                None => {}
+            }
+        }
+    }
+    for spec in &folder.key_pairs {
+        let reason = "the key pair that these nodes share";
+        match &shared.key_pairs[spec.rule] {
+            Some((key, file)) => {
+                changes.ensure(&spec.key, file.clone(), reason, true)?;
+                changes.ensure(
+                    &spec.public_key,
+                    File::public(key.public_key().to_pem()),
+                    reason,
+                    true,
+                )?;
+            }
+            None => {
+                changes.add(&spec.key, reason, true, Work::PrivateKey(spec.rule));
+                changes.add(&spec.public_key, reason, true, Work::PublicKey(spec.rule));
+            }
+        }
+    }
+    for (path, rule) in &folder.settings {
+        if let Some(file) = folder
+            .node
+            .map(|node| renderer.render(rule, node, &inputs.state))
+            .transpose()?
+            .flatten()
+        {
+            let old = inputs.inventory.get(path).unwrap_or_default();
+            let changed = changed_settings(old, file.bytes());
+            // etcd reads these only on its very first start.
+            let restart =
+                !rule.reloads && !changed.iter().all(|name| name.starts_with("ETCD_INITIAL_"));
+            let reason = match rule.content {
+                crate::profile::Content::Env(_) if !changed.is_empty() => {
+                    format!("{} changed", crate::text::list(changed))
+                }
+                _ => "its settings changed".into(),
+            };
+            changes.ensure(path, file, &reason, restart)?;
+        }
+    }
+    changes.sweep(folder);
+    Ok(changes.list)
+}
+
+/// The names on the lines that only one side has.
+fn changed_settings(old: &[u8], new: &[u8]) -> Vec<String> {
+    let (old, new) = (String::from_utf8_lossy(old), String::from_utf8_lossy(new));
+    let only = |a: &str, b: &str| -> Vec<String> {
+        let lines = a
+            .lines()
+            .filter(|line| b.lines().all(|other| other != *line));
+        lines
+            .map(|line| {
+                line.split('=')
+                    .next()
+                    .unwrap_or_default()
+                    .chars()
+                    .take(64)
+                    .collect()
+            })
+            .collect()
+    };
+    crate::groups::distinct([only(&new, &old), only(&old, &new)].concat())
+}
+
+/// The CAs in a bundle. A node trusts the signing CA and not the root above it, so that the
+/// root's other certificates cannot enter the cluster; a client gets the root too, for OpenSSL.
+pub(super) fn bundle_of<'c>(
+    inputs: &'c Inputs,
+    folder: &Folder,
+    spec: &BundleSpec,
+) -> Vec<&'c Certificate> {
+    let cas = spec.cas.iter().map(|ca| &inputs.cas[*ca]);
+    let mut trusted: Vec<_> = cas.clone().flat_map(|ca| &ca.trusted).collect();
+    if folder.node.is_none() {
+        trusted.extend(cas.flat_map(|ca| &ca.issuer.above));
+    } else if spec.ca_key.is_some() {
+        // Whoever signs with the key takes the first certificate to be the key's.
+        trusted.sort_by_key(|ca| **ca != inputs.cas[spec.cas[0]].issuer.certificate);
+    }
+    trusted
+}
+
+/// The file that holds `certificate` and, in a kubeconfig, `key`.
+pub(super) fn package(
+    inputs: &Inputs,
+    folder: &Folder,
+    spec: &LeafSpec,
+    certificate: &Certificate,
+    key: &[u8],
+) -> File {
+    let chain = to_pem(
+        [certificate]
+            .into_iter()
+            .chain(inputs.cas[spec.ca].issuer.intermediates()),
+    );
+    let Packaging::Kubeconfig { server, bundle, .. } = &spec.packaging else {
+        return File::public(chain);
+    };
+    let trust = to_pem(bundle_of(inputs, folder, &folder.bundles[*bundle]));
+    let kubeconfig = Kubeconfig {
+        cluster: inputs.blueprint.cluster.name.as_str(),
+        server,
+        user: spec.subject.common_name().unwrap_or(spec.name),
+        trust: trust.as_bytes(),
+        certificate: chain.as_bytes(),
+        key,
+    };
+    File::secret(kubeconfig.render())
+}
+
+struct Changes<'c> {
+    inputs: &'c Inputs<'c>,
+    folder: Option<&'c Folder<'c>>,
+    list: Vec<Change>,
+    wanted: HashSet<String>,
+}
+
+impl Changes<'_> {
+    fn bundle(&mut self, folder: &Folder, spec: &BundleSpec, shared: &Shared) -> Result<(), Error> {
+        let trusted = bundle_of(self.inputs, folder, spec);
+        let file = File::public(to_pem(trusted.iter().copied()));
+        let old = self
+            .inputs
+            .inventory
+            .get(&spec.path)
+            .filter(|old| *old != file.bytes());
+        let old = old
+            .map(|old| read_certificates(old).certificates)
+            .unwrap_or_default();
+        let is_same_set = old.iter().collect::<HashSet<_>>() == trusted.iter().copied().collect();
+        let reason = if is_same_set {
+            "it is not as it was written"
+        } else {
+            "the trusted CAs change"
+        };
+        self.ensure(&spec.path, file, reason, !is_same_set && !spec.reloads)?;
+
+        if let Some(path) = &spec.crl {
+            let (sound, reason) = (
+                &shared.lists[spec.cas[0]].sound,
+                "the revocation list changes",
+            );
+            let current = self.inputs.inventory.read(path)?;
+            let is_sound =
+                |current: &&File| sound.iter().any(|file| file.bytes() == current.bytes());
+            match current.filter(is_sound).or(sound.first()) {
+                Some(file) => self.ensure(path, file.clone(), reason, false)?,
+                None => self.add(path, reason, false, Work::List(spec.cas[0])),
+            }
+        }
+        if let Some(path) = &spec.ca_key {
+            let ca = &self.inputs.cas[spec.cas[0]];
+            let key = ca.issuer.key.as_ref().ok_or_else(|| {
+                let cause = format!(
+                    "{path} needs the key of CA {:?}, which its signer keeps",
+                    ca.name
+                );
+                Error::argument(cause, "set `external-ca = true`")
+            })?;
+            self.ensure(
+                path,
+                File::secret(key.to_pem()),
+                "the signing CA changes",
+                true,
+            )?;
+        }
+        Ok(())
+    }
+
+    fn leaf(&mut self, folder: &Folder, spec: &LeafSpec, plan: &LeafPlan) -> Result<(), Error> {
+        self.wanted.insert(spec.path().to_owned());
+        let key_path = spec.packaging.key_path();
+        if !matches!(plan.key, LeafKey::Elsewhere(_)) {
+            self.wanted.insert(key_path.clone());
+        }
+        match (&spec.packaging, &plan.key, &plan.current) {
+            _ if plan.reason.is_some() => {}
+            (Packaging::Kubeconfig { path, .. }, LeafKey::Kept(_, key), Some(certificate)) => {
+                let file = package(self.inputs, folder, spec, certificate, key.bytes());
+                let trust = |bytes| kubeconfig::embedded(bytes, kubeconfig::TRUST);
+                let is_same_trust =
+                    self.inputs.inventory.get(path).and_then(trust) == trust(file.bytes());
+                let reason = if is_same_trust {
+                    "its settings changed"
+                } else {
+                    "the trusted CAs change"
+                };
+                self.ensure(path, file.clone(), reason, !spec.reloads)?;
+            }
+            _ => self.protect(key_path),
+        }
+        Ok(())
+    }
+
+    /// Takes out what the profile once put here, so that a change of role leaves no secret behind.
+    fn sweep(&mut self, folder: &Folder) {
+        let inventory = self.inputs.inventory;
+        let strays: Vec<_> = inventory
+            .below(&folder.path)
+            .filter(|(path, _)| !self.wanted.contains(*path))
+            .collect();
+        if !strays.is_empty() {
+            let ours = self.inputs.blueprint.every_path(folder);
+            for (path, _) in strays
+                .into_iter()
+                .filter(|(path, _)| ours.contains(folder.relative(path)))
+            {
+                self.remove(path, "it no longer belongs here");
+            }
+        }
+    }
+
+    fn ensure(&mut self, path: &str, file: File, reason: &str, restart: bool) -> Result<(), Error> {
+        self.wanted.insert(path.to_owned());
+        match self.inputs.inventory.read(path)? {
+            Some(old) if old.bytes() == file.bytes() && file.is_world_readable() => {}
+            Some(old) if old.bytes() == file.bytes() => self.protect(path),
+            _ => self.add(path, reason, restart, Work::Write(file)),
+        }
+        Ok(())
+    }
+
+    fn protect(&mut self, path: &str) {
+        if let Some(file) = self
+            .inputs
+            .inventory
+            .file(path)
+            .filter(|file| file.is_world_readable())
+        {
+            self.add(
+                path,
+                "every user could read this secret",
+                false,
+                Work::Write(file.made_secret()),
+            );
+        }
+    }
+
+    fn add(&mut self, path: &str, reason: &str, restart: bool, work: Work) {
+        let inventory = self.inputs.inventory;
+        let (action, reason) = match (inventory.file(path), self.folder) {
+            (Some(_), _) => (ActionKind::Update, reason),
+            (None, Some(folder)) if inventory.below(&folder.path).next().is_none() => {
+                (ActionKind::Create, "new")
+            }
+            (None, Some(_)) => (ActionKind::Create, "the file is missing"),
+            (None, None) => (ActionKind::Create, reason),
+        };
+        self.wanted.insert(path.to_owned());
+        self.push(
+            path,
+            action,
+            reason,
+            restart && action == ActionKind::Update,
+            work,
+        );
+    }
+
+    fn remove(&mut self, path: &str, reason: &str) {
+        self.push(path, ActionKind::Retire, reason, false, Work::Remove);
+    }
+
+    fn push(&mut self, path: &str, action: ActionKind, reason: &str, restart: bool, work: Work) {
+        let node = path
+            .strip_prefix("nodes/")
+            .and_then(|rest| rest.split('/').next());
+        let (node, path, reason) = (node.map(str::to_owned), path.to_owned(), reason.to_owned());
+        let action = Action {
+            node,
+            path,
+            action,
+            reason,
+            restart,
+        };
+        self.list.push(Change { action, work });
+    }
+}

@@ -1,0 +1,186 @@
+//! Making a store's files match a cluster: `plan` says what that takes, and `issue` does it.
+
+mod cas;
+mod files;
+mod leaf;
+mod membership;
+mod plan;
+mod roster;
+mod settings;
+mod shared;
+mod sign;
+mod steps;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use crate::blueprint::Blueprint;
+use crate::checks::{ClusterFiles, Judge, predict};
+use crate::cluster::Cluster;
+use crate::crypto::Signer;
+use crate::error::Error;
+use crate::inventory::Inventory;
+use crate::report::{ActionKind, Report};
+use crate::state::State;
+use crate::timestamp::Timestamp;
+use plan::Plan;
+
+/// What [`plan`] and [`issue`] may do. Start from [`Self::at`], and set fields.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct IssueOptions {
+    /// The present time.
+    pub now: Timestamp,
+    /// Create a CA that is missing. Off by default, since a mistyped path would mint a second root.
+    pub create_ca: bool,
+    /// Reissue certificates whether they are due or not.
+    pub renew: bool,
+    /// Reissue certificates with new keys. By default a reissue keeps the key, so that a running
+    /// server never reads half of a pair.
+    pub rekey: bool,
+    /// Let go of SANs that came with an adopted folder.
+    pub drop_sans: bool,
+    /// Touch only these nodes' and clients' folders; all if it is empty.
+    pub only: Vec<String>,
+    /// Nodes that were rebuilt: their certificates are revoked, and they get new keys.
+    pub replace: Vec<String>,
+    /// By CA name: the holder of a CA key that is not in the inventory.
+    pub signers: BTreeMap<String, Arc<dyn Signer>>,
+    /// Certificate requests made on the nodes, as `NODE/NAME.csr`. Only their keys are used.
+    pub requests: Inventory,
+}
+
+impl IssueOptions {
+    /// The defaults, with `now` as the present time.
+    pub fn at(now: Timestamp) -> Self {
+        Self {
+            now,
+            create_ca: false,
+            renew: false,
+            rekey: false,
+            drop_sans: false,
+            only: Vec::new(),
+            replace: Vec::new(),
+            signers: BTreeMap::new(),
+            requests: Inventory::new(),
+        }
+    }
+
+    /// Sets [`Self::create_ca`].
+    #[must_use]
+    pub fn creating_ca(mut self) -> Self {
+        self.create_ca = true;
+        self
+    }
+}
+
+impl fmt::Debug for IssueOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("IssueOptions").field("now", &self.now)).finish_non_exhaustive()
+    }
+}
+
+/// The files that a store should now hold, and the receipt.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// Every file, changed or not. If a link could not be proved, these are the files given.
+    pub inventory: Inventory,
+    /// What changed and why, the proof of each link, and the steps that follow.
+    pub report: Report,
+}
+
+/// Says what [`issue`] would create, reissue, keep or retire, and why. It signs nothing.
+pub fn plan(
+    cluster: &Cluster,
+    inventory: &Inventory,
+    options: &IssueOptions,
+) -> Result<Report, Error> {
+    let blueprint = Blueprint::expand(&cluster.0)?;
+    let state = State::load(&cluster.0, inventory)?;
+    let plan = Plan::make(&blueprint, inventory, state, options, cas::Missing::Pretend)?;
+    let mut judge = Judge::new(Some(&cluster.0), options.now);
+    let actions = plan.actions();
+    let is_settled = actions
+        .iter()
+        .all(|action| action.action == ActionKind::Keep);
+    if is_settled {
+        prove(&mut judge, &plan, inventory);
+    }
+    plan.remark(&mut judge);
+    let mut report = judge.finish("plan");
+    report.next_renewal = if is_settled {
+        plan.next_renewal(&report)
+    } else {
+        Some(options.now)
+    };
+    report.steps = steps::after_plan(&plan, &actions);
+    report.actions = actions;
+    Ok(report)
+}
+
+/// Makes `inventory` match `cluster`, changing as little as it can, and proves every link.
+///
+/// It blocks while it makes keys and signs; on an async runtime, call it from a blocking thread.
+pub fn issue(
+    cluster: &Cluster,
+    inventory: &Inventory,
+    options: &IssueOptions,
+) -> Result<Outcome, Error> {
+    let blueprint = Blueprint::expand(&cluster.0)?;
+    let state = State::load(&cluster.0, inventory)?;
+    converge("issue", &blueprint, inventory, state, options)
+}
+
+/// `issue`, for callers that have already changed the state.
+pub(crate) fn converge(
+    command: &str,
+    blueprint: &Blueprint,
+    inventory: &Inventory,
+    state: State,
+    options: &IssueOptions,
+) -> Result<Outcome, Error> {
+    let missing = if options.create_ca {
+        cas::Missing::Create
+    } else {
+        cas::Missing::Refuse
+    };
+    let plan = Plan::make(blueprint, inventory, state, options, missing)?;
+    let issued = sign::carry_out(&plan)?;
+
+    let mut judge = Judge::new(Some(blueprint.cluster), options.now);
+    prove(&mut judge, &plan, &issued);
+    let is_proved = !judge.has_certificate_fault();
+    plan.remark(&mut judge);
+    let mut report = judge.finish(command);
+    tracing::debug!(
+        command,
+        is_proved,
+        links = report.links.len(),
+        "proved the links"
+    );
+    if !is_proved {
+        report.steps = steps::after_refusal();
+        return Ok(Outcome {
+            inventory: inventory.clone(),
+            report,
+        });
+    }
+    report.actions = plan.actions();
+    report.next_renewal = plan.next_renewal(&report);
+    report.steps = steps::after_issue(&plan, &report.actions);
+    Ok(Outcome {
+        inventory: issued,
+        report,
+    })
+}
+
+fn prove(judge: &mut Judge, plan: &Plan, inventory: &Inventory) {
+    let (blueprint, folders) = (plan.inputs.blueprint, plan.chosen_folders());
+    let files = ClusterFiles::load_store(judge, blueprint, inventory, &folders);
+    predict(judge, blueprint, &files);
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,276 @@
+//! Comparing each folder with its blueprint.
+
+use std::collections::{HashMap, HashSet};
+
+use rayon::prelude::*;
+
+use super::cas::{self, Ca, Missing};
+use super::leaf::{self, KeyOwners, LeafKey, LeafPlan};
+use super::roster::{self, Roster};
+use super::settings::Renderer;
+use super::shared::{self, Shared};
+use super::{IssueOptions, files};
+use crate::blueprint::Blueprint;
+use crate::checks::{Judge, renewal_time};
+use crate::error::Error;
+use crate::inventory::{File, Inventory, folder_of};
+use crate::report::{Action, ActionKind, Code, Finding, Report};
+use crate::state::State;
+use crate::text::list;
+use crate::timestamp::Timestamp;
+
+/// What every decision is made from.
+pub(super) struct Inputs<'a> {
+    pub(super) blueprint: &'a Blueprint<'a>,
+    pub(super) inventory: &'a Inventory,
+    pub(super) options: &'a IssueOptions,
+    pub(super) state: State,
+    pub(super) cas: Vec<Ca<'a>>,
+}
+
+pub(super) struct Plan<'a> {
+    pub(super) inputs: Inputs<'a>,
+    pub(super) roster: Roster,
+    pub(super) shared: Shared,
+    /// By folder; none for one that was left out.
+    pub(super) leaves: Vec<Option<Vec<LeafPlan>>>,
+    /// Every change but the signing of leaves.
+    pub(super) changes: Vec<Change>,
+}
+
+pub(super) struct Change {
+    pub(super) action: Action,
+    pub(super) work: Work,
+}
+
+pub(super) enum Work {
+    Write(File),
+    /// A file, or a whole folder.
+    Remove,
+    /// The revocation list of this CA.
+    List(usize),
+    PrivateKey(usize),
+    PublicKey(usize),
+    /// Written along with a CA or a leaf.
+    Implied,
+}
+
+impl<'a> Plan<'a> {
+    pub(super) fn make(
+        blueprint: &'a Blueprint<'a>,
+        inventory: &'a Inventory,
+        mut state: State,
+        options: &'a IssueOptions,
+        missing: Missing,
+    ) -> Result<Self, Error> {
+        let chosen = chosen(blueprint, options)?;
+        let roster = roster::update(blueprint, inventory, &mut state, options)?;
+        if options.drop_sans {
+            let is_chosen = |path: &String| {
+                blueprint
+                    .folders
+                    .iter()
+                    .zip(&chosen)
+                    .any(|(f, c)| *c && f.leaves.iter().any(|l| l.path() == path))
+            };
+            state.adopted_sans.retain(|path, _| !is_chosen(path));
+        }
+        let cas = cas::load(blueprint, inventory, &state, options, missing)?;
+        let inputs = Inputs {
+            blueprint,
+            inventory,
+            options,
+            state,
+            cas,
+        };
+
+        let owners = KeyOwners::of(&inputs.state);
+        let leaves = blueprint
+            .folders
+            .par_iter()
+            .zip(&chosen)
+            .map(|(folder, is_chosen)| {
+                let plans = folder
+                    .leaves
+                    .iter()
+                    .map(|spec| leaf::plan(&inputs, &owners, folder, spec));
+                is_chosen.then(|| plans.collect()).transpose()
+            });
+        let mut leaves: Vec<Option<Vec<LeafPlan>>> = leaves.collect::<Result<_, _>>()?;
+        separate_keys(blueprint, &mut leaves)?;
+
+        let shared = shared::survey(&inputs)?;
+        let renderer = Renderer::new(blueprint.cluster);
+        let changes = (0..leaves.len())
+            .into_par_iter()
+            .filter(|folder| chosen[*folder]);
+        let changes =
+            changes.map(|folder| files::changes(&inputs, &shared, &renderer, &leaves, folder));
+        let changes = changes
+            .collect::<Result<Vec<_>, _>>()?
+            .into_iter()
+            .flatten();
+        let changes = files::outside_folders(&inputs, &roster)
+            .into_iter()
+            .chain(changes)
+            .collect();
+        Ok(Self {
+            inputs,
+            roster,
+            shared,
+            leaves,
+            changes,
+        })
+    }
+
+    pub(super) fn chosen_folders(&self) -> Vec<usize> {
+        (0..self.leaves.len())
+            .filter(|folder| self.leaves[*folder].is_some())
+            .collect()
+    }
+
+    /// The CAs' changes, then each folder's.
+    pub(super) fn actions(&self) -> Vec<Action> {
+        let folders = self.inputs.blueprint.folders.iter().zip(&self.leaves);
+        let leaves = folders.flat_map(|(folder, plans)| {
+            folder
+                .leaves
+                .iter()
+                .zip(plans.iter().flatten())
+                .map(|(spec, plan)| {
+                    let action = match plan.reason {
+                        None => ActionKind::Keep,
+                        Some(_) if self.inputs.inventory.file(spec.path()).is_none() => {
+                            ActionKind::Create
+                        }
+                        Some(_) => ActionKind::Reissue,
+                    };
+                    Action {
+                        node: folder.node.map(|_| folder.name.to_owned()),
+                        path: spec.path().to_owned(),
+                        action,
+                        reason: plan
+                            .reason
+                            .clone()
+                            .unwrap_or_else(|| "it is up to date".into()),
+                        restart: action == ActionKind::Reissue && !spec.reloads,
+                    }
+                })
+        });
+        let mut actions: Vec<_> = leaves
+            .chain(self.changes.iter().map(|c| c.action.clone()))
+            .collect();
+        let order: HashMap<_, _> = (self
+            .inputs
+            .blueprint
+            .folders
+            .iter()
+            .map(|f| f.path.as_str()))
+        .zip(1..)
+        .collect();
+        actions
+            .sort_by_cached_key(|action| order.get(folder_of(&action.path)).copied().unwrap_or(0));
+        actions
+    }
+
+    /// The earliest time at which a leaf in `report` falls due and would gain by renewal.
+    pub(super) fn next_renewal(&self, report: &Report) -> Option<Timestamp> {
+        let ca_ends: HashSet<_> = (self.inputs.cas.iter().flat_map(|ca| ca.issuer.chain()))
+            .map(|ca| ca.not_after())
+            .collect();
+        let leaves = report
+            .certificates
+            .iter()
+            .filter(|c| !c.ca && !ca_ends.contains(&c.not_after));
+        let renew_before = self.inputs.blueprint.cluster.keys.renew_before;
+        leaves
+            .map(|leaf| renewal_time(leaf.not_before, leaf.not_after, renew_before))
+            .min()
+    }
+
+    /// Adds what is worth saying but does not block writing.
+    pub(super) fn remark(&self, judge: &mut Judge) {
+        let blueprint = self.inputs.blueprint;
+        let left_out = blueprint
+            .folders
+            .iter()
+            .zip(&self.leaves)
+            .filter(|(_, plans)| plans.is_none());
+        if left_out.clone().next().is_some() {
+            judge.skip(
+                list(left_out.map(|(folder, _)| &folder.path)),
+                "left out by --only",
+            );
+        }
+        for name in &self.roster.unlisted_clients {
+            let why = "not in the cluster file, so it is not renewed; to revoke and remove it, list it with `retired = true`";
+            judge.skip(format!("clients/{name}"), why);
+        }
+        let members = blueprint
+            .cluster
+            .nodes
+            .iter()
+            .filter(|node| node.is_member());
+        let localhost = crate::name::Host::Ip(std::net::Ipv4Addr::LOCALHOST.into());
+        let at_risk = members.clone().filter(|node| {
+            node.advertised
+                .ip()
+                .is_some_and(|address| address.is_ipv4() && address.is_loopback())
+                && !node
+                    .hosts()
+                    .chain(node.extra_sans.iter().cloned())
+                    .any(|host| host == localhost)
+        });
+        if members.count() > 1 && at_risk.clone().next().is_some() {
+            let finding = Finding::note(
+                Code::PeerSourceUncovered,
+                "members on loopback usually dial each other from 127.0.0.1",
+            )
+            .about(at_risk.map(|node| &node.name))
+            .fix("to run them on one host, give each `extra-sans = [\"127.0.0.1\"]`");
+            judge.state(finding);
+        }
+    }
+}
+
+fn chosen(blueprint: &Blueprint, options: &IssueOptions) -> Result<Vec<bool>, Error> {
+    let mut chosen = vec![options.only.is_empty(); blueprint.folders.len()];
+    let names = blueprint.folders.iter().map(|folder| folder.name);
+    for name in options.only.iter().chain(&options.replace) {
+        let index = names
+            .clone()
+            .position(|known| known.eq_ignore_ascii_case(name.trim()));
+        chosen[index
+            .ok_or_else(|| Error::unknown("active node or client", name, names.clone()))?] = true;
+    }
+    Ok(chosen)
+}
+
+/// Gives a key that two leaves share to the one that it fits, even with no state to tell by.
+fn separate_keys(blueprint: &Blueprint, leaves: &mut [Option<Vec<LeafPlan>>]) -> Result<(), Error> {
+    let specs = blueprint.folders.iter().map(|folder| &folder.leaves);
+    let mut all: Vec<_> = (leaves.iter_mut().zip(specs))
+        .flat_map(|(plans, specs)| plans.iter_mut().flatten().zip(specs))
+        .collect();
+    all.sort_by_key(|(plan, _)| plan.reason.is_some());
+    let mut holders = HashMap::new();
+    for (plan, spec) in all {
+        let Some(key) = plan.key.public().cloned() else {
+            continue;
+        };
+        let first = *holders.entry(key).or_insert(spec.path());
+        if first == spec.path() {
+            continue;
+        }
+        if matches!(plan.key, LeafKey::Elsewhere(_)) {
+            return Err(Error::Unusable {
+                path: spec.path().to_owned(),
+                cause: format!("its request has the key of {first}"),
+                help: "make each node's requests on that node, with `certspan csr`".into(),
+            });
+        }
+        plan.key = LeafKey::New;
+        plan.reason = Some(format!("its key is that of {first}"));
+    }
+    Ok(())
+}

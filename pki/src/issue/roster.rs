@@ -1,0 +1,171 @@
+//! Who comes, goes or moves, and what that revokes.
+
+use crate::blueprint::Blueprint;
+use crate::cluster::{Description, Node};
+use crate::error::Error;
+use crate::inventory::Inventory;
+use crate::profile::{Protocol, Role};
+use crate::state::{Member, State};
+
+use super::IssueOptions;
+
+/// How the members differ from what the store last saw.
+#[derive(Default)]
+pub(super) struct Roster {
+    /// Empty for a new store.
+    pub(super) before: Vec<Member>,
+    /// Retired or replaced.
+    pub(super) leaving: Vec<Member>,
+    /// The folders that leave the store.
+    pub(super) retired_folders: Vec<String>,
+    /// Clients in the store that the cluster file no longer mentions.
+    pub(super) unlisted_clients: Vec<String>,
+}
+
+/// Brings `state` up to the cluster file.
+pub(super) fn update(
+    blueprint: &Blueprint,
+    inventory: &Inventory,
+    state: &mut State,
+    options: &IssueOptions,
+) -> Result<Roster, Error> {
+    let cluster = blueprint.cluster;
+    let active: std::collections::HashSet<_> =
+        cluster.nodes.iter().map(|n| n.name.as_str()).collect();
+    let mut roster = Roster {
+        before: state.members.clone(),
+        ..Roster::default()
+    };
+
+    let mut unlisted = Vec::new();
+    for name in inventory
+        .subfolders("nodes")
+        .into_iter()
+        .filter(|name| !active.contains(name))
+    {
+        match cluster
+            .retired
+            .iter()
+            .any(|node| node.name.as_str() == name)
+        {
+            true => roster.retired_folders.push(format!("nodes/{name}")),
+            false => unlisted.push(name.to_owned()),
+        }
+    }
+    if !unlisted.is_empty() {
+        return Err(Error::NodesUnlisted { names: unlisted });
+    }
+    for name in inventory.subfolders("clients") {
+        match cluster
+            .clients
+            .iter()
+            .find(|client| client.name.value.as_str() == name)
+        {
+            Some(client) if client.retired => {
+                roster.retired_folders.push(format!("clients/{name}"))
+            }
+            Some(_) => {}
+            None => roster.unlisted_clients.push(name.to_owned()),
+        }
+    }
+
+    // A retired entry that the state has not seen ends that name's identity, even where a new
+    // node has taken the name.
+    let mut ended = Vec::new();
+    let mut seen = std::mem::take(&mut state.retired);
+    for name in cluster.retired.iter().map(|node| node.name.to_string()) {
+        match seen.iter().position(|known| *known == name) {
+            Some(index) => drop(seen.swap_remove(index)),
+            None => ended.push(name.clone()),
+        }
+        state.retired.push(name);
+    }
+    for name in &options.replace {
+        ended.push(cluster.nodes[cluster.node_index(name)?].name.to_string());
+    }
+    let leaves: std::collections::HashMap<_, _> = blueprint
+        .folders
+        .iter()
+        .map(|f| (f.path.as_str(), f))
+        .collect();
+    state.revoke(options.now, |issued| {
+        let has_lost_rule = leaves
+            .get(issued.holder.as_str())
+            .is_some_and(|f| f.leaf_named(&issued.certificate).is_none());
+        has_lost_rule
+            || roster.retired_folders.contains(&issued.holder)
+            || issued
+                .holder
+                .strip_prefix("nodes/")
+                .is_some_and(|name| ended.iter().any(|e| e == name))
+    });
+
+    let members: Vec<&Node> = cluster
+        .nodes
+        .iter()
+        .filter(|node| node.is_member())
+        .collect();
+    let node_of = |member: &Member| {
+        members
+            .iter()
+            .find(|node| node.name.as_str() == member.name)
+    };
+    let (staying, leaving): (Vec<_>, Vec<_>) = (roster.before.iter().cloned())
+        .partition(|member| node_of(member).is_some() && !ended.contains(&member.name));
+    let replaces =
+        |node: &Node| !staying.is_empty() && leaving.iter().any(|m| m.name == node.name.as_str());
+    let mut arriving: Vec<Member> = (members.iter())
+        .filter(|node| {
+            staying
+                .iter()
+                .all(|member| member.name != node.name.as_str())
+        })
+        .map(|node| member(cluster, node, replaces(node)))
+        .collect();
+    arriving.sort_by_key(|member| (member.joined, !member.bootstrap));
+    let staying = staying
+        .iter()
+        .filter_map(|old| Some(member(cluster, node_of(old)?, old.joined)));
+    state.members = staying.chain(arriving).collect();
+    roster.leaving = leaving;
+    Ok(roster)
+}
+
+fn member(cluster: &Description, node: &Node, has_joined: bool) -> Member {
+    let bootstrap = node.role == Role::Bootstrap;
+    let url = |protocol| {
+        let service = cluster
+            .profile
+            .services
+            .iter()
+            .position(|s| s.protocol == protocol);
+        node.advertised
+            .https_url(cluster.ports[service.unwrap_or(0)])
+    };
+    Member {
+        name: node.name.to_string(),
+        peer_url: url(Protocol::EtcdPeer),
+        client_url: url(Protocol::EtcdClient),
+        bootstrap,
+        joined: !bootstrap && (has_joined || node.join || cluster.bootstrap().is_some()),
+    }
+}
+
+/// The members that `name` must list when it first starts, and whether it joins them.
+pub(super) fn initial_members<'s>(state: &'s State, name: &str) -> (Vec<&'s Member>, bool) {
+    let members = &state.members;
+    match members.iter().position(|member| member.name == name) {
+        Some(place) if members[place].bootstrap => (vec![&members[place]], false),
+        Some(place) if members[place].joined => {
+            let before = members
+                .iter()
+                .enumerate()
+                .filter(|(index, m)| *index <= place || !m.joined);
+            (before.map(|(_, member)| member).collect(), true)
+        }
+        _ => (
+            members.iter().filter(|member| !member.joined).collect(),
+            false,
+        ),
+    }
+}

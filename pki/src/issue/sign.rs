@@ -1,0 +1,237 @@
+//! Carrying a plan out, in memory.
+
+use std::collections::HashSet;
+
+use rayon::prelude::*;
+
+use super::files::package;
+use super::leaf::{LeafKey, LeafPlan};
+use super::plan::{Inputs, Plan, Work};
+use crate::authority::CURRENT;
+use crate::blueprint::{Folder, LeafSpec, MAX_CHAIN_BYTES, chain_too_large};
+use crate::checks::BACKDATE;
+use crate::crypto::PrivateKey;
+use crate::error::Error;
+use crate::inventory::{File, Inventory};
+use crate::profile::Packaging;
+use crate::state::{self, Issued, State, key_digest};
+use crate::text::hex;
+use crate::x509::{Certificate, Template, mint, mint_crl};
+
+pub(super) fn carry_out(plan: &Plan) -> Result<Inventory, Error> {
+    let inputs = &plan.inputs;
+    let mut inventory = inputs.inventory.clone();
+    for ca in inputs.cas.iter().filter(|ca| ca.is_new) {
+        ca.issuer.save(&mut inventory, ca.name, CURRENT);
+    }
+    let folders = inputs.blueprint.folders.iter().zip(&plan.leaves);
+    let leaves: Vec<_> = folders
+        .flat_map(|(folder, plans)| {
+            folder
+                .leaves
+                .iter()
+                .zip(plans.iter().flatten())
+                .map(move |(s, p)| (folder, s, p))
+        })
+        .collect();
+    let sign_all = || {
+        let signed = leaves
+            .par_iter()
+            .with_max_len(1)
+            .map(|(folder, spec, plan)| sign(inputs, folder, spec, plan));
+        signed.collect::<Result<Vec<_>, _>>()
+    };
+    let (signed, key_pairs) = rayon::join(sign_all, || key_pairs(plan));
+    let (signed, key_pairs) = (signed?, key_pairs?);
+
+    let mut lists: Vec<Option<File>> = vec![None; inputs.cas.len()];
+    for change in &plan.changes {
+        let path = &change.action.path;
+        match &change.work {
+            Work::Write(file) => inventory.put(path, file.clone()),
+            Work::PrivateKey(rule) => inventory.put(path, key_pairs[*rule].1.clone()),
+            Work::PublicKey(rule) => {
+                inventory.put(path, File::public(key_pairs[*rule].0.public_key().to_pem()))
+            }
+            Work::List(ca) => {
+                let list = lists[*ca]
+                    .take()
+                    .map_or_else(|| revocation_list(plan, *ca), Ok)?;
+                inventory.put(path, lists[*ca].insert(list).clone());
+            }
+            Work::Remove => {
+                inventory.remove(path);
+                inputs
+                    .inventory
+                    .below(path)
+                    .for_each(|(path, _)| inventory.remove(path));
+            }
+            Work::Implied => {}
+        }
+    }
+    let mut records = Vec::new();
+    for Signed { files, record } in signed.into_iter().flatten() {
+        files
+            .into_iter()
+            .for_each(|(path, file)| inventory.put(path, file));
+        records.push(record);
+    }
+    copy_leaves(plan, &mut inventory);
+    save_state(inputs, records, &mut inventory);
+    Ok(inventory)
+}
+
+struct Signed {
+    files: Vec<(String, File)>,
+    record: Issued,
+}
+
+fn sign(
+    inputs: &Inputs,
+    folder: &Folder,
+    spec: &LeafSpec,
+    plan: &LeafPlan,
+) -> Result<Option<Signed>, Error> {
+    let (ca, now) = (&inputs.cas[spec.ca], inputs.options.now);
+    let record = |certificate: &Certificate| Issued {
+        serial: hex(certificate.serial()),
+        ca: ca.name.to_owned(),
+        holder: folder.path.clone(),
+        certificate: spec.name.to_owned(),
+        key: key_digest(certificate.public_key()),
+        key_elsewhere: matches!(plan.key, LeafKey::Elsewhere(_)),
+        not_after: certificate.not_after(),
+        revoked: None,
+    };
+    if plan.reason.is_none() {
+        return Ok(plan.current.as_ref().map(|kept| Signed {
+            files: Vec::new(),
+            record: record(kept),
+        }));
+    }
+    let (public, key_file) = match &plan.key {
+        LeafKey::Kept(key, file) if file.is_world_readable() => {
+            (key.public_key().clone(), Some(file.made_secret()))
+        }
+        LeafKey::Kept(key, file) => (key.public_key().clone(), Some(file.clone())),
+        LeafKey::Elsewhere(key) => (key.clone(), None),
+        LeafKey::New => {
+            let key = generate(inputs, spec.packaging.key_path())?;
+            (key.public_key().clone(), Some(File::secret(key.to_pem())))
+        }
+    };
+    let template = Template {
+        subject: spec.subject.clone(),
+        sans: plan.sans.clone(),
+        purposes: spec.purposes.to_vec(),
+        authority: None,
+        not_before: now.minus(BACKDATE),
+        not_after: ca.issuer.leaf_end(now, spec.validity),
+    };
+    let certificate = mint(
+        &template,
+        &public,
+        Some(&ca.issuer.certificate),
+        &*ca.issuer.signer,
+    );
+    let certificate = certificate.map_err(Error::crypto(spec.path()))?;
+    let chain = [&certificate].into_iter().chain(ca.issuer.intermediates());
+    if chain
+        .map(|certificate| certificate.der().len())
+        .sum::<usize>()
+        > MAX_CHAIN_BYTES
+    {
+        return Err(chain_too_large(spec.path()));
+    }
+    let key = key_file.as_ref().map_or(&[][..], File::bytes);
+    let mut files = vec![(
+        spec.path().to_owned(),
+        package(inputs, folder, spec, &certificate, key),
+    )];
+    if let (Packaging::Pair { key, .. }, Some(file)) = (&spec.packaging, key_file) {
+        files.push((key.clone(), file));
+    }
+    Ok(Some(Signed {
+        files,
+        record: record(&certificate),
+    }))
+}
+
+fn generate(inputs: &Inputs, what: &str) -> Result<PrivateKey, Error> {
+    PrivateKey::generate(inputs.blueprint.cluster.keys.algorithm).map_err(Error::crypto(what))
+}
+
+fn key_pairs(plan: &Plan) -> Result<Vec<(PrivateKey, File)>, Error> {
+    let create = || {
+        generate(&plan.inputs, "a key pair").map(|key| (key.clone(), File::secret(key.to_pem())))
+    };
+    (plan.shared.key_pairs.iter())
+        .map(|found| found.clone().map_or_else(create, Ok))
+        .collect()
+}
+
+/// It lasts as long as its CA, so that no verifier ever finds it stale.
+fn revocation_list(plan: &Plan, ca: usize) -> Result<File, Error> {
+    let (issuer, now) = (&plan.inputs.cas[ca].issuer, plan.inputs.options.now);
+    let revoked: Vec<_> = plan.shared.lists[ca].revoked.clone().into_iter().collect();
+    // Rises with each list, also within one second.
+    let number = now.unix().unsigned_abs() + plan.inputs.state.revoked_keys.len() as u64;
+    let end = issuer.certificate.not_after();
+    let list = mint_crl(
+        &issuer.certificate,
+        &*issuer.signer,
+        &revoked,
+        now.minus(BACKDATE),
+        end,
+        number,
+    );
+    list.map(File::public)
+        .map_err(Error::crypto("a revocation list"))
+}
+
+fn copy_leaves(plan: &Plan, inventory: &mut Inventory) {
+    let blueprint = plan.inputs.blueprint;
+    for folder in plan
+        .chosen_folders()
+        .into_iter()
+        .map(|index| &blueprint.folders[index])
+    {
+        for slot in &folder.copies {
+            let (home, spec) = (&blueprint.folders[slot.folder], blueprint.leaf(*slot));
+            for original in [spec.path(), spec.packaging.key_path()] {
+                let path = format!("{}/{}", folder.path, home.relative(original));
+                if let Some(file) = inventory
+                    .file(original)
+                    .filter(|file| inventory.get(&path) != Some(file.bytes()))
+                {
+                    inventory.put(path, file.clone());
+                }
+            }
+        }
+    }
+}
+
+fn save_state(inputs: &Inputs, records: Vec<Issued>, inventory: &mut Inventory) {
+    let mut state: State = inputs.state.clone();
+    let known: HashSet<_> = inputs
+        .state
+        .issued
+        .iter()
+        .map(|issued| &issued.serial)
+        .collect();
+    state.issued.extend(
+        records
+            .into_iter()
+            .filter(|record| !known.contains(&record.serial)),
+    );
+    // Forgetting is never the only thing that a run does.
+    if inventory.changes_from(inputs.inventory).next().is_some() {
+        state
+            .issued
+            .retain(|issued| issued.not_after >= inputs.options.now);
+    }
+    let file = state.to_file();
+    if inventory.get(state::PATH) != Some(file.bytes()) {
+        inventory.put(state::PATH, file);
+    }
+}

@@ -1,0 +1,275 @@
+//! A profile: which CAs, certificates, services, links and files a kind of cluster has.
+
+mod check;
+mod read;
+mod template;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use read::read_client;
+pub(crate) use template::{Template, Templates};
+
+use crate::crypto::KeyAlgorithm;
+use crate::document::{self, Located};
+use crate::error::Error;
+use crate::name::Hostname;
+use crate::x509::Purpose;
+
+const BUILT_IN: [(&str, &str); 1] = [("etcd", include_str!("../../profiles/etcd.toml"))];
+
+/// What a kind of cluster needs: its CAs, certificates, services, links and settings files.
+///
+/// A cluster file names a built-in profile or a profile file. Cloning is cheap.
+#[derive(Clone, Debug)]
+pub struct Profile(pub(crate) Arc<Rules>);
+
+impl Profile {
+    /// Reads a profile in TOML, YAML or JSON. `file` is its name, for the syntax and for errors.
+    pub fn parse(file: &str, text: impl AsRef<[u8]>) -> Result<Self, Error> {
+        let rules = read::read(file, &document::parse(file, text.as_ref())?)?;
+        Ok(Self(Arc::new(rules)))
+    }
+
+    /// The text of a built-in profile, to start one's own from.
+    pub fn built_in_text(name: &str) -> Result<&'static str, Error> {
+        (BUILT_IN.iter())
+            .find(|(known, _)| known.eq_ignore_ascii_case(name))
+            .map(|(_, text)| *text)
+            .ok_or_else(|| Error::unknown("built-in profile", name, Self::built_in_names()))
+    }
+
+    /// The names of the built-in profiles.
+    pub fn built_in_names() -> impl Iterator<Item = &'static str> + Clone {
+        BUILT_IN.iter().map(|(name, _)| *name)
+    }
+
+    pub(crate) fn built_in(name: &str) -> Result<Self, Error> {
+        Self::parse(&format!("{name}.toml"), Self::built_in_text(name)?)
+    }
+}
+
+/// Rules refer to each other by index into these lists.
+#[derive(Debug)]
+pub(crate) struct Rules {
+    pub(crate) name: String,
+    pub(crate) install_dir: String,
+    pub(crate) algorithms: Vec<KeyAlgorithm>,
+    /// Node names must be what Kubernetes calls DNS subdomains.
+    pub(crate) strict_node_names: bool,
+    pub(crate) cas: Vec<CaRule>,
+    pub(crate) bundles: Vec<BundleRule>,
+    pub(crate) certificates: Vec<CertificateRule>,
+    pub(crate) key_pairs: Vec<KeyPairRule>,
+    pub(crate) services: Vec<Service>,
+    pub(crate) links: Vec<LinkRule>,
+    pub(crate) clients: Vec<Client>,
+    pub(crate) files: Vec<FileRule>,
+    pub(crate) templates: Templates,
+}
+
+impl Rules {
+    /// Whether some rule generates a settings file of this name.
+    pub(crate) fn writes(&self, path: &str) -> bool {
+        self.files.iter().any(|file| file.path.is(path))
+    }
+
+    /// The template of every path that a node's folder may hold.
+    pub(crate) fn paths(&self) -> Vec<&Template> {
+        let mut paths: Vec<_> = self.files.iter().map(|file| &file.path).collect();
+        for bundle in &self.bundles {
+            let ca_key = bundle.ca_key.iter().map(|(path, _)| path);
+            paths.extend(ca_key.chain(&bundle.crl).chain([&bundle.path]));
+        }
+        for CertificateRule { packaging, .. } in &self.certificates {
+            paths.extend([packaging.certificate_path(), packaging.key_path()]);
+        }
+        paths.extend(
+            self.key_pairs
+                .iter()
+                .flat_map(|pair| [&pair.key, &pair.public_key]),
+        );
+        paths
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    ControlPlane,
+    Bootstrap,
+    Worker,
+}
+
+impl Role {
+    pub(crate) const CHOICES: [(&str, Self); 3] = [
+        ("control-plane", Self::ControlPlane),
+        ("bootstrap", Self::Bootstrap),
+        ("worker", Self::Worker),
+    ];
+
+    pub(crate) fn name(self) -> &'static str {
+        Self::CHOICES[self as usize].0
+    }
+}
+
+/// The nodes that a rule applies to.
+#[derive(Debug)]
+pub(crate) struct Scope {
+    pub(crate) roles: Vec<Role>,
+    /// Renders as nothing where the rule does not apply.
+    pub(crate) when: Option<Template>,
+}
+
+#[derive(Debug)]
+pub(crate) struct CaRule {
+    pub(crate) name: String,
+    pub(crate) common_name: Template,
+    pub(crate) validity: Option<Duration>,
+}
+
+/// A file of trusted CAs.
+#[derive(Debug)]
+pub(crate) struct BundleRule {
+    pub(crate) name: String,
+    pub(crate) scope: Scope,
+    pub(crate) path: Template,
+    pub(crate) cas: Vec<usize>,
+    pub(crate) crl: Option<Template>,
+    /// For the few nodes that sign for themselves: where the first CA's key goes.
+    pub(crate) ca_key: Option<(Template, Scope)>,
+    /// Its reader takes a new file without a restart.
+    pub(crate) reloads: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct CertificateRule {
+    pub(crate) name: String,
+    pub(crate) scope: Scope,
+    pub(crate) ca: usize,
+    pub(crate) common_name: Template,
+    pub(crate) organizations: Vec<String>,
+    pub(crate) purposes: Vec<Purpose>,
+    pub(crate) validity: Option<Duration>,
+    pub(crate) sans: Vec<SanSource>,
+    /// Names and addresses of the service itself, which no node may take.
+    pub(crate) service_sans: Vec<Template>,
+    pub(crate) packaging: Packaging<Template>,
+    /// Every node in scope holds every other's copy too.
+    pub(crate) copy_to_all: bool,
+    pub(crate) reloads: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SanSource {
+    Addresses,
+    Names,
+    Extra,
+    Subnet,
+    Loopback,
+    Shared,
+}
+
+/// How a certificate and its key are kept; `T` is a template or what it rendered as.
+#[derive(Clone, Debug)]
+pub(crate) enum Packaging<T> {
+    Pair { certificate: T, key: T },
+    Kubeconfig { path: T, server: T, bundle: usize },
+}
+
+impl<T> Packaging<T> {
+    pub(crate) fn certificate_path(&self) -> &T {
+        match self {
+            Self::Pair {
+                certificate: path, ..
+            }
+            | Self::Kubeconfig { path, .. } => path,
+        }
+    }
+
+    pub(crate) fn key_path(&self) -> &T {
+        match self {
+            Self::Pair { key: path, .. } | Self::Kubeconfig { path, .. } => path,
+        }
+    }
+}
+
+/// A key without a certificate, the same on every node in scope.
+#[derive(Debug)]
+pub(crate) struct KeyPairRule {
+    pub(crate) name: String,
+    pub(crate) scope: Scope,
+    pub(crate) key: Template,
+    pub(crate) public_key: Template,
+}
+
+#[derive(Debug)]
+pub(crate) struct Service {
+    pub(crate) name: String,
+    pub(crate) port: u16,
+    pub(crate) protocol: Protocol,
+    /// The path to request or, for [`Protocol::Tls`], the text to send.
+    pub(crate) probe: Option<String>,
+    /// What it serves. It runs on the nodes that hold this certificate.
+    pub(crate) certificate: usize,
+    /// The bundle that it checks clients against.
+    pub(crate) trust: usize,
+    /// Why its links are skipped when no node holds its certificate.
+    pub(crate) if_absent: Option<String>,
+}
+
+/// How a service shows that it accepted a client.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    /// HTTP, after checking the caller's source address against its certificate.
+    EtcdPeer,
+    EtcdClient,
+    /// HTTP, with status 401 for a certificate that it does not accept.
+    Kubernetes,
+    Https,
+    /// Anything else: any reply will do.
+    Tls,
+}
+
+#[derive(Debug)]
+pub(crate) struct LinkRule {
+    pub(crate) service: usize,
+    /// The callers are the nodes that hold this certificate.
+    pub(crate) certificate: usize,
+    /// The bundle that they check the server against.
+    pub(crate) trust: usize,
+    pub(crate) to: Targets,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Targets {
+    All,
+    Others,
+    Itself,
+}
+
+/// An identity that lives outside the nodes, in `clients/NAME`.
+#[derive(Clone, Debug)]
+pub(crate) struct Client {
+    pub(crate) name: Located<Hostname>,
+    pub(crate) service: usize,
+    pub(crate) common_name: String,
+    pub(crate) groups: Vec<String>,
+    pub(crate) retired: bool,
+}
+
+/// A generated settings file.
+#[derive(Debug)]
+pub(crate) struct FileRule {
+    pub(crate) scope: Scope,
+    pub(crate) path: Template,
+    pub(crate) content: Content,
+    pub(crate) secret: bool,
+    pub(crate) reloads: bool,
+}
+
+#[derive(Debug)]
+pub(crate) enum Content {
+    /// `NAME=value` lines, quoted as needed; an empty value leaves its line out.
+    Env(Vec<(String, Template)>),
+    Text(Template),
+}

@@ -1,0 +1,117 @@
+//! One cause of trouble, with its evidence and its fix.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Code;
+use crate::groups::distinct;
+use crate::text::printable;
+
+/// How much a finding matters. An error is the greatest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Severity {
+    /// Worth knowing.
+    Note,
+    /// It works now, but will fail later or with another verifier.
+    Warning,
+    /// A connection fails now, or a secret is exposed.
+    Error,
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Note => "note",
+            Self::Warning => "warning",
+            Self::Error => "error",
+        })
+    }
+}
+
+/// One cause of trouble, however many links it breaks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// The cause.
+    pub code: Code,
+    /// How much it matters.
+    pub severity: Severity,
+    /// The files, nodes or URLs concerned.
+    pub subjects: Vec<String>,
+    /// A headline, then any details on further lines.
+    pub message: String,
+    /// What to do. Commands are in backquotes.
+    pub fix: String,
+    /// The line that a Go program logs for it.
+    pub logged_as: Option<String>,
+    /// The facts behind the message. The keys vary by code.
+    pub evidence: BTreeMap<String, serde_json::Value>,
+    /// Whether the [`Policy`](super::Policy) keeps it from failing the report.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ignored: bool,
+}
+
+impl Finding {
+    pub(crate) fn new(code: Code, severity: Severity, headline: impl AsRef<str>) -> Self {
+        Self {
+            code,
+            severity,
+            subjects: Vec::new(),
+            message: printable(headline.as_ref()).into_owned(),
+            fix: String::new(),
+            logged_as: None,
+            evidence: BTreeMap::new(),
+            ignored: false,
+        }
+    }
+
+    pub(crate) fn error(code: Code, headline: impl AsRef<str>) -> Self {
+        Self::new(code, Severity::Error, headline)
+    }
+
+    pub(crate) fn warning(code: Code, headline: impl AsRef<str>) -> Self {
+        Self::new(code, Severity::Warning, headline)
+    }
+
+    pub(crate) fn note(code: Code, headline: impl AsRef<str>) -> Self {
+        Self::new(code, Severity::Note, headline)
+    }
+
+    /// Adds one line to the message. Nothing in `line` can start another.
+    pub(crate) fn detail(mut self, line: impl AsRef<str>) -> Self {
+        self.message.push('\n');
+        self.message.push_str(&printable(line.as_ref()));
+        self
+    }
+
+    pub(crate) fn about(mut self, subjects: impl IntoIterator<Item = impl ToString>) -> Self {
+        let subjects = subjects.into_iter().map(|subject| subject.to_string());
+        self.subjects = distinct(self.subjects.into_iter().chain(subjects));
+        self
+    }
+
+    pub(crate) fn fix(mut self, fix: impl Into<String>) -> Self {
+        self.fix = fix.into();
+        self
+    }
+
+    pub(crate) fn logged_as(mut self, line: impl Into<String>) -> Self {
+        self.logged_as = Some(line.into());
+        self
+    }
+
+    pub(crate) fn evidence(mut self, key: &str, value: impl Serialize) -> Self {
+        let value = serde_json::to_value(value).unwrap_or_default();
+        self.evidence.insert(key.to_owned(), value);
+        self
+    }
+
+    /// The first line of the message.
+    pub fn headline(&self) -> &str {
+        self.message.lines().next().unwrap_or_default()
+    }
+}

@@ -1,0 +1,373 @@
+//! What every command returns: findings, links, actions and what was not checked.
+
+mod code;
+mod finding;
+mod policy;
+mod text;
+
+use std::fmt;
+use std::net::IpAddr;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+pub use code::Code;
+pub use finding::{Finding, Severity};
+pub use policy::Policy;
+
+use crate::text::{hex, join, shell_word};
+use crate::timestamp::Timestamp;
+use crate::x509::Certificate;
+
+/// The result of an operation. It serialises as the JSON that `--format json` prints.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The version of this layout.
+    pub schema: u32,
+    /// Whether no finding fails the [`Policy`].
+    pub ok: bool,
+    /// The command that made it, like `issue`.
+    #[serde(default)]
+    pub command: String,
+    /// The cluster's name.
+    pub cluster: Option<String>,
+    /// The node that it was made on.
+    pub node: Option<String>,
+    /// The time at which everything was judged.
+    pub time: Timestamp,
+    /// The gravest first.
+    pub findings: Vec<Finding>,
+    /// The connections that were judged.
+    pub links: Vec<Link>,
+    /// What was, or would be, done to each file.
+    pub actions: Vec<Action>,
+    /// What is left for a person or an installer to do, in order.
+    #[serde(default)]
+    pub steps: Vec<Step>,
+    /// The certificates that were seen.
+    pub certificates: Vec<CertificateSummary>,
+    /// What was not checked.
+    pub skipped: Vec<Skipped>,
+    /// When `issue` will next have a certificate to renew.
+    #[serde(default)]
+    pub next_renewal: Option<Timestamp>,
+}
+
+impl Report {
+    pub(crate) fn new(command: &str, time: Timestamp) -> Self {
+        Self {
+            schema: 1,
+            ok: true,
+            command: command.to_owned(),
+            cluster: None,
+            node: None,
+            time,
+            findings: Vec::new(),
+            links: Vec::new(),
+            actions: Vec::new(),
+            steps: Vec::new(),
+            certificates: Vec::new(),
+            skipped: Vec::new(),
+            next_renewal: None,
+        }
+    }
+
+    /// Marks the findings that `policy` ignores, and sets [`Self::ok`] by it.
+    pub fn apply(&mut self, policy: &Policy) {
+        for finding in &mut self.findings {
+            finding.ignored = policy.ignores(finding);
+        }
+        self.ok = !self.findings.iter().any(|finding| policy.fails(finding));
+    }
+
+    /// Adds `-f` and `-d` to the commands that it suggests, where these are not the defaults.
+    pub fn point_commands_at(&mut self, file: Option<&Path>, dir: Option<&Path>) {
+        let flag = |flag, path: &Path| format!(" {flag} {}", shell_word(&path.to_string_lossy()));
+        let flags = join(
+            file.map(|f| flag("-f", f))
+                .into_iter()
+                .chain(dir.map(|d| flag("-d", d))),
+            "",
+        );
+        let point =
+            |command: &str| match STORE_COMMANDS.iter().any(|name| command.starts_with(name)) {
+                true => format!("{command}{flags}"),
+                false => command.to_owned(),
+            };
+        for finding in &mut self.findings {
+            finding.fix = join(finding.fix.split('`').map(point), "`");
+        }
+        for command in self
+            .steps
+            .iter_mut()
+            .filter_map(|step| step.command.as_mut())
+        {
+            *command = point(command);
+        }
+    }
+
+    /// The actions that change a file.
+    pub fn changes(&self) -> impl Iterator<Item = &Action> {
+        (self.actions.iter()).filter(|action| action.action != ActionKind::Keep)
+    }
+
+    /// The report for a reader or a program.
+    pub fn render(&self, format: Format) -> String {
+        match format {
+            Format::Text => text::render(self, false),
+            Format::ColouredText => text::render(self, true),
+            Format::Json => serde_json::to_string_pretty(self).unwrap_or_default() + "\n",
+        }
+    }
+
+    /// Puts the gravest findings first, keeping the links' references, and sets [`Self::ok`].
+    pub(crate) fn settle(&mut self) {
+        let mut numbered: Vec<_> = self.findings.drain(..).enumerate().collect();
+        numbered.sort_by_key(|(_, finding)| (std::cmp::Reverse(finding.severity), finding.code));
+        let mut places = vec![0; numbered.len()];
+        for (place, (was, finding)) in numbered.into_iter().enumerate() {
+            places[was] = place;
+            self.findings.push(finding);
+        }
+        for link in &mut self.links {
+            link.findings.iter_mut().for_each(|f| *f = places[*f]);
+            link.findings.sort_unstable();
+            link.findings.dedup();
+        }
+        self.apply(&Policy::default());
+    }
+}
+
+const STORE_COMMANDS: [&str; 6] = [
+    "certspan issue",
+    "certspan plan",
+    "certspan validate",
+    "certspan preflight",
+    "certspan ca ",
+    "certspan revoke",
+];
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.render(Format::Text))
+    }
+}
+
+/// A way to write a report.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// For people.
+    Text,
+    /// The same, with a terminal's colour codes.
+    ColouredText,
+    /// The whole report.
+    Json,
+}
+
+/// One directed connection that must work.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Link {
+    /// The calling node or client.
+    pub from: String,
+    /// The address that it calls from, where that is known.
+    pub source: Option<IpAddr>,
+    /// The node, shared address or URL that is called.
+    pub to: String,
+    /// The service's name in the profile.
+    pub service: String,
+    /// The declared network that the call goes to, where that is known.
+    pub network: Option<String>,
+    /// The name or address that is dialled.
+    pub host: String,
+    /// The address behind `host`, if that is a name and it was dialled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<IpAddr>,
+    /// The port that is dialled.
+    pub port: u16,
+    /// How the verdict was reached.
+    pub basis: Basis,
+    /// Whether it works.
+    pub verdict: Verdict,
+    /// The TLS version that a dial agreed on, like `1.3`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls: Option<String>,
+    /// Indices into [`Report::findings`].
+    pub findings: Vec<usize>,
+}
+
+/// How a link's verdict was reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Basis {
+    /// The connection was made.
+    Dialled,
+    /// It follows from the certificates and bundles on both sides.
+    Predicted,
+}
+
+/// Whether a link works.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Verdict {
+    /// Each side accepts the other.
+    Accepted,
+    /// One side refuses the other.
+    Refused,
+    /// No TLS conversation took place.
+    Unreachable,
+    /// There is too little evidence.
+    Unknown,
+}
+
+/// What was, or would be, done to one file or folder of the store.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Action {
+    /// The node that it belongs to.
+    pub node: Option<String>,
+    /// Its path in the store.
+    pub path: String,
+    /// What is done.
+    pub action: ActionKind,
+    /// Why.
+    pub reason: String,
+    /// Whether a running server notices only after a restart.
+    pub restart: bool,
+}
+
+/// What is done to a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum ActionKind {
+    /// It is new.
+    Create,
+    /// A certificate is signed again.
+    Reissue,
+    /// A bundle, revocation list or settings file changes.
+    Update,
+    /// A certificate stays as it is.
+    Keep,
+    /// It leaves the store.
+    Retire,
+}
+
+/// One thing for a person or an installer to do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Step {
+    /// What kind of thing it is.
+    pub kind: StepKind,
+    /// The nodes to do it on or for, one after another.
+    pub nodes: Vec<String>,
+    /// The instruction.
+    pub text: String,
+    /// A shell command that does it.
+    pub command: Option<String>,
+}
+
+impl Step {
+    pub(crate) fn new(
+        kind: StepKind,
+        nodes: impl IntoIterator<Item = impl ToString>,
+        text: impl Into<String>,
+    ) -> Self {
+        Self {
+            kind,
+            nodes: nodes.into_iter().map(|node| node.to_string()).collect(),
+            text: text.into(),
+            command: None,
+        }
+    }
+
+    pub(crate) fn running(mut self, command: impl Into<String>) -> Self {
+        self.command = Some(command.into());
+        self
+    }
+}
+
+/// What a [`Step`] asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum StepKind {
+    /// Copy each node's folder to its `install-dir`.
+    Copy,
+    /// Start each node's servers, with no data from before.
+    Start,
+    /// Restart each node's servers, and wait until they are healthy before the next node.
+    Restart,
+    /// Stop each node's servers.
+    Stop,
+    /// Run the command: on the node if one is named, else where the store is.
+    Run,
+    /// Read this before going on.
+    Caution,
+}
+
+/// The facts of one certificate.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CertificateSummary {
+    /// The file or endpoint that it came from.
+    pub origin: String,
+    /// What it is for, where that is known.
+    #[serde(default)]
+    pub purpose: Option<String>,
+    /// The digest of its DER, in lower-case hex.
+    pub sha256: String,
+    /// Its serial number, in lower-case hex.
+    pub serial: String,
+    /// Its subject.
+    pub subject: String,
+    /// Its issuer.
+    pub issuer: String,
+    /// Its DNS names, then its addresses.
+    pub sans: Vec<String>,
+    /// Whether it is a CA.
+    pub ca: bool,
+    /// The start of its life.
+    pub not_before: Timestamp,
+    /// The end of its life.
+    pub not_after: Timestamp,
+    /// When the first certificate of its chain expires.
+    pub chain_not_after: Timestamp,
+    /// The bundles that trust it, if it is a CA.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub trusted_by: Vec<String>,
+}
+
+impl CertificateSummary {
+    pub(crate) fn new(origin: &str, certificate: &Certificate) -> Self {
+        let addresses = certificate.ip_addresses().iter().map(IpAddr::to_string);
+        Self {
+            origin: origin.to_owned(),
+            purpose: None,
+            sha256: hex(certificate.sha256()),
+            serial: hex(certificate.serial()),
+            subject: certificate.subject().to_string(),
+            issuer: certificate.issuer().to_string(),
+            sans: (certificate.dns_names().iter().cloned().chain(addresses)).collect(),
+            ca: certificate.is_ca(),
+            not_before: certificate.not_before(),
+            not_after: certificate.not_after(),
+            chain_not_after: certificate.not_after(),
+            trusted_by: Vec::new(),
+        }
+    }
+}
+
+/// Something that was not checked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Skipped {
+    /// What.
+    pub what: String,
+    /// Why not.
+    pub why: String,
+}

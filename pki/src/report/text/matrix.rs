@@ -1,0 +1,97 @@
+//! Who reaches whom, as a matrix for each network and service.
+
+use anstyle::Style;
+
+use super::{BAD, DIM, DOUBTFUL, GOOD, MOST, Page};
+use crate::groups::Groups;
+use crate::report::{Basis, Link, Report, Verdict};
+use crate::text::count;
+
+/// More columns than this do not fit a terminal.
+const WIDEST: usize = 10;
+
+pub(super) fn write(page: &mut Page, report: &Report) {
+    let mut sections: Groups<_, _> = (report.links.iter())
+        .map(|link| (link.network.as_deref(), link))
+        .collect();
+    sections.sort_by_key(|network| network.is_none());
+    for (network, links) in sections {
+        page.heading(match network {
+            Some(network) => format!("Network \"{network}\""),
+            None if report.cluster.is_some() => "By name, or outside the declared networks".into(),
+            None => "Endpoints".into(),
+        });
+        let services: Groups<_, _> = (links.into_iter())
+            .map(|link| (link.service.as_str(), link))
+            .collect();
+        for (service, links) in services {
+            write_service(page, service, &links);
+        }
+    }
+    if report.links.iter().any(|l| l.basis == Basis::Predicted) {
+        let legend = "Each row calls each column. A verdict in brackets is predicted, not dialled.";
+        page.gap();
+        page.line(page.paint(DIM, legend));
+    }
+}
+
+fn write_service(page: &mut Page, service: &str, links: &[&Link]) {
+    let callers: Groups<_, _> = links.iter().map(|l| (l.from.as_str(), *l)).collect();
+    let targets: Groups<_, _> = links.iter().map(|l| (l.to.as_str(), *l)).collect();
+    let plain = |text: &str| (Style::new(), text.to_owned());
+    let is_narrow = targets.keys().map(|to| to.len() + 2).sum::<usize>() <= 10 * WIDEST;
+    if is_narrow && targets.len() <= WIDEST && callers.len() <= MOST {
+        let mut rows = vec![vec![(DIM, service.to_owned())]];
+        rows[0].extend(targets.keys().map(|to| (DIM, (*to).to_owned())));
+        for (from, links) in callers {
+            let mut row = vec![plain(from)];
+            let cells = targets
+                .keys()
+                .map(|to| cell(links.iter().filter(|l| l.to == *to)));
+            row.extend(cells);
+            rows.push(row);
+        }
+        return page.table(&rows);
+    }
+
+    let accepted = links
+        .iter()
+        .filter(|l| l.verdict == Verdict::Accepted)
+        .count();
+    page.plain(format!(
+        "  {service}: {accepted} of {} accepted, from {} to {}",
+        count(links.len(), "link"),
+        count(callers.len(), "caller"),
+        count(targets.len(), "target"),
+    ));
+    let troubled = targets.into_iter().filter_map(|(to, links)| {
+        let bad = links
+            .iter()
+            .filter(|l| l.verdict != Verdict::Accepted)
+            .count();
+        let share = format!("{bad} of {}", count(links.len(), "link"));
+        (bad > 0).then(|| vec![plain(&format!("  {to}")), cell(links.iter()), plain(&share)])
+    });
+    let rows: Vec<_> = troubled.collect();
+    page.table(&rows[..rows.len().min(MOST)]);
+    page.rest(rows.len());
+}
+
+/// The worst verdict of some links.
+fn cell<'a>(links: impl Iterator<Item = &'a &'a Link>) -> (Style, String) {
+    let gravity = |verdict| match verdict {
+        Verdict::Accepted => (0, GOOD, "ok"),
+        Verdict::Unknown => (1, DOUBTFUL, "unknown"),
+        Verdict::Unreachable => (2, BAD, "UNREACHABLE"),
+        Verdict::Refused => (3, BAD, "REFUSED"),
+    };
+    let worst = links.max_by_key(|link| (gravity(link.verdict).0, link.basis == Basis::Dialled));
+    let Some(link) = worst else {
+        return (DIM, "-".into());
+    };
+    let (_, style, word) = gravity(link.verdict);
+    match link.basis {
+        Basis::Dialled => (style, word.into()),
+        Basis::Predicted => (style, format!("({word})")),
+    }
+}

@@ -1,0 +1,149 @@
+//! `state.json`: what the store remembers beyond its current files. It holds no secret.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::Description;
+use crate::crypto::PublicKey;
+use crate::error::Error;
+use crate::inventory::{File, Inventory};
+use crate::text::hex;
+use crate::timestamp::Timestamp;
+
+pub(crate) const PATH: &str = "state.json";
+const FORMAT: u64 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct State {
+    format: u64,
+    pub(crate) cluster: String,
+    pub(crate) profile: String,
+    /// By CA: the stage of a rotation under way.
+    pub(crate) rotation: BTreeMap<String, u8>,
+    /// In the order in which they joined.
+    pub(crate) members: Vec<Member>,
+    /// One name for each retired entry of the cluster file that has been acted on.
+    pub(crate) retired: Vec<String>,
+    /// Every unexpired certificate, so that an identity can be revoked whole.
+    pub(crate) issued: Vec<Issued>,
+    /// Digests of keys that may never be certified again.
+    pub(crate) revoked_keys: BTreeSet<String>,
+    /// By certificate: SANs that came with an adopted folder.
+    pub(crate) adopted_sans: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Member {
+    pub(crate) name: String,
+    /// What etcd has stored for it, if the steps were followed.
+    pub(crate) peer_url: String,
+    pub(crate) client_url: String,
+    pub(crate) bootstrap: bool,
+    /// It entered a running cluster.
+    pub(crate) joined: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Issued {
+    pub(crate) serial: String,
+    pub(crate) ca: String,
+    /// `nodes/NAME` or `clients/NAME`.
+    pub(crate) holder: String,
+    /// The name of its rule.
+    pub(crate) certificate: String,
+    pub(crate) key: String,
+    /// The key stays on the node.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) key_elsewhere: bool,
+    pub(crate) not_after: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) revoked: Option<Timestamp>,
+}
+
+impl State {
+    /// The state of `cluster`'s store; an empty one if there is none yet.
+    pub(crate) fn load(cluster: &Description, inventory: &Inventory) -> Result<Self, Error> {
+        let (name, profile) = (cluster.name.to_string(), cluster.profile.name.clone());
+        let Some(file) = inventory.read(PATH)? else {
+            return Ok(Self {
+                format: FORMAT,
+                cluster: name,
+                profile,
+                ..Self::default()
+            });
+        };
+        let state = Self::parse(file.bytes())?;
+        for (what, stored, wanted) in [
+            ("cluster", &state.cluster, name),
+            ("profile", &state.profile, profile),
+        ] {
+            if *stored != wanted {
+                return Err(Error::OtherStore {
+                    what,
+                    stored: stored.clone(),
+                    wanted,
+                });
+            }
+        }
+        Ok(state)
+    }
+
+    /// The digests of the keys that a store is not meant to hold.
+    pub(crate) fn keys_elsewhere(inventory: &Inventory) -> HashSet<String> {
+        let state = inventory
+            .get(PATH)
+            .and_then(|bytes| Self::parse(bytes).ok());
+        let issued = state.unwrap_or_default().issued.into_iter();
+        issued
+            .filter(|issued| issued.key_elsewhere)
+            .map(|issued| issued.key)
+            .collect()
+    }
+
+    fn parse(bytes: &[u8]) -> Result<Self, Error> {
+        #[derive(Deserialize)]
+        struct Version {
+            format: u64,
+        }
+        let damaged = |error: serde_json::Error| Error::Unusable {
+            path: PATH.into(),
+            cause: format!("it is damaged: {error}"),
+            help: "restore it from a backup; if you delete it, `issue` starts a new one that \
+                   knows only the current certificates and revocation lists"
+                .into(),
+        };
+        match serde_json::from_slice::<Version>(bytes)
+            .map_err(damaged)?
+            .format
+        {
+            found if found > FORMAT => Err(Error::NewerStore {
+                found,
+                known: FORMAT,
+            }),
+            _ => serde_json::from_slice(bytes).map_err(damaged),
+        }
+    }
+
+    pub(crate) fn to_file(&self) -> File {
+        let mut bytes = serde_json::to_vec_pretty(self).unwrap_or_default();
+        bytes.push(b'\n');
+        File::public(bytes)
+    }
+
+    /// Revokes each certificate that `chosen` picks, and every other one for the same key.
+    pub(crate) fn revoke(&mut self, now: Timestamp, chosen: impl Fn(&Issued) -> bool) {
+        let keys = self.issued.iter().filter(|issued| chosen(issued));
+        self.revoked_keys
+            .extend(keys.map(|issued| issued.key.clone()));
+        for issued in &mut self.issued {
+            if self.revoked_keys.contains(&issued.key) {
+                issued.revoked.get_or_insert(now);
+            }
+        }
+    }
+}
+
+pub(crate) fn key_digest(key: &PublicKey) -> String {
+    hex(&key.sha256())
+}

@@ -1,0 +1,320 @@
+//! Changing a store so that a kill or a full disk at any moment leaves each folder whole.
+//!
+//! Each changed folder is built complete under `.staging`, and made durable. Renaming that to
+//! `.commit` decides the change. Each staged folder is then swapped with the live one in one step.
+//! The next writer throws a `.staging` away, and finishes a `.commit`.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, chown};
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::io::Errno;
+use walkdir::WalkDir;
+
+use super::{TOP, read};
+use crate::crypto::sha256;
+use crate::error::Error;
+use crate::inventory::{File, Inventory, folder_of};
+use crate::state;
+use crate::text::hex;
+
+const STAGING: &str = ".staging";
+const COMMIT: &str = ".commit";
+const DISCARD: &str = ".discard";
+const MANIFEST: &str = "manifest.json";
+
+/// By folder: what to do to the live one.
+type Manifest = BTreeMap<String, Operation>;
+
+#[derive(serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Operation {
+    /// A swap is its own inverse, so these tell a staged folder from one that was swapped out:
+    /// by path, the digest of each changed file, or none for a removed one.
+    Swap(BTreeMap<String, Option<String>>),
+    Create,
+    Remove,
+}
+
+pub(super) fn recover(dir: &Path) -> Result<(), Error> {
+    discard(&dir.join(STAGING))?;
+    discard(&dir.join(DISCARD))?;
+    let path = dir.join(COMMIT).join(MANIFEST);
+    let manifest = match fs::read(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return discard(&dir.join(COMMIT)),
+        read => read.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
+    };
+    tracing::info!(store = %dir.display(), "finishing an interrupted change");
+    apply(dir, &manifest.map_err(Error::io("read", &path))?, true)
+}
+
+pub(super) fn commit(dir: &Path, before: &Inventory, after: &Inventory) -> Result<(), Error> {
+    let mut folders: BTreeMap<&str, Vec<(&str, Option<&File>)>> = BTreeMap::new();
+    for (path, file) in after.changes_from(before) {
+        if !is_in_store(path) {
+            return Err(Error::argument(
+                format!("{path:?} is not a path in a store"),
+                "leave it out",
+            ));
+        }
+        folders
+            .entry(folder_of(path))
+            .or_default()
+            .push((path, file));
+    }
+    if folders.is_empty() {
+        return Ok(());
+    }
+    let staging = dir.join(STAGING);
+    let manifest = stage(dir, after, &folders).inspect_err(|_| drop(discard(&staging)))?;
+    fs::rename(&staging, dir.join(COMMIT)).map_err(Error::io("rename", &staging))?;
+    sync(dir)?;
+    apply(dir, &manifest, false)
+}
+
+fn is_in_store(path: &str) -> bool {
+    let parts: Vec<_> = path.split('/').collect();
+    let is_plain = parts.iter().all(|part| !["", ".", ".."].contains(part));
+    path == state::PATH || (parts.len() >= 3 && TOP.contains(&parts[0]) && is_plain)
+}
+
+fn stage(
+    dir: &Path,
+    after: &Inventory,
+    folders: &BTreeMap<&str, Vec<(&str, Option<&File>)>>,
+) -> Result<Manifest, Error> {
+    let staging = dir.join(STAGING);
+    DirBuilder::new()
+        .mode(0o700)
+        .create(&staging)
+        .map_err(Error::io("create", &staging))?;
+    // Opened first, so that it hears of every write error that follows.
+    let handle = fs::File::open(&staging).map_err(Error::io("open", &staging))?;
+    let staged = folders.par_iter().map(|(folder, changes)| {
+        let live = dir.join(folder);
+        let operation = match fs::symlink_metadata(&live) {
+            _ if *folder != state::PATH && after.below(folder).next().is_none() => {
+                Operation::Remove
+            }
+            Ok(found) if found.is_symlink() => {
+                return Err(Error::Unusable {
+                    path: live.display().to_string(),
+                    cause: "it is a symbolic link, which cannot be changed in one step".into(),
+                    help: "put the real folder in its place".into(),
+                });
+            }
+            Ok(found) if found.is_dir() => {
+                carry_over(dir, folder, changes)?;
+                Operation::Swap(
+                    changes
+                        .iter()
+                        .map(|(path, file)| ((*path).to_owned(), file.map(digest)))
+                        .collect(),
+                )
+            }
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                return Err(Error::io("inspect", &live)(error));
+            }
+            _ => Operation::Create,
+        };
+        for (path, file) in changes
+            .iter()
+            .filter_map(|(path, file)| Some((path, (*file)?)))
+        {
+            let (new, old) = (staging.join(path), dir.join(path));
+            let old = fs::metadata(&old)
+                .ok()
+                .filter(|_| matches!(operation, Operation::Swap(_)));
+            write(&new, file, old).map_err(Error::io("write", &dir.join(path)))?;
+        }
+        Ok(((*folder).to_owned(), operation))
+    });
+    let manifest: Manifest = staged.collect::<Result<_, Error>>()?;
+    let path = staging.join(MANIFEST);
+    let bytes = serde_json::to_vec(&manifest).map_err(io::Error::from);
+    bytes
+        .and_then(|bytes| fs::write(&path, bytes))
+        .map_err(Error::io("write", &path))?;
+    sync_tree(&staging, &handle, folders.len())?;
+    Ok(manifest)
+}
+
+/// Links what does not change into the staged folder, other people's files included, so that
+/// each keeps its inode, owner and times.
+fn carry_over(dir: &Path, folder: &str, changes: &[(&str, Option<&File>)]) -> Result<(), Error> {
+    let live = dir.join(folder);
+    let carry = |entry: walkdir::Result<walkdir::DirEntry>| -> io::Result<()> {
+        let entry = entry?;
+        let path = entry.path().strip_prefix(dir).map_err(io::Error::other)?;
+        let new = dir.join(STAGING).join(path);
+        if entry.file_type().is_dir() {
+            let old = entry.metadata()?;
+            fs::create_dir_all(&new)?;
+            let _ = chown(&new, Some(old.uid()), Some(old.gid()));
+            return fs::set_permissions(&new, old.permissions());
+        }
+        if changes
+            .iter()
+            .any(|(changed, _)| Path::new(changed) == path)
+        {
+            return Ok(());
+        }
+        // Some file systems have no hard links.
+        fs::hard_link(entry.path(), &new).or_else(|error| match entry.file_type().is_file() {
+            true => fs::copy(entry.path(), &new).map(drop),
+            false => Err(error),
+        })
+    };
+    WalkDir::new(&live)
+        .into_iter()
+        .try_for_each(carry)
+        .map_err(Error::io("carry over", &live))
+}
+
+fn write(path: &Path, file: &File, old: Option<fs::Metadata>) -> io::Result<()> {
+    let create = || {
+        fs::File::options()
+            .write(true)
+            .create_new(true)
+            .mode(file.mode & 0o666)
+            .open(path)
+    };
+    let mut handle = create().or_else(|error| match (error.kind(), path.parent()) {
+        (ErrorKind::NotFound, Some(parent)) => fs::create_dir_all(parent).and_then(|()| create()),
+        _ => Err(error),
+    })?;
+    if let Some(old) = old {
+        // Only root may give a file away; for anyone else it is theirs already.
+        let _ = std::os::unix::fs::fchown(&handle, Some(old.uid()), Some(old.gid()));
+    }
+    // The umask may only have narrowed it.
+    handle.set_permissions(Permissions::from_mode(file.mode))?;
+    handle.write_all(file.bytes())
+}
+
+fn apply(dir: &Path, manifest: &Manifest, is_recovery: bool) -> Result<(), Error> {
+    let commit = dir.join(COMMIT);
+    let tops: Vec<_> = TOP
+        .into_iter()
+        .filter(|top| manifest.keys().any(|f| f.starts_with(top)))
+        .collect();
+    for top in &tops {
+        let mode = if matches!(*top, "ca" | "keys") {
+            0o700
+        } else {
+            0o777
+        };
+        let path = dir.join(top);
+        DirBuilder::new()
+            .recursive(true)
+            .mode(mode)
+            .create(&path)
+            .map_err(Error::io("create", &path))?;
+    }
+    // `ca/` sorts first, so no reader meets a leaf before its CA.
+    for (folder, operation) in manifest
+        .iter()
+        .filter(|(folder, _)| *folder == state::PATH || is_in_store(&format!("{folder}/-")))
+    {
+        let (staged, live) = (commit.join(folder), dir.join(folder));
+        let aside = commit.join(format!("old-{}", hex(&sha256(folder.as_bytes()))));
+        let done = match operation {
+            Operation::Create
+                if is_recovery
+                    && !staged.try_exists().map_err(Error::io("inspect", &staged))? =>
+            {
+                Ok(())
+            }
+            Operation::Create => fs::rename(&staged, &live),
+            Operation::Remove => absent_is_fine(fs::rename(&live, &aside)),
+            Operation::Swap(files)
+                if is_recovery
+                    && !is_staged(&commit, folder, files)
+                        .map_err(Error::io("read", &staged))? =>
+            {
+                Ok(())
+            }
+            Operation::Swap(_) => swap(&staged, &live, &aside),
+        };
+        done.map_err(Error::io("replace", &live))?;
+    }
+    tops.iter().try_for_each(|top| sync(&dir.join(top)))?;
+    sync(dir)?;
+    // Renamed first, so that a half-deleted journal is never replayed.
+    let done = dir.join(DISCARD);
+    fs::rename(&commit, &done).map_err(Error::io("rename", &commit))?;
+    sync(dir)?;
+    discard(&done)
+}
+
+fn is_staged(
+    commit: &Path,
+    folder: &str,
+    files: &BTreeMap<String, Option<String>>,
+) -> io::Result<bool> {
+    for (path, wanted) in files {
+        let found = match read::regular(&commit.join(path), u64::from(u32::MAX)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            found => Some(digest(&found?)),
+        };
+        if found != *wanted {
+            return Ok(false);
+        }
+    }
+    commit.join(folder).try_exists()
+}
+
+fn digest(file: &File) -> String {
+    format!("{:o} {}", file.mode, hex(&sha256(file.bytes())))
+}
+
+fn swap(staged: &Path, live: &Path, aside: &Path) -> io::Result<()> {
+    match renameat_with(CWD, staged, CWD, live, RenameFlags::EXCHANGE) {
+        // Without the one-step swap, as on NFS, the folder is absent for an instant, never partial.
+        Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP | Errno::NOENT) => {
+            absent_is_fine(fs::rename(live, aside))?;
+            fs::rename(staged, live)
+        }
+        swapped => Ok(swapped?),
+    }
+}
+
+fn sync_tree(root: &Path, handle: &fs::File, folders: usize) -> Result<(), Error> {
+    // One call beats thousands, but it also waits for every other program's writes.
+    #[cfg(target_os = "linux")]
+    if folders > 64 {
+        return rustix::fs::syncfs(handle).map_err(|error| Error::io("sync", root)(error.into()));
+    }
+    let entries = WalkDir::new(root)
+        .into_iter()
+        .filter_entry(|e| e.file_type().is_dir() || e.file_type().is_file());
+    let paths: Result<Vec<PathBuf>, _> = entries
+        .map(|entry| entry.map(walkdir::DirEntry::into_path))
+        .collect();
+    let paths = paths.map_err(|error| Error::io("list", root)(error.into()))?;
+    paths.par_iter().try_for_each(|path| sync(path))
+}
+
+fn sync(path: &Path) -> Result<(), Error> {
+    fs::File::open(path)
+        .and_then(|file| file.sync_all())
+        .map_err(Error::io("sync", path))
+}
+
+fn discard(path: &Path) -> Result<(), Error> {
+    absent_is_fine(fs::remove_dir_all(path)).map_err(Error::io("remove", path))
+}
+
+fn absent_is_fine(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| {
+        if error.kind() == ErrorKind::NotFound {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })
+}

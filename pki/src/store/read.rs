@@ -1,0 +1,130 @@
+//! Reading files without hanging on a FIFO or swallowing a huge one.
+
+use std::fs;
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use rayon::prelude::*;
+use walkdir::WalkDir;
+use zeroize::Zeroizing;
+
+use super::TOP;
+use crate::cluster::Cluster;
+use crate::error::Error;
+use crate::inventory::{File, Inventory, MAX_FILE_BYTES};
+use crate::profile::Profile;
+use crate::state;
+
+impl Cluster {
+    /// Reads a cluster file, and any profile file that it names, relative to itself.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let bytes = named(path).map_err(|error| match error {
+            Error::Io { source, .. } if source.kind() == ErrorKind::NotFound => Error::argument(
+                format!("there is no cluster file {}", path.display()),
+                "name it with --file, or write one with `certspan init`",
+            ),
+            other => other,
+        })?;
+        Self::parse_with(&path.to_string_lossy(), &bytes, |name| {
+            let profile = path.parent().unwrap_or(path).join(name);
+            let parse = || Profile::parse(&profile.to_string_lossy(), named(&profile)?);
+            profile.exists().then(parse).transpose()
+        })
+    }
+}
+
+/// A file that the user named, which may be a pipe.
+pub(crate) fn named(path: &Path) -> Result<Zeroizing<Vec<u8>>, Error> {
+    let read =
+        fs::File::open(path).and_then(|file| capped(&file, file.metadata()?.len(), MAX_FILE_BYTES));
+    read.map_err(|error| match error.kind() {
+        ErrorKind::FileTooLarge => Error::Limit {
+            what: path.display().to_string(),
+            limit: "16 MiB",
+        },
+        _ => Error::io("read", path)(error),
+    })
+}
+
+pub(super) fn store(dir: &Path) -> Result<Inventory, Error> {
+    if let Err(error) = fs::read_dir(dir) {
+        return match error.kind() {
+            ErrorKind::NotFound => Ok(Inventory::new()),
+            _ => Err(Error::io("read", dir)(error)),
+        };
+    }
+    let mut inventory = Inventory::new();
+    for top in TOP {
+        tree(dir, top, &mut inventory);
+    }
+    // It grows with the cluster, so the limit on other files is not for it.
+    add(
+        &mut inventory,
+        state::PATH.into(),
+        regular(&dir.join(state::PATH), u64::from(u32::MAX)),
+    );
+    Ok(inventory)
+}
+
+/// Adds every file below `dir/top`, by its path relative to `dir`.
+pub(crate) fn tree(dir: &Path, top: &str, inventory: &mut Inventory) {
+    let name = |path: &Path| path.strip_prefix(dir).ok()?.to_str().map(str::to_owned);
+    let mut paths = Vec::new();
+    for entry in WalkDir::new(dir.join(top)).follow_links(true).max_depth(8) {
+        match entry {
+            Ok(entry) if entry.file_type().is_dir() => {}
+            Ok(entry) => paths.extend(name(entry.path())),
+            Err(error) => {
+                if let Some((path, error)) = error.path().and_then(name).zip(error.into_io_error())
+                {
+                    add(inventory, path, Err(error));
+                }
+            }
+        }
+    }
+    let files: Vec<_> = paths
+        .par_iter()
+        .map(|path| regular(&dir.join(path), MAX_FILE_BYTES))
+        .collect();
+    for (path, file) in paths.into_iter().zip(files) {
+        add(inventory, path, file);
+    }
+}
+
+pub(crate) fn add(inventory: &mut Inventory, path: String, file: io::Result<File>) {
+    match file {
+        Ok(file) => inventory.put(path, file),
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        Err(error) => inventory.put_unreadable(path, error),
+    }
+}
+
+pub(crate) fn regular(path: &Path, limit: u64) -> io::Result<File> {
+    let no_waiting = rustix::fs::OFlags::NONBLOCK.bits().cast_signed();
+    let file = fs::File::options()
+        .read(true)
+        .custom_flags(no_waiting)
+        .open(path)?;
+    let metadata = file.metadata()?;
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    Ok(File::new(
+        capped(&file, metadata.len(), limit)?,
+        metadata.permissions().mode() & 0o777,
+    ))
+}
+
+fn capped(file: &fs::File, size: u64, limit: u64) -> io::Result<Zeroizing<Vec<u8>>> {
+    // Sized up front, since growing would leave a copy of a key behind.
+    let mut bytes = Zeroizing::new(Vec::with_capacity(size.min(limit) as usize + 1));
+    if size > limit || file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+        return Err(io::Error::new(
+            ErrorKind::FileTooLarge,
+            "it is past the limit of 16 MiB",
+        ));
+    }
+    Ok(bytes)
+}
