@@ -22,12 +22,16 @@ struct Cli {
 enum Command {
     Plan(commands::plan::Args),
     Issue(commands::issue::Args),
+    Audit(commands::audit::Args),
+    Explain(commands::explain::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Plan(args) => commands::plan::run(&args),
         Command::Issue(args) => commands::issue::run(&args),
+        Command::Audit(args) => commands::audit::run(&args),
+        Command::Explain(args) => commands::explain::run(&args),
     };
     match outcome {
         Ok(Status::Passed) => ExitCode::SUCCESS,

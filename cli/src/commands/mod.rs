@@ -1,4 +1,6 @@
 //! One module a command: its arguments, and the library call that they make.
 
+pub(crate) mod audit;
+pub(crate) mod explain;
 pub(crate) mod issue;
 pub(crate) mod plan;

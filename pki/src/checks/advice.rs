@@ -2,7 +2,9 @@
 
 use super::Origin;
 use crate::groups::distinct;
+use crate::report::Finding;
 use crate::text::{hex, list};
+use crate::verify::{Fault, older_go_accepts};
 use crate::x509::Certificate;
 
 /// How to replace these files: through `issue` if they are the store's, and `otherwise` if not.
@@ -58,4 +60,11 @@ pub(super) fn sans(certificate: &Certificate) -> Vec<String> {
     addresses
         .chain(certificate.dns_names().iter().cloned())
         .collect()
+}
+
+pub(super) fn with_older_go(finding: Finding, fault: &Fault) -> Finding {
+    match older_go_accepts(fault) {
+        true => finding.detail("Go 1.19 accepts it, so it may have worked until an upgrade"),
+        false => finding,
+    }
 }

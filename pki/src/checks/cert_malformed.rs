@@ -1,6 +1,6 @@
 //! `cert-malformed`: Go does not parse a certificate, or does not understand a critical part.
 
-use super::advice::names;
+use super::advice::{names, with_older_go};
 use super::{Explained, Judge, ids, presenters, reissue_fix};
 use crate::report::{Code, Finding};
 use crate::text::list;
@@ -41,7 +41,7 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
                 &presenters,
                 "reissue that certificate without the flaw",
             ));
-            (finding, ids(&refusals))
+            (with_older_go(finding, fault), ids(&refusals))
         })
         .collect()
 }

@@ -6,7 +6,7 @@ use super::advice::names;
 use super::{Explained, Judge, Refusal, ids, presenters, reissue_fix};
 use crate::groups::Groups;
 use crate::report::{Code, Finding};
-use crate::text::list;
+use crate::text::{count, list};
 use crate::timestamp::{DAY, Timestamp, describe_span};
 use crate::verify::FaultKind;
 use crate::x509::Certificate;
@@ -27,15 +27,38 @@ pub(crate) fn renewal_time(
 pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
     let groups =
         judge.by_offender(|kind| matches!(kind, FaultKind::Expired | FaultKind::NotYetValid));
-    let outside = (groups.into_iter()).map(|(certificate, refusals)| {
+    let is_far_ahead =
+        |certificate: &Certificate| certificate.not_before().since(judge.at).as_secs() > DAY;
+    let (ahead, others): (Vec<_>, Vec<_>) =
+        groups.into_iter().partition(|(one, _)| is_far_ahead(one));
+    let outside = (others.into_iter()).map(|(certificate, refusals)| {
         (
             outside_its_life(judge, certificate, &refusals),
             ids(&refusals),
         )
     });
     outside
+        .chain(clock_behind(judge, ahead))
         .chain(due(judge).into_iter().map(|finding| (finding, Vec::new())))
         .collect()
+}
+
+/// One slow clock is one cause, however many certificates it puts in the future.
+fn clock_behind(judge: &Judge, ahead: Vec<(&Certificate, Vec<Refusal>)>) -> Option<Explained> {
+    let (latest, refusals) = ahead.iter().max_by_key(|(one, _)| one.not_before())?;
+    let mut finding = outside_its_life(judge, latest, refusals);
+    let more = ahead.len() - 1;
+    let all: Vec<_> = ahead
+        .into_iter()
+        .flat_map(|(_, refusals)| refusals)
+        .collect();
+    if more > 0 {
+        finding = finding.detail(format!(
+            "it is the same with {}",
+            count(more, "more certificate")
+        ));
+    }
+    Some((finding.about(names(&presenters(&all))), ids(&all)))
 }
 
 fn outside_its_life(judge: &Judge, certificate: &Certificate, refusals: &[Refusal]) -> Finding {
@@ -83,11 +106,13 @@ fn due(judge: &Judge) -> Vec<Finding> {
         .filter_map(|(identity, path)| {
             // On a tie the CA is to blame, since renewing the leaf would gain nothing.
             let first_to_end = path.iter().rev().min_by_key(|c| c.not_after())?;
-            let is_leaf = first_to_end == identity.leaf();
+            let is_leaf = first_to_end == identity.leaf() && !first_to_end.is_ca();
+            let life = first_to_end.not_after().since(first_to_end.not_before());
             let notice = match judge.renew_before() {
-                None if !is_leaf => Some(
-                    CA_NOTICE.min(first_to_end.not_after().since(first_to_end.not_before()) / 3),
-                ),
+                None if !is_leaf => Some(CA_NOTICE.min(life / 3)),
+                None if identity.origin.folder.is_none() && life.as_secs() > 2 * DAY => {
+                    Some(FOREIGN_NOTICE)
+                }
                 given => given,
             };
             let key = (first_to_end.not_after(), (!is_leaf).then_some(first_to_end));
@@ -115,3 +140,6 @@ fn due(judge: &Judge) -> Vec<Finding> {
 
 /// A year is time enough to rotate a CA; a third of ten years would be noise.
 const CA_NOTICE: Duration = Duration::from_secs(365 * DAY);
+
+/// Other tools renew late and by their own rules. Only a life of a day or two gets less notice.
+const FOREIGN_NOTICE: Duration = Duration::from_secs(30 * DAY);

@@ -12,13 +12,17 @@ mod cluster_files;
 mod dates;
 pub(crate) mod files;
 mod material;
+mod name_illegal;
 mod other_nodes_cert;
+mod outlives_ca;
 mod peer_source;
 mod predict;
 mod revoked;
 mod san_missing;
+mod san_surplus;
 mod unknown_issuer;
 mod usage_missing;
+mod verifiers_differ;
 mod weak_signature;
 
 use std::collections::HashMap;
@@ -39,11 +43,11 @@ use crate::groups::{Groups, distinct};
 use crate::name::Host;
 use crate::report::{CertificateSummary, Finding, Link, Report, Severity, Skipped, Verdict};
 use crate::timestamp::Timestamp;
-use crate::verify::{self, Fault, FaultKind};
+use crate::verify::{self, Fault, FaultKind, Objection};
 use crate::x509::{Certificate, Purpose};
 
 /// Each check turns the causes of its kind into findings.
-const CHECKS: [fn(&Judge) -> Vec<Explained>; 11] = [
+const CHECKS: [fn(&Judge) -> Vec<Explained>; 14] = [
     ca_key_differs::explain,
     unknown_issuer::explain,
     ca_constraint::explain,
@@ -55,6 +59,9 @@ const CHECKS: [fn(&Judge) -> Vec<Explained>; 11] = [
     other_nodes_cert::explain,
     san_missing::explain,
     peer_source::explain,
+    name_illegal::explain,
+    outlives_ca::explain,
+    verifiers_differ::explain,
 ];
 
 pub(crate) struct Judge<'a> {
@@ -70,6 +77,8 @@ pub(crate) struct Judge<'a> {
     verdicts: HashMap<(IdentityId, usize, Option<Purpose>), Vec<Fault>>,
     /// The longest-lived accepted path of each identity.
     paths: HashMap<IdentityId, Vec<Certificate>>,
+    /// What other verifiers would hold against what Go accepts.
+    objections: IndexSet<(IdentityId, Objection)>,
     causes: Vec<Cause>,
     numbered: HashMap<CauseKey, CauseId>,
     links: Vec<(Link, Vec<CauseId>)>,
@@ -127,6 +136,7 @@ impl<'a> Judge<'a> {
             pools: IndexSet::new(),
             verdicts: HashMap::new(),
             paths: HashMap::new(),
+            objections: IndexSet::new(),
             causes: Vec::new(),
             numbered: HashMap::new(),
             links: Vec::new(),
@@ -167,6 +177,9 @@ impl<'a> Judge<'a> {
                 let chain = self.identities[who.0].chain();
                 let verdict = verify::verify(chain, &trust.roots, purpose, self.at);
                 if verdict.faults.is_empty() {
+                    let objections = verify::objections(&verdict, purpose);
+                    self.objections
+                        .extend(objections.into_iter().map(|objection| (who, objection)));
                     self.paths.entry(who).or_insert(verdict.path);
                 }
                 verdict.faults
@@ -194,9 +207,55 @@ impl<'a> Judge<'a> {
         causes
     }
 
+    /// Judges all but the trust in `who`, for want of a bundle to hold it to.
+    pub(crate) fn chain_alone(&mut self, who: IdentityId, purpose: Option<Purpose>) {
+        let identity = self.identity(who);
+        let mut verdict = verify::verify(identity.chain(), &[], purpose, self.at);
+        verdict.faults.retain(|fault| !fault.kind.is_untrusted());
+        if verdict.faults.is_empty() {
+            self.paths.entry(who).or_insert(verdict.path);
+            return;
+        }
+        let origin = identity.origin.clone();
+        let nothing = self.add_trust(Trust {
+            origin,
+            roots: Vec::new(),
+            revoked: None,
+        });
+        let causes = verdict
+            .faults
+            .into_iter()
+            .map(|fault| Cause::Chain(who, nothing, fault));
+        self.causes.extend(causes);
+    }
+
+    /// Like [`Self::name`], for a host as someone wrote it. Go does not tidy it up first.
+    pub(crate) fn name_as_typed(&mut self, who: IdentityId, host: &str) {
+        let identity = self.identity(who);
+        let verdict = verify::verify_host(identity.leaf(), host);
+        let agrees = |parsed: &Host| verify::covers(identity.leaf(), parsed) == verdict.is_ok();
+        match (Host::parse(host).ok().filter(agrees), verdict) {
+            (Some(parsed), _) => drop(self.name(who, &parsed)),
+            (None, Err(error)) => drop(self.state(san_missing::as_typed(identity, host, error))),
+            (None, Ok(())) => {}
+        }
+    }
+
+    /// Notes the names in `who` that the cluster file does not account for.
+    pub(crate) fn surplus(&mut self, who: IdentityId) {
+        let found = self
+            .cluster
+            .and_then(|cluster| san_surplus::find(cluster, self.identity(who)));
+        found.map(|finding| self.state(finding));
+    }
+
     /// Why a client that dials `host` would refuse `who`.
     pub(crate) fn name(&mut self, who: IdentityId, host: &Host) -> Option<CauseId> {
-        if verify::covers(self.identity(who).leaf(), host) {
+        let leaf = self.identity(who).leaf();
+        if verify::covers(leaf, host) {
+            let objection = verify::host_objection(leaf, host);
+            self.objections
+                .extend(objection.map(|objection| (who, objection)));
             return None;
         }
         let key = CauseKey::Name(who, host.clone());

@@ -136,6 +136,25 @@ fn finding(judge: &Judge, code: Code, gaps: &[Gap]) -> Finding {
         .fix(reissue_fix(&origins, &otherwise))
 }
 
+/// For a host that is not a plain name or address.
+pub(super) fn as_typed(identity: &Identity, host: &str, logged_as: String) -> Finding {
+    let name = &identity.origin.name;
+    let flaw = Host::parse(host).map_or_else(
+        |error| error.cause,
+        |_| "Go compares it as it is written".into(),
+    );
+    Finding::error(
+        Code::SanMissing,
+        format!("clients that dial {host:?} will refuse {name}"),
+    )
+    .detail(flaw)
+    .detail(format!("{name} holds {}", list(sans(identity.leaf()))))
+    .about([name])
+    .logged_as(logged_as)
+    .evidence("missing", [host])
+    .fix("dial a bare name or address that the certificate holds")
+}
+
 fn shared_name<'j>(judge: &'j Judge, host: &Host) -> Option<&'j str> {
     let mut shared = judge.cluster?.shared.iter();
     Some(
@@ -179,7 +198,9 @@ fn hint(leaf: &Certificate, host: &Host) -> Option<String> {
             "{host} is there as a DNS name, which Go never matches with an address"
         ));
     }
-    if (leaf.subject().common_name()).is_some_and(|name| name.eq_ignore_ascii_case(&wanted)) {
+    let is_common_name =
+        (leaf.subject().common_name()).is_some_and(|name| name.eq_ignore_ascii_case(&wanted));
+    if is_common_name && leaf.dns_names().is_empty() {
         return Some(format!("{host} is its common name, but Go ignores the CN"));
     }
     if host.ip().is_some() {

@@ -83,7 +83,10 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
 
 fn diagnose<'j>(judge: &'j Judge, refusal: &Refusal) -> (Code, Option<&'j KnownCa>) {
     let top = &refusal.fault.certificate;
-    let mut at_hand = judge.known.iter().filter(|ca| ca.certificate != *top);
+    let mut at_hand = judge
+        .known
+        .iter()
+        .filter(|ca| ca.origin != refusal.identity.origin.name);
     let Some(issuer) = at_hand.find(|ca| top.is_signed_by(&ca.certificate)) else {
         return (Code::UnknownAuthority, None);
     };

@@ -1,6 +1,6 @@
 //! `weak-signature`: Go will not check this kind of signature.
 
-use super::advice::names;
+use super::advice::{names, with_older_go};
 use super::{Explained, Judge, ids, presenters, reissue_fix};
 use crate::report::{Code, Finding};
 use crate::verify::FaultKind;
@@ -18,16 +18,14 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
                 format!("{origin} has a signature that Go does not accept"),
             )
             .detail(format!(
-                "the CA is right, but it signed {} with SHA-1, MD5 or an unknown algorithm",
-                certificate.subject()
-            ))
+                "the CA is right, but it signed {} with {}", certificate.subject(), certificate.signature_algorithm()))
             .about(names(&presenters))
             .logged_as(&refusals[0].fault.logged_as)
             .fix(reissue_fix(
                 &presenters,
-                "have the same CA sign it again with SHA-256",
+                "have it signed again with SHA-256, by an ECDSA key or an RSA key of 2048 bits or more",
             ));
-            (finding, ids(&refusals))
+            (with_older_go(finding, refusals[0].fault), ids(&refusals))
         })
         .collect()
 }

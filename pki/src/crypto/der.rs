@@ -36,7 +36,7 @@ impl<'a> Reader<'a> {
     pub(crate) fn any(&mut self) -> Option<Element<'a>> {
         let (&[tag, first], rest) = self.0.split_first_chunk()?;
         let (length, header) = match first {
-            0..0x80 => (usize::from(first), 2),
+            ..=0x7f => (usize::from(first), 2),
             0x81..=0x84 => {
                 let digits = rest.get(..usize::from(first & 0x7f))?;
                 let length = (digits.iter()).fold(0, |sum, digit| sum << 8 | usize::from(*digit));

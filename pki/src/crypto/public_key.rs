@@ -314,7 +314,7 @@ fn verify_rsa(key: &[u8], scheme: SignatureScheme, message: &[u8], signature: &[
     }
     let modulus = rsa::BoxedUint::from_be_slice_vartime(modulus);
     let exponent = u32::try_from(i32::try_from(exponent).ok()?).ok()?;
-    let key = rsa::PublicKey::new_with_max_size(modulus, exponent.into(), LARGEST_RSA).ok()?;
+    let key = rsa::PublicKey::new_with_size_limits(modulus, exponent.into(), RSA_BITS).ok()?;
     verify(&key, message, signature).ok()
 }
 
@@ -336,5 +336,5 @@ pub(super) const EC: &[u8] = b"\x2a\x86\x48\xce\x3d\x02\x01";
 pub(super) const ED25519: &[u8] = b"\x2b\x65\x70";
 const DSA: &[u8] = b"\x2a\x86\x48\xce\x38\x04\x01";
 
-/// In bits. Go sets no bound, but a key of megabytes would keep us busy for hours.
-const LARGEST_RSA: usize = 16_384;
+/// Go sets no upper bound, but a key of megabytes would keep us busy for hours.
+const RSA_BITS: std::ops::RangeInclusive<usize> = 1024..=16_384;

@@ -67,7 +67,7 @@ pub(crate) fn parse(file: &str, bytes: &[u8]) -> Result<Value, Error> {
 
 /// UTF-8, or UTF-16 as Windows tools save it. Stray bytes are harmless in a comment, and
 /// [`Field::text`] refuses a value that held any.
-fn decode(bytes: &[u8]) -> String {
+pub(crate) fn decode(bytes: &[u8]) -> String {
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
         String::from_utf16_lossy(&units)

@@ -2,10 +2,9 @@
 //!
 //! The end-to-end tests hold each rule against the real verifier.
 
-use std::net::IpAddr;
-
 use super::{Fault, FaultKind, Verdict, name_constraints};
 use crate::crypto::{Curve, Hash, KeyKind, SignatureScheme};
+use crate::name::Host;
 use crate::x509::{Certificate, Purpose, SignatureAlgorithm, Subtrees};
 
 /// Why some verifiers refuse a path that Go accepts.
@@ -18,15 +17,11 @@ pub(crate) struct Objection {
     pub(crate) fix: &'static str,
 }
 
-/// The objections that no other path escapes. `hosts` are names that Go finds in the leaf.
-pub(crate) fn objections(
-    verdict: &Verdict,
-    purpose: Option<Purpose>,
-    hosts: &[&str],
-) -> Vec<Objection> {
-    let mut found = objections_to(&verdict.path, purpose, hosts);
+/// The objections that no other path escapes.
+pub(crate) fn objections(verdict: &Verdict, purpose: Option<Purpose>) -> Vec<Objection> {
+    let mut found = objections_to(&verdict.path, purpose);
     for path in &verdict.other_paths {
-        let there = objections_to(path, purpose, hosts);
+        let there = objections_to(path, purpose);
         let objects = |verifier| {
             there
                 .iter()
@@ -37,7 +32,7 @@ pub(crate) fn objections(
     found
 }
 
-fn objections_to(path: &[Certificate], purpose: Option<Purpose>, hosts: &[&str]) -> Vec<Objection> {
+fn objections_to(path: &[Certificate], purpose: Option<Purpose>) -> Vec<Objection> {
     let mut found = Vec::new();
     for (depth, certificate) in path.iter().enumerate() {
         let place = Place {
@@ -45,7 +40,6 @@ fn objections_to(path: &[Certificate], purpose: Option<Purpose>, hosts: &[&str])
             below: &path[..depth],
             issuer: path.get(depth + 1),
             purpose,
-            hosts,
         };
         let broken = RULES.iter().filter(|rule| (rule.applies)(&place));
         found.extend(broken.map(|rule| Objection {
@@ -56,6 +50,31 @@ fn objections_to(path: &[Certificate], purpose: Option<Purpose>, hosts: &[&str])
         }));
     }
     found
+}
+
+/// `leaf` covers `host` to Go's satisfaction.
+pub(crate) fn host_objection(leaf: &Certificate, host: &Host) -> Option<Objection> {
+    let reason = match host {
+        Host::Ip(address) if !leaf.ip_addresses().contains(address) => {
+            "covers the address only as an IPv4-mapped IPv6 address"
+        }
+        Host::Name(name)
+            if name.as_str().matches('.').count() == 1
+                && !leaf
+                    .dns_names()
+                    .iter()
+                    .any(|san| san.eq_ignore_ascii_case(name.as_str())) =>
+        {
+            "covers the name only by a wildcard over a whole top-level domain"
+        }
+        _ => return None,
+    };
+    Some(Objection {
+        by: &[OPENSSL, RUSTLS],
+        certificate: leaf.clone(),
+        reason,
+        fix: "reissue it with the name or the four-byte address itself",
+    })
 }
 
 /// Whether Go 1.19, which built etcd 3.4 and early 3.5, lets this fault pass.
@@ -76,7 +95,6 @@ struct Place<'a> {
     below: &'a [Certificate],
     issuer: Option<&'a Certificate>,
     purpose: Option<Purpose>,
-    hosts: &'a [&'a str],
 }
 
 struct Rule {
@@ -91,7 +109,7 @@ const OPENSSL: &str = "OpenSSL";
 const RUSTLS: &str = "rustls";
 const RUSTLS_ON_RING: &str = "rustls on ring";
 
-const RULES: [Rule; 21] = [
+const RULES: [Rule; 19] = [
     Rule {
         by: &[RUSTLS],
         reason: "is a CA, used as a leaf",
@@ -220,37 +238,6 @@ const RULES: [Rule; 21] = [
                 (!names.emails.is_empty() && at.constrains(|rules| !rules.emails.is_empty()))
                     || (!names.uris.is_empty() && at.constrains(|rules| !rules.uris.is_empty()))
             })
-        },
-    },
-    Rule {
-        by: &[OPENSSL, RUSTLS],
-        reason: "covers the address only as an IPv4-mapped IPv6 address",
-        fix: "reissue it with the four-byte address",
-        applies: |at| {
-            let mut dialled = at.hosts.iter().filter_map(|host| host.parse().ok());
-            at.is_leaf()
-                && dialled.any(|v4| !at.certificate.ip_addresses().contains(&IpAddr::V4(v4)))
-        },
-    },
-    Rule {
-        by: &[OPENSSL, RUSTLS],
-        reason: "covers the name only by a wildcard over a whole top-level domain",
-        fix: "reissue it with the name itself",
-        applies: |at| {
-            let is_short = |host: &str| host.trim_end_matches('.').matches('.').count() == 1;
-            let is_listed = |host: &str| {
-                let mut names = at
-                    .certificate
-                    .dns_names()
-                    .iter()
-                    .map(|san| san.trim_end_matches('.'));
-                names.any(|san| san.eq_ignore_ascii_case(host.trim_end_matches('.')))
-            };
-            at.is_leaf()
-                && at
-                    .hosts
-                    .iter()
-                    .any(|host| is_short(host) && !is_listed(host))
         },
     },
     Rule {

@@ -32,10 +32,11 @@ impl<'a> Pools<'a> {
         may_extend: impl Fn(&[&Certificate], &Certificate, bool) -> bool,
     ) -> Found<'a> {
         let mut found = Found::default();
+        self.climb(&mut vec![leaf], &mut found, &admits, &may_extend);
+        // Go looks no further for a leaf that is itself trusted, but other verifiers need the rest.
         if self.roots.contains(leaf) {
+            found.is_spent = false;
             found.record(&[leaf], true);
-        } else {
-            self.climb(&mut vec![leaf], &mut found, &admits, &may_extend);
         }
         found
     }

@@ -84,18 +84,18 @@ fn own_faults(certificate: &Certificate, is_root: bool, at: Timestamp, faults: &
             "x509: unhandled critical extension",
         );
     }
-    let (start, end) = (certificate.not_before(), certificate.not_after());
-    if at < start {
-        add(
-            FaultKind::NotYetValid,
-            &format!("{OUT_OF_DATE}: current time {at} is before {start}"),
-        );
-    } else if at > end {
-        add(
-            FaultKind::Expired,
-            &format!("{OUT_OF_DATE}: current time {at} is after {end}"),
-        );
-    }
+    faults.extend(date_fault(certificate, at));
+}
+
+/// Whether `at` is outside a certificate's life, both ends of which are inside.
+fn date_fault(certificate: &Certificate, at: Timestamp) -> Option<Fault> {
+    let (kind, relation, bound) = match (certificate.not_before(), certificate.not_after()) {
+        (start, _) if at < start => (FaultKind::NotYetValid, "before", start),
+        (_, end) if at > end => (FaultKind::Expired, "after", end),
+        _ => return None,
+    };
+    let logged_as = format!("{OUT_OF_DATE}: current time {at} is {relation} {bound}");
+    Some(Fault::new(kind, certificate, logged_as))
 }
 
 fn issuer_faults(

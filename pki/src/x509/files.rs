@@ -1,5 +1,7 @@
 //! What a certificate, key or request file holds.
 
+use std::collections::HashSet;
+
 use x509_parser::prelude::{FromDer, X509CertificationRequest};
 
 use super::pem::{Block, Damage, DamageKind, Flaw, blocks};
@@ -15,6 +17,8 @@ pub(crate) struct CertificateFile {
     pub(crate) unparsable: Vec<Damage>,
     /// Where Go would not read what we did.
     pub(crate) damage: Vec<Damage>,
+    /// The certificates that Go would miss for that.
+    pub(crate) unseen: HashSet<Certificate>,
 }
 
 #[derive(Clone, Debug)]
@@ -49,7 +53,7 @@ pub(crate) fn read_certificates(bytes: &[u8]) -> CertificateFile {
 }
 
 fn certificates_in(blocks: &[Block]) -> CertificateFile {
-    let mut file = CertificateFile::default();
+    let (mut file, mut seen) = (CertificateFile::default(), HashSet::new());
     for block in blocks {
         let flaw = match block.label.as_str() {
             "CERTIFICATE" | "" => block.has_headers.then_some(HEADERS),
@@ -65,6 +69,9 @@ fn certificates_in(blocks: &[Block]) -> CertificateFile {
         let first = Reader::new(der).any().filter(|_| flaw == Some(LABEL));
         match Certificate::from_der(first.map_or(&der[..], |first| first.whole)) {
             Ok(certificate) => {
+                if damage.is_none() {
+                    seen.insert(certificate.clone());
+                }
                 file.certificates.push(certificate);
                 let last = file.damage.last().map(|last| &last.cause);
                 let is_new = |damage: &Damage| last != Some(&damage.cause);
@@ -79,6 +86,12 @@ fn certificates_in(blocks: &[Block]) -> CertificateFile {
             }),
         }
     }
+    file.unseen.extend(
+        file.certificates
+            .iter()
+            .filter(|one| !seen.contains(one))
+            .cloned(),
+    );
     file
 }
 

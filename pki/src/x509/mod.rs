@@ -16,12 +16,11 @@ mod validity;
 
 pub(crate) use certificate::{Certificate, Purpose};
 pub(crate) use distinguished_name::DistinguishedName;
-pub(crate) use extensions::{Extensions, NameConstraints, Policies, Subnet, Subtrees};
+pub(crate) use extensions::{Extensions, Policies, Subnet, Subtrees};
 pub(crate) use files::{
-    CertificateFile, KeyFile, read_all, read_certificates, read_encrypted_key, read_key,
-    read_request_key,
+    CertificateFile, read_all, read_certificates, read_encrypted_key, read_key, read_request_key,
 };
-pub(crate) use mint::{Authority, MintError, Template, mint, mint_crl, mint_request};
+pub(crate) use mint::{Authority, Template, mint, mint_crl, mint_request};
 pub(crate) use parse::ParseError;
 pub(crate) use pem::{Damage, DamageKind};
 pub(crate) use revocation::RevocationList;

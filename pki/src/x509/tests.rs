@@ -5,6 +5,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
+use super::files::KeyFile;
 use super::*;
 use crate::Timestamp;
 use crate::crypto::{KeyAlgorithm, PrivateKey, Signer};

@@ -1,1 +1,12 @@
 //! Auditing other tools' files, with Go as the judge.
+
+mod bench;
+mod chains;
+mod differential;
+mod explain;
+mod field_faults;
+mod forge;
+mod kubeadm;
+mod layouts;
+mod other_verifiers;
+mod saved_files;

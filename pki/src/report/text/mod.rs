@@ -1,6 +1,7 @@
 //! The report for people: the links, the findings, what is left to do, then the verdict.
 
 mod actions;
+mod certificates;
 mod findings;
 mod matrix;
 
@@ -29,6 +30,9 @@ pub(super) fn render(report: &Report, coloured: bool) -> String {
     // A receipt is about files, and its links are all predicted to work.
     if report.actions.is_empty() {
         matrix::write(&mut page, report);
+    }
+    if report.command == "audit" {
+        certificates::write(&mut page, report);
     }
     findings::write(&mut page, report);
     write_skipped(&mut page, report);

@@ -1,0 +1,227 @@
+//! Finds an item's issuer and its key among all that was read, without comparing all with all.
+
+use std::collections::HashMap;
+
+use crate::crypto::PublicKey;
+use crate::sources::{Item, NESTED, Sources, paths};
+use crate::x509::{Certificate, DistinguishedName};
+
+pub(super) struct Index<'a> {
+    sources: &'a Sources,
+    /// The distinct CAs of each name at or below each folder.
+    authorities: HashMap<(&'a str, &'a DistinguishedName), Vec<Held<'a>>>,
+    /// The lists that each serial is on.
+    revoked: HashMap<&'a [u8], Vec<&'a Item>>,
+    keys: HashMap<&'a PublicKey, Vec<&'a Item>>,
+    keys_by_stem: HashMap<(&'a str, String), Vec<&'a Item>>,
+}
+
+/// A certificate, and a file that has it.
+#[derive(Clone, Copy)]
+pub(super) struct Held<'a> {
+    pub(super) item: &'a Item,
+    pub(super) certificate: &'a Certificate,
+}
+
+impl<'a> Index<'a> {
+    pub(super) fn new(sources: &'a Sources) -> Self {
+        let mut index = Self {
+            sources,
+            authorities: HashMap::new(),
+            revoked: HashMap::new(),
+            keys: HashMap::new(),
+            keys_by_stem: HashMap::new(),
+        };
+        // A CA's own file is a better place to name than some leaf's chain.
+        let (bundles, others): (Vec<_>, Vec<_>) =
+            sources.items.values().partition(|item| is_bundle(item));
+        for item in bundles.into_iter().chain(others) {
+            for certificate in item
+                .certificates()
+                .iter()
+                .filter(|certificate| is_authority(certificate))
+            {
+                index.add_authority(Held { item, certificate });
+            }
+            for serial in item.revocations.iter().flat_map(|list| list.serials()) {
+                index.revoked.entry(serial).or_default().push(item);
+            }
+            if let Ok(key) = &item.key {
+                index.keys.entry(key).or_default().push(item);
+            }
+            if item.has_key() && item.certificates().is_empty() {
+                index
+                    .keys_by_stem
+                    .entry(stem(&item.path))
+                    .or_default()
+                    .push(item);
+            }
+        }
+        index
+    }
+
+    fn add_authority(&mut self, held: Held<'a>) {
+        for folder in paths::above(&held.item.path) {
+            let known = self
+                .authorities
+                .entry((folder, held.certificate.subject()))
+                .or_default();
+            if known.len() < NAMESAKES
+                && known
+                    .iter()
+                    .all(|other| other.certificate != held.certificate)
+            {
+                known.push(held);
+            }
+        }
+    }
+
+    /// The CA that signed `certificate`, as near to `path` as there is one.
+    pub(super) fn issuer(&self, path: &'a str, certificate: &'a Certificate) -> Option<Held<'a>> {
+        self.namesakes(path, certificate)
+            .find(|held| certificate.is_signed_by(held.certificate))
+    }
+
+    /// The bundle that a leaf with no known place is most likely checked against.
+    pub(super) fn likely_bundle(&self, leaf: &'a Item) -> Option<&'a Item> {
+        let folder = paths::parent(&leaf.path);
+        let named = || {
+            (leaf.certificates().iter())
+                .flat_map(|child| {
+                    self.namesakes(&leaf.path, child)
+                        .map(move |held| (child, held))
+                })
+                .filter(|(_, held)| is_bundle(held.item) && held.item.path != leaf.path)
+        };
+        let signs = |(child, held): &(&Certificate, Held<'_>)| child.is_signed_by(held.certificate);
+        let is_beside = |(_, held): &(_, Held<'_>)| paths::parent(&held.item.path) == folder;
+        // In a dump, a CA of the same name in some other object may have nothing to do with it.
+        let is_on_disk = !leaf.path.contains(NESTED);
+        let found = (named().filter(is_beside).find(signs))
+            .or_else(|| named().find(is_beside))
+            .or_else(|| named().find(signs))
+            .or_else(|| named().next().filter(|_| is_on_disk));
+        match found {
+            Some((_, held)) => Some(self.root_above(held)),
+            None if is_on_disk => (TRUST_FILES.iter())
+                .filter_map(|name| self.sources.items.get(&paths::join(folder, name)))
+                .find(|item| is_bundle(item)),
+            None => None,
+        }
+    }
+
+    /// A lone intermediate is taken for trusted only if its file says so, or its root is not here.
+    fn root_above(&self, first: Held<'a>) -> &'a Item {
+        let is_trusted = |held: &Held<'_>| {
+            TRUST_FILES.contains(&paths::file_name(&held.item.path))
+                || held
+                    .item
+                    .certificates()
+                    .iter()
+                    .any(Certificate::is_self_issued)
+        };
+        let mut above = std::iter::successors(Some(first), |held| {
+            self.issuer(&held.item.path, held.certificate)
+        });
+        above
+            .by_ref()
+            .take(DEPTH)
+            .filter(|held| is_bundle(held.item))
+            .find(is_trusted)
+            .unwrap_or(first)
+            .item
+    }
+
+    /// The CAs named as `certificate`'s issuer, the nearest to `path` first, and with repeats.
+    fn namesakes(
+        &self,
+        path: &'a str,
+        certificate: &'a Certificate,
+    ) -> impl Iterator<Item = Held<'a>> {
+        paths::above(path)
+            .filter_map(|folder| self.authorities.get(&(folder, certificate.issuer())))
+            .flatten()
+            .copied()
+    }
+
+    /// A list by `issuer` that has `leaf` on it.
+    pub(super) fn revocation_of(
+        &self,
+        leaf: &Certificate,
+        issuer: &Certificate,
+    ) -> Option<&'a Item> {
+        let is_issuers = |item: &&Item| {
+            item.revocations
+                .as_ref()
+                .is_some_and(|list| list.is_signed_by(issuer))
+        };
+        self.revoked
+            .get(leaf.serial())?
+            .iter()
+            .copied()
+            .find(is_issuers)
+    }
+
+    /// The key that goes with a certificate file by its name. Of several, one that fits.
+    pub(super) fn key_beside(&self, item: &'a Item) -> Option<&'a Item> {
+        if item.has_key() {
+            return Some(item);
+        }
+        let candidates = self.keys_by_stem.get(&stem(&item.path))?;
+        let fits = |key: &&&Item| {
+            item.certificates()
+                .iter()
+                .any(|held| key.key.as_ref() == Ok(held.public_key()))
+        };
+        candidates.iter().find(fits).or(candidates.first()).copied()
+    }
+
+    /// A file with the private half of `key`, beside `path` if there is one.
+    pub(super) fn key_for(&self, path: &str, key: &PublicKey) -> Option<&'a Item> {
+        let holders = self.keys.get(key)?;
+        let beside = holders
+            .iter()
+            .take(NAMESAKES)
+            .find(|item| paths::parent(&item.path) == paths::parent(path));
+        beside.or(holders.first()).copied()
+    }
+}
+
+/// Whether it holds CAs only.
+pub(super) fn is_bundle(item: &Item) -> bool {
+    !item.certificates().is_empty()
+        && (item.certificates().iter().all(is_authority)
+            || TRUST_FILES.contains(&paths::file_name(&item.path)))
+}
+
+pub(super) fn is_authority(certificate: &Certificate) -> bool {
+    certificate.is_ca() || (certificate.version() < 3 && certificate.is_self_issued())
+}
+
+/// A folder, and a name without the words that only say what kind of file it is.
+fn stem(path: &str) -> (&str, String) {
+    const KINDS: [&str; 11] = [
+        "crt",
+        "cert",
+        "cer",
+        "certificate",
+        "fullchain",
+        "pem",
+        "der",
+        "key",
+        "privkey",
+        "private",
+        "pkcs8",
+    ];
+    let name = paths::file_name(path).to_ascii_lowercase();
+    let words = name
+        .split(['.', '-', '_'])
+        .filter(|word| !KINDS.contains(word));
+    (paths::parent(path), Vec::from_iter(words).join("-"))
+}
+
+const TRUST_FILES: [&str; 4] = ["ca.crt", "ca.pem", "ca-bundle.crt", "cacert.pem"];
+
+/// Go tries no more than this many either.
+const NAMESAKES: usize = 100;
+const DEPTH: usize = 8;

@@ -1,0 +1,60 @@
+//! The list of what was found.
+
+use std::collections::HashMap;
+
+use super::Review;
+use crate::report::CertificateSummary;
+use crate::x509::{Certificate, Purpose};
+
+/// Every certificate of every leaf's file and bundle, in order of path.
+pub(super) fn list(review: &Review<'_>) -> Vec<CertificateSummary> {
+    let mut rows = Vec::new();
+    for presented in &review.leaves {
+        let layout = presented
+            .leaf
+            .site
+            .map(|site| &review.survey.sites[site].layout.name);
+        let ends: HashMap<_, _> = (presented.verified.iter().rev())
+            .scan(None, |end: &mut Option<_>, one| {
+                Some((
+                    one,
+                    *end.insert(end.map_or(one.not_after(), |end| one.not_after().min(end))),
+                ))
+            })
+            .collect();
+        for (index, certificate) in presented.chain.iter().enumerate() {
+            let mut row = CertificateSummary::new(presented.path(), certificate);
+            row.chain_not_after = ends.get(certificate).copied().unwrap_or(row.not_after);
+            row.purpose = Some(match (index, presented.leaf.usage, layout) {
+                (0, Some(usage), Some(layout)) => format!("{layout} {}", usage.name()),
+                (0, Some(usage), None) => usage.name().into(),
+                (0, None, _) => claimed(certificate).into(),
+                _ => "chain".into(),
+            });
+            rows.push(row);
+        }
+    }
+    for bundle in review.survey.bundles.values() {
+        rows.extend(
+            bundle
+                .item
+                .certificates()
+                .iter()
+                .map(|certificate| CertificateSummary {
+                    purpose: Some(bundle.role.unwrap_or("CA").into()),
+                    ..CertificateSummary::new(&bundle.item.path, certificate)
+                }),
+        );
+    }
+    rows.sort_by(|one, other| one.origin.cmp(&other.origin));
+    rows
+}
+
+fn claimed(certificate: &Certificate) -> &'static str {
+    match [Purpose::Server, Purpose::Client].map(|purpose| certificate.allows(purpose)) {
+        [true, true] => "server, client",
+        [true, false] => "server",
+        [false, true] => "client",
+        [false, false] => "not for TLS",
+    }
+}

@@ -1,0 +1,240 @@
+//! Works out what each file is for, which key goes with it, and what it must chain to.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::index::{Index, is_bundle};
+use super::layout::{self, LeafRule, Site};
+use super::{Audit, Usage};
+use crate::sources::{Item, Kubeconfig, Sources, paths};
+
+pub(super) struct Survey<'a> {
+    pub(super) sources: &'a Sources,
+    pub(super) index: Index<'a>,
+    pub(super) sites: Vec<Site<'a>>,
+    pub(super) leaves: Vec<Leaf<'a>>,
+    /// The kubeconfigs of layouts, each with the path of the certificate that it must accept.
+    pub(super) dials: Vec<(&'a Kubeconfig, String)>,
+    /// By path.
+    pub(super) bundles: BTreeMap<&'a str, Bundle<'a>>,
+}
+
+/// A file that is presented in a handshake.
+pub(super) struct Leaf<'a> {
+    pub(super) item: &'a Item,
+    /// Where its key is or should be.
+    pub(super) key: Option<String>,
+    pub(super) usage: Option<Usage>,
+    pub(super) trust: Option<&'a Item>,
+    pub(super) hosts: Vec<&'a str>,
+    /// The site that it belongs to, by index.
+    pub(super) site: Option<usize>,
+    pub(super) rule: Option<&'static LeafRule>,
+    /// What its layout's `*` stands for.
+    pub(super) variable: &'a str,
+}
+
+/// A file of CAs.
+pub(super) struct Bundle<'a> {
+    pub(super) item: &'a Item,
+    pub(super) key: Option<&'a Item>,
+    /// Its layout's name for it. etcd and kube-apiserver do not start unless all of it parses.
+    pub(super) role: Option<&'static str>,
+}
+
+impl<'a> Survey<'a> {
+    pub(super) fn new(audit: &'a Audit, sources: &'a Sources) -> Self {
+        let mut survey = Self {
+            sources,
+            index: Index::new(sources),
+            sites: layout::recognise(sources),
+            leaves: Vec::new(),
+            dials: Vec::new(),
+            bundles: BTreeMap::new(),
+        };
+        let trusted = (audit.cacert.as_ref()).and_then(|input| sources.items.get(&input.path()));
+        // A file that the user asks about by name is judged as they say, wherever it lies.
+
+        let asked: HashSet<_> = (audit
+            .inputs
+            .iter()
+            .filter(|_| audit.is_about_leaves())
+            .map(|input| input.path()))
+        .collect();
+
+        survey.place_by_layout();
+        survey.place_by_kubeconfig();
+        survey.place_the_rest(&asked, trusted, audit.purpose.is_some());
+        for leaf in &mut survey.leaves {
+            leaf.trust = trusted.or(leaf.trust);
+            leaf.usage = audit.purpose.map(Usage::from).or(leaf.usage);
+            if !audit.hosts.is_empty() || audit.purpose.is_some() {
+                leaf.hosts = audit.hosts.iter().map(String::as_str).collect();
+            }
+            if let Some((certificate, key)) = &audit.pair
+                && certificate.path() == leaf.item.path
+            {
+                leaf.key = Some(key.path());
+            }
+        }
+        survey.leaves.sort_by_key(|leaf| &leaf.item.path);
+        survey
+    }
+
+    fn place_by_layout(&mut self) {
+        for (number, site) in self.sites.iter().enumerate() {
+            for ca in &site.layout.cas {
+                for (file, item) in ca
+                    .files
+                    .iter()
+                    .filter_map(|file| Some((file, site.item(file)?)))
+                {
+                    let (key, role) = (site.item(&site.key_path(file)), Some(ca.name.as_str()));
+                    self.bundles.insert(&item.path, Bundle { item, key, role });
+                }
+            }
+            let has_keys = site.has_keys();
+            for placed in &site.leaves {
+                let rule = placed.rule;
+                let key = site.key_path(&placed.item.path);
+                let is_needed = has_keys && !rule.file.contains('*');
+                self.leaves.push(Leaf {
+                    key: (is_needed || self.sources.items.contains_key(&key)).then_some(key),
+                    usage: Some(rule.purpose),
+                    trust: match &rule.ca {
+                        Some(ca) => site.bundle(ca),
+                        None => self.index.likely_bundle(placed.item),
+                    },
+                    hosts: rule.hosts.iter().map(String::as_str).collect(),
+                    site: Some(number),
+                    rule: Some(rule),
+                    variable: placed.variable,
+                    ..Leaf::of(placed.item)
+                });
+            }
+        }
+    }
+
+    fn place_by_kubeconfig(&mut self) {
+        let mut placed: HashSet<_> = self
+            .leaves
+            .iter()
+            .map(|leaf| leaf.item.path.as_str())
+            .collect();
+        let mut homes = BTreeMap::new();
+        for (number, site) in self.sites.iter().enumerate() {
+            for rule in &site.layout.kubeconfigs {
+                homes.extend(
+                    rule.files
+                        .iter()
+                        .map(|file| (site.path(file), (number, rule))),
+                );
+            }
+        }
+        for config in &self.sources.kubeconfigs {
+            let home = homes.get(&config.path);
+            self.dials
+                .extend(home.map(|(site, rule)| (config, self.sites[*site].path(&rule.server))));
+            for (certificate, key) in &config.users {
+                let Some(item) = self
+                    .sources
+                    .items
+                    .get(certificate)
+                    .filter(|item| placed.insert(&item.path))
+                else {
+                    continue;
+                };
+                // The kubeconfig's own CA vouches for the server, and need not have signed this.
+                let trust = home.and_then(|(site, rule)| self.sites[*site].bundle(&rule.ca));
+                let issuer = || self.index.issuer(&item.path, item.certificates().first()?);
+                self.leaves.push(Leaf {
+                    key: key.clone(),
+                    usage: Some(Usage::Client),
+                    trust: trust.or_else(|| issuer().and(self.index.likely_bundle(item))),
+                    site: home.map(|(site, _)| *site),
+                    ..Leaf::of(item)
+                });
+            }
+            for item in config
+                .clusters
+                .iter()
+                .filter_map(|(path, _)| self.sources.items.get(path))
+            {
+                self.bundles.entry(&item.path).or_insert(Bundle {
+                    item,
+                    key: None,
+                    role: None,
+                });
+            }
+        }
+    }
+
+    fn place_the_rest(
+        &mut self,
+        asked: &HashSet<String>,
+        trusted: Option<&'a Item>,
+        is_strict: bool,
+    ) {
+        let placed: HashSet<_> = self
+            .leaves
+            .iter()
+            .map(|leaf| leaf.item.path.as_str())
+            .collect();
+        if let Some(item) = trusted {
+            self.bundles.entry(&item.path).or_insert(Bundle {
+                item,
+                key: None,
+                role: None,
+            });
+        }
+        for item in self
+            .sources
+            .items
+            .values()
+            .filter(|item| !placed.contains(item.path.as_str()))
+        {
+            let key = self.index.key_beside(item);
+            let holds_some = !item.certificates().is_empty() || !item.file.unparsable.is_empty();
+            let is_asked = asked.contains(&item.path)
+                && (holds_some || (is_strict && item.content.is_bare() && !item.has_key()));
+            if !is_asked && (!holds_some || self.bundles.contains_key(item.path.as_str())) {
+                continue;
+            }
+            if !is_asked && is_bundle(item) {
+                self.bundles.insert(
+                    &item.path,
+                    Bundle {
+                        item,
+                        key,
+                        role: None,
+                    },
+                );
+                continue;
+            }
+            self.leaves.push(Leaf {
+                key: key.map(|key| key.path.clone()),
+                trust: self.index.likely_bundle(item),
+                ..Leaf::of(item)
+            });
+        }
+    }
+
+    /// Whether `path` is known not to exist, and was not merely left out.
+    pub(super) fn lacks(&self, path: &str) -> bool {
+        !self.sources.items.contains_key(path) && self.sources.folders.contains(paths::parent(path))
+    }
+}
+
+impl<'a> Leaf<'a> {
+    fn of(item: &'a Item) -> Self {
+        Self {
+            item,
+            key: None,
+            usage: None,
+            trust: None,
+            hosts: Vec::new(),
+            site: None,
+            rule: None,
+            variable: "",
+        }
+    }
+}

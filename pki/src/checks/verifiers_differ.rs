@@ -1,0 +1,72 @@
+//! `verifiers-differ`: Go accepts it, but Go 1.19, OpenSSL or rustls would not.
+
+use super::advice::names;
+use super::{Explained, Identity, Judge};
+use crate::blueprint::MAX_CHAIN_BYTES;
+use crate::groups::Groups;
+use crate::report::{Code, Finding};
+use crate::text::{join, list};
+use crate::verify::Objection;
+
+pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
+    let groups: Groups<_, _> = (judge.objections.iter())
+        .map(|(who, objection)| (objection, &judge.identity(*who).origin))
+        .collect();
+    let objections = groups.into_iter().map(|(objection, origins)| {
+        let Objection {
+            by,
+            certificate,
+            reason,
+            fix,
+        } = objection;
+        let headline = format!(
+            "{} will refuse {}, though Go accepts it",
+            join(*by, " and "),
+            list(names(&origins))
+        );
+        Finding::warning(Code::VerifiersDiffer, headline)
+            .detail(format!("{} {reason}", certificate.subject()))
+            .about(names(&origins))
+            .evidence("verifiers", by)
+            .fix(format!("if such a client must connect, {fix}"))
+    });
+    let sizes = judge.identities.iter().filter_map(too_large);
+    objections
+        .chain(sizes)
+        .map(|finding| (finding, Vec::new()))
+        .collect()
+}
+
+fn too_large(identity: &Identity) -> Option<Finding> {
+    let name = &identity.origin.name;
+    let bytes: usize = identity.chain().iter().map(|one| one.der().len()).sum();
+    let finding = if bytes > GO_LIMIT {
+        Finding::error(
+            Code::CertMalformed,
+            format!("{name} is too large for Go's handshake"),
+        )
+        .detail(format!(
+            "its chain has {bytes} bytes, and Go stops at {GO_LIMIT}"
+        ))
+        .logged_as(format!("bytes exceeds maximum of {GO_LIMIT} bytes"))
+    } else if bytes > MAX_CHAIN_BYTES {
+        Finding::warning(
+            Code::VerifiersDiffer,
+            format!("{name} is past the limit of 60,000 bytes for a chain"),
+        )
+        .detail(format!(
+            "it has {bytes}; Go 1.19 and rustls stop at 64 KiB for the whole message"
+        ))
+        .logged_as("bytes exceeds maximum of 65536 bytes")
+    } else {
+        return None;
+    };
+    Some(
+        finding
+            .about([name])
+            .evidence("bytes", bytes)
+            .fix("reissue it with fewer SANs"),
+    )
+}
+
+const GO_LIMIT: usize = 262_144;

@@ -1,0 +1,208 @@
+//! What one file, or one value inside a file, holds.
+
+use super::kubernetes::{self, Kubeconfig};
+use super::paths;
+use crate::crypto::der::{self, Reader};
+use crate::crypto::{KeyError, PublicKey};
+use crate::error::Error;
+use crate::inventory::MAX_FILE_BYTES;
+use crate::x509::{self, Certificate, CertificateFile, Damage, RevocationList};
+
+pub(crate) struct Item {
+    pub(crate) path: String,
+    /// The user named this very file.
+    pub(crate) is_named: bool,
+    /// `None` unless it is a file on disk.
+    pub(crate) exposure: Option<Exposure>,
+    pub(crate) content: Content,
+    pub(crate) file: CertificateFile,
+    /// Only the public half is kept.
+    pub(crate) key: Result<PublicKey, KeyError>,
+    pub(crate) key_damage: Vec<Damage>,
+    pub(crate) public_keys: Vec<PublicKey>,
+    pub(crate) revocations: Option<RevocationList>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Exposure {
+    pub(crate) mode: u32,
+    pub(crate) is_mounted_secret: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Content {
+    /// Whatever the item's fields say, which may be nothing.
+    Plain,
+    Empty,
+    /// A kubeconfig or a dump, whose values are items of their own.
+    Document,
+    /// A document or a value that cannot be decoded.
+    Broken(Damage),
+    /// It is there, but was skipped.
+    Unread,
+}
+
+impl Content {
+    /// Whether it was read, and is no document.
+    pub(crate) fn is_bare(&self) -> bool {
+        matches!(self, Self::Plain | Self::Empty)
+    }
+}
+
+/// All that one file gave.
+#[derive(Default)]
+pub(super) struct Found {
+    pub(super) items: Vec<Item>,
+    pub(super) kubeconfigs: Vec<Kubeconfig>,
+    pub(super) skipped: Vec<(String, String)>,
+}
+
+impl Item {
+    pub(super) fn at(path: String, exposure: Option<Exposure>) -> Self {
+        Self {
+            path,
+            is_named: false,
+            exposure,
+            content: Content::Plain,
+            file: CertificateFile::default(),
+            key: Err(KeyError::Absent),
+            key_damage: Vec::new(),
+            public_keys: Vec::new(),
+            revocations: None,
+        }
+    }
+
+    pub(crate) fn certificates(&self) -> &[Certificate] {
+        &self.file.certificates
+    }
+
+    pub(crate) fn has_key(&self) -> bool {
+        self.key != Err(KeyError::Absent)
+    }
+
+    pub(crate) fn holds_nothing(&self) -> bool {
+        self.certificates().is_empty()
+            && !self.has_key()
+            && self.public_keys.is_empty()
+            && self.revocations.is_none()
+    }
+
+    fn fill(&mut self, bytes: &[u8]) {
+        let held = x509::read_all(bytes);
+        self.file = held.certificates;
+        self.public_keys = held.public_keys;
+        self.revocations = held.revocations;
+        self.key = held.key.map(|file| {
+            self.key_damage = file.damage;
+            file.key.public_key().clone()
+        });
+        if bytes.trim_ascii().is_empty() {
+            self.content = Content::Empty;
+        }
+    }
+}
+
+impl Found {
+    pub(super) fn named(
+        path: String,
+        bytes: &[u8],
+        exposure: Option<Exposure>,
+    ) -> Result<Self, Error> {
+        if bytes.len() as u64 > limit(bytes) {
+            return Err(past_limit(path, bytes));
+        }
+        Ok(Self::read(
+            Item {
+                is_named: true,
+                ..Item::at(path, exposure)
+            },
+            bytes,
+        ))
+    }
+
+    pub(super) fn read(mut item: Item, bytes: &[u8]) -> Self {
+        if let Some(advice) = key_store(&item.path, bytes) {
+            item.content = Content::Unread;
+            return Self::skipped(item, advice.into());
+        }
+        let mut found = Self::default();
+        if let Some(content) = kubernetes::read(&item, bytes, &mut found) {
+            item.content = content;
+        } else {
+            item.fill(bytes);
+            let is_quoted = !item.file.damage.is_empty()
+                || !item.file.unparsable.is_empty()
+                || !item.key_damage.is_empty()
+                || matches!(item.key, Err(KeyError::Damaged(_)));
+            if is_quoted && !item.is_named && paths::has_extension(&item.path, &OTHER_FORMATS) {
+                let why = "it quotes PEM inside another format; name the file to have it read";
+                return Self::skipped(Item::at(item.path, None), why.into());
+            }
+        }
+        found.items.push(item);
+        found
+    }
+
+    pub(super) fn skipped(item: Item, why: String) -> Self {
+        Self {
+            skipped: vec![(item.path.clone(), why)],
+            items: vec![item],
+            kubeconfigs: Vec::new(),
+        }
+    }
+
+    pub(super) fn extend(&mut self, other: Self) {
+        self.items.extend(other.items);
+        self.kubeconfigs.extend(other.kubeconfigs);
+        self.skipped.extend(other.skipped);
+    }
+}
+
+/// The most bytes that a file which starts like this may have.
+pub(super) fn limit(start: &[u8]) -> u64 {
+    match kubernetes::starts_like_a_dump(&start[..start.len().min(HEAD)]) {
+        true => MAX_DUMP_BYTES,
+        false => MAX_FILE_BYTES,
+    }
+}
+
+pub(super) fn past_limit(what: String, start: &[u8]) -> Error {
+    let limit = match limit(start) {
+        MAX_FILE_BYTES => "16 MiB for a certificate or key file",
+        _ => "512 MiB for a Kubernetes dump",
+    };
+    Error::Limit { what, limit }
+}
+
+fn key_store(path: &str, bytes: &[u8]) -> Option<&'static str> {
+    // PKCS#12 is version 3 and then a PKCS#7 type, in DER or with indefinite lengths.
+    const PKCS12: &[u8] = b"\x02\x01\x03\x30";
+    let is_der_pkcs12 =
+        (Reader::new(bytes).read(der::SEQUENCE)).is_some_and(|fields| fields.starts_with(PKCS12));
+    match bytes {
+        [0xfe, 0xed, 0xfe, 0xed, ..] | [0xce, 0xce, 0xce, 0xce, ..] => Some(JAVA),
+        [0x30, 0x80, rest @ ..] if rest.starts_with(PKCS12) => Some(PKCS12_ADVICE),
+        _ if is_der_pkcs12 => Some(PKCS12_ADVICE),
+        [b'-', ..] => None,
+        _ if paths::has_extension(path, &["p12", "pfx"]) => Some(PKCS12_ADVICE),
+        _ if paths::has_extension(path, &["jks", "jceks", "keystore"]) => Some(JAVA),
+        _ if paths::has_extension(path, &["p7b", "p7c"]) => {
+            Some("it is PKCS#7; unpack it with `openssl pkcs7 -print_certs`")
+        }
+        _ => None,
+    }
+}
+
+pub(crate) const MAX_DUMP_BYTES: u64 = 512 << 20;
+
+/// Enough to tell what a file is, and to hold a key file in one allocation that can be wiped.
+pub(super) const HEAD: usize = 64 << 10;
+
+const PKCS12_ADVICE: &str = "it is a PKCS#12 key store; unpack it with `openssl pkcs12 -nokeys`";
+const JAVA: &str = "it is a Java key store; unpack it with `keytool -list -rfc`";
+
+/// PEM inside these is a quotation, which nothing will load as it stands.
+const OTHER_FORMATS: [&str; 18] = [
+    "yaml", "yml", "json", "toml", "conf", "cfg", "ini", "env", "xml", "html", "md", "log", "sh",
+    "py", "go", "tf", "ign", "db",
+];
