@@ -24,6 +24,7 @@ enum Command {
     Issue(commands::issue::Args),
     Audit(commands::audit::Args),
     Explain(commands::explain::Args),
+    Report(commands::report::Args),
 }
 
 fn main() -> ExitCode {
@@ -32,6 +33,7 @@ fn main() -> ExitCode {
         Command::Issue(args) => commands::issue::run(&args),
         Command::Audit(args) => commands::audit::run(&args),
         Command::Explain(args) => commands::explain::run(&args),
+        Command::Report(args) => commands::report::run(&args),
     };
     match outcome {
         Ok(Status::Passed) => ExitCode::SUCCESS,

@@ -46,6 +46,7 @@ mod kubeconfig;
 mod name;
 mod text;
 mod timestamp;
+mod url;
 mod x509;
 
 // Descriptions.
@@ -81,8 +82,18 @@ pub use inventory::Inventory;
 pub use issue::{IssueOptions, Outcome, issue, plan};
 pub use profile::Profile;
 pub use report::{
-    Action, ActionKind, Basis, CertificateSummary, Code, Finding, Format, Link, Policy, Report,
-    Severity, Skipped, Step, StepKind, Verdict,
+    Action, ActionKind, Basis, CertificateSummary, Code, Finding, Format, Link, Membership, Policy,
+    Report, Severity, Skipped, Step, StepKind, Verdict,
 };
 pub use store::Store;
 pub use timestamp::{TimeError, Timestamp, parse_duration};
+
+/// Makes a property test try the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

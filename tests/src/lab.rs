@@ -28,6 +28,8 @@ struct Shared {
 
 #[derive(Default)]
 struct Wiring {
+    /// A host lasts as long as its lab, since commands refer to it by process id.
+    hosts: Vec<Arc<Namespace>>,
     subnets: Vec<IpNet>,
     /// A host's namespace and a subnet's index.
     cables: Vec<(u32, usize)>,
@@ -62,6 +64,12 @@ impl Lab {
             lab: self.0.clone(),
             dir,
         };
+        self.0
+            .wiring
+            .lock()
+            .unwrap()
+            .hosts
+            .push(host.namespace.clone());
         let setup = host.command("sh").args(["-ec", HOST_SETUP, "sh", name]);
         setup.run().success();
         for address in addresses {

@@ -4,3 +4,4 @@ pub(crate) mod audit;
 pub(crate) mod explain;
 pub(crate) mod issue;
 pub(crate) mod plan;
+pub(crate) mod report;

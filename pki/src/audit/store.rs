@@ -2,10 +2,11 @@
 
 use crate::Timestamp;
 use crate::blueprint::{Blueprint, Slot};
-use crate::checks::{ClusterFiles, Judge, Origin, files, predict};
+use crate::checks::{ClusterFiles, Judge, Origin, check_settings, files, predict};
 use crate::cluster::Cluster;
 use crate::error::Error;
 use crate::inventory::Inventory;
+use crate::membership::Survey;
 use crate::report::Report;
 
 /// Judges a store: its CAs, and every file and link that the cluster file calls for.
@@ -28,6 +29,7 @@ pub fn store(cluster: &Cluster, inventory: &Inventory, at: Timestamp) -> Result<
     for who in slots.filter_map(|slot| files.leaves.get(&slot)?.id) {
         judge.surplus(who);
     }
+    check_settings(&mut judge, Some(&blueprint), &[], &Survey::default());
     Ok(judge.finish("audit"))
 }
 

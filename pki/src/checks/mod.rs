@@ -5,21 +5,30 @@
 //! breaks.
 
 mod advice;
+pub(crate) mod bootstrap_network;
 mod ca_constraint;
 mod ca_key_differs;
 mod cert_malformed;
+pub(crate) mod clock_skew;
 mod cluster_files;
+mod cluster_id;
 mod dates;
 pub(crate) mod files;
+pub(crate) mod host_addresses;
 mod material;
+mod member_drift;
 mod name_illegal;
 mod other_nodes_cert;
 mod outlives_ca;
 mod peer_source;
+pub(crate) mod port_in_use;
 mod predict;
+mod proxy_gap;
 mod revoked;
 mod san_missing;
 mod san_surplus;
+mod settings;
+mod stale_endpoint;
 mod unknown_issuer;
 mod usage_missing;
 mod verifiers_differ;
@@ -37,6 +46,8 @@ pub(crate) use dates::{BACKDATE, renewal_time};
 pub(crate) use material::{Identity, KnownCa, Origin, Trust, Wanted};
 pub(crate) use peer_source::{Lookups, SourceUse, accepts_source};
 pub(crate) use predict::{Prediction, predict};
+pub(crate) use proxy_gap::Traffic;
+pub(crate) use settings::check_settings;
 
 use crate::cluster::Description;
 use crate::groups::{Groups, distinct};

@@ -17,6 +17,7 @@ use crate::crypto::KeyAlgorithm;
 use crate::error::Error;
 use crate::name::{Host, Hostname};
 use crate::profile::{Client, Profile, Role, Rules};
+use crate::proxy::ProxyVariables;
 
 /// A cluster file with its profile, checked: a `Cluster` has no mistake that could be seen in
 /// them alone. Cloning is cheap.
@@ -69,7 +70,8 @@ pub(crate) struct Description {
     pub(crate) ports: Vec<u16>,
     pub(crate) keys: Keys,
     pub(crate) kubernetes: Kubernetes,
-    pub(crate) proxy: Option<Proxy>,
+    /// What the nodes are configured with.
+    pub(crate) proxy: ProxyVariables,
     /// By certificate rule: the rendered `service-sans`.
     pub(crate) service_sans: Vec<Vec<Host>>,
     /// The node that has each address and name.
@@ -184,19 +186,6 @@ pub(crate) struct Kubernetes {
     pub(crate) dns_domain: String,
     pub(crate) external_ca: bool,
     pub(crate) kubelet_certs: bool,
-}
-
-/// What the nodes are configured with. The URLs may hold a password.
-pub(crate) struct Proxy {
-    pub(crate) https: Option<String>,
-    pub(crate) http: Option<String>,
-    pub(crate) no_proxy: String,
-}
-
-impl std::fmt::Debug for Proxy {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Proxy").finish_non_exhaustive()
-    }
 }
 
 #[cfg(test)]

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::{Keys, Kubernetes, Proxy};
+use super::{Keys, Kubernetes};
 use crate::crypto::KeyAlgorithm;
 use crate::document::{Field, Table};
 use crate::name::{Hostname, parse_network};
 use crate::profile::{Client, Rules, read_client};
+use crate::proxy::ProxyVariables;
 use crate::text;
 use crate::timestamp::{DAY, describe_span};
 
@@ -113,20 +114,20 @@ fn service_range(field: Field) -> Option<IpNet> {
     Some(range)
 }
 
-pub(super) fn proxy(root: &Table) -> Option<Proxy> {
-    let table = root
-        .get("proxy")?
-        .table("[proxy]", &["https", "http", "no-proxy"])?;
-    let url = |key| table.get(key).and_then(Field::text).map(str::to_owned);
+pub(super) fn proxy(root: &Table) -> ProxyVariables {
+    let keys = ["https", "http", "no-proxy"];
+    let Some(table) = root
+        .get("proxy")
+        .and_then(|field| field.table("[proxy]", &keys))
+    else {
+        return ProxyVariables::default();
+    };
+    let url = |key| table.get(key).and_then(Field::text).unwrap_or_default();
     let no_proxy = table.list("no-proxy", |field| match field.peek_text() {
         Some("") => None,
         _ => field.text(),
     });
-    Some(Proxy {
-        https: url("https"),
-        http: url("http"),
-        no_proxy: no_proxy.join(","),
-    })
+    ProxyVariables::in_both_cases(url("https"), url("http"), &no_proxy.join(","))
 }
 
 /// The profile's clients, then the file's; one of the same name takes the profile's place.

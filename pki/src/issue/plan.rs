@@ -11,7 +11,7 @@ use super::settings::Renderer;
 use super::shared::{self, Shared};
 use super::{IssueOptions, files};
 use crate::blueprint::Blueprint;
-use crate::checks::{Judge, renewal_time};
+use crate::checks::{Judge, bootstrap_network, renewal_time};
 use crate::error::Error;
 use crate::inventory::{File, Inventory, folder_of};
 use crate::report::{Action, ActionKind, Code, Finding, Report};
@@ -100,7 +100,7 @@ impl<'a> Plan<'a> {
         separate_keys(blueprint, &mut leaves)?;
 
         let shared = shared::survey(&inputs)?;
-        let renderer = Renderer::new(blueprint.cluster);
+        let renderer = Renderer::new(blueprint);
         let changes = (0..leaves.len())
             .into_par_iter()
             .filter(|folder| chosen[*folder]);
@@ -191,6 +191,9 @@ impl<'a> Plan<'a> {
     /// Adds what is worth saying but does not block writing.
     pub(super) fn remark(&self, judge: &mut Judge) {
         let blueprint = self.inputs.blueprint;
+        if let Some(finding) = bootstrap_network::check(blueprint.cluster) {
+            judge.state(finding);
+        }
         let left_out = blueprint
             .folders
             .iter()

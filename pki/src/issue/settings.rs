@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use minijinja::{Value, context};
 
 use super::roster::initial_members;
+use crate::blueprint::Blueprint;
+use crate::checks::Traffic;
 use crate::cluster::{Description, Node};
 use crate::error::Error;
 use crate::inventory::File;
@@ -18,11 +20,17 @@ pub(super) struct Renderer<'a> {
 }
 
 impl<'a> Renderer<'a> {
-    pub(super) fn new(cluster: &'a Description) -> Self {
+    pub(super) fn new(blueprint: &Blueprint<'a>) -> Self {
+        let cluster = blueprint.cluster;
+        let [https, http] = cluster.proxy.secret_urls();
+        let no_proxy = match cluster.proxy.names_a_proxy() {
+            true => Traffic::of(blueprint).corrected_no_proxy(&cluster.proxy, &[]),
+            false => String::new(),
+        };
         let members = cluster.nodes.iter().filter(|node| node.is_member());
         Self {
             cluster,
-            common: cluster.context(),
+            common: context! { proxy => context! { https, http, no_proxy }, ..cluster.context() },
             members: members
                 .map(|node| (node.name.as_str(), cluster.node_context(node)))
                 .collect(),

@@ -2,6 +2,8 @@
 
 mod code;
 mod finding;
+mod membership;
+mod merge;
 mod policy;
 mod text;
 
@@ -13,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use code::Code;
 pub use finding::{Finding, Severity};
+pub use membership::Membership;
 pub use policy::Policy;
 
 use crate::text::{hex, join, shell_word};
@@ -52,6 +55,12 @@ pub struct Report {
     /// When `issue` will next have a certificate to renew.
     #[serde(default)]
     pub next_renewal: Option<Timestamp>,
+    /// What etcd's members say of themselves, if they were asked and answered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub membership: Option<Membership>,
+    /// The nodes whose reports, merged, cover the whole cluster.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub expected: Vec<String>,
 }
 
 impl Report {
@@ -70,6 +79,8 @@ impl Report {
             certificates: Vec::new(),
             skipped: Vec::new(),
             next_renewal: None,
+            membership: None,
+            expected: Vec::new(),
         }
     }
 

@@ -1,11 +1,15 @@
 //! What one file, or one value inside a file, holds.
 
+use zeroize::Zeroizing;
+
 use super::kubernetes::{self, Kubeconfig};
 use super::paths;
 use crate::crypto::der::{self, Reader};
 use crate::crypto::{KeyError, PublicKey};
+use crate::document;
 use crate::error::Error;
 use crate::inventory::MAX_FILE_BYTES;
+use crate::settings::Settings;
 use crate::x509::{self, Certificate, CertificateFile, Damage, RevocationList};
 
 pub(crate) struct Item {
@@ -21,6 +25,8 @@ pub(crate) struct Item {
     pub(crate) key_damage: Vec<Damage>,
     pub(crate) public_keys: Vec<PublicKey>,
     pub(crate) revocations: Option<RevocationList>,
+    /// Its text, if that may hold endpoint lists or proxy variables.
+    pub(crate) settings: Option<Zeroizing<String>>,
 }
 
 #[derive(Clone, Copy)]
@@ -69,6 +75,7 @@ impl Item {
             key_damage: Vec::new(),
             public_keys: Vec::new(),
             revocations: None,
+            settings: None,
         }
     }
 
@@ -126,6 +133,10 @@ impl Found {
             return Self::skipped(item, advice.into());
         }
         let mut found = Self::default();
+        if bytes.len() as u64 <= MAX_FILE_BYTES && !bytes.starts_with(b"-----") {
+            item.settings = Some(document::decode(bytes).into())
+                .filter(|text: &Zeroizing<String>| Settings::may_be_in(text));
+        }
         if let Some(content) = kubernetes::read(&item, bytes, &mut found) {
             item.content = content;
         } else {

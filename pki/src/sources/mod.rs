@@ -17,6 +17,7 @@ pub(crate) use item::{Content, Item, MAX_DUMP_BYTES};
 pub(crate) use kubernetes::{Kubeconfig, NESTED};
 
 use crate::error::Error;
+use crate::settings::Settings;
 use item::Found;
 
 #[derive(Default)]
@@ -59,6 +60,15 @@ impl Sources {
     pub(crate) fn starting_with(&self, prefix: String) -> impl Iterator<Item = &Item> {
         (self.items.range(prefix.clone()..).map(|(_, item)| item))
             .take_while(move |item| item.path.starts_with(&prefix))
+    }
+
+    /// The endpoint lists and proxy variables in every file of up to 16 MiB.
+    pub(crate) fn settings(&self) -> Vec<Settings> {
+        let texts =
+            (self.items.values()).filter_map(|item| Some((&item.path, item.settings.as_ref()?)));
+        texts
+            .flat_map(|(path, text)| Settings::read(path, text))
+            .collect()
     }
 
     fn add(&mut self, found: Found) {

@@ -13,10 +13,12 @@ use rayon::prelude::*;
 
 use super::Audit;
 use super::survey::Survey;
-use crate::checks::Judge;
+use crate::blueprint::Blueprint;
+use crate::checks::{Judge, check_settings};
 use crate::error::Error;
 use crate::report::{Code, Finding, Report};
-use crate::{Timestamp, text};
+use crate::settings::Settings;
+use crate::{Timestamp, membership, text};
 use findings::Findings;
 use presented::Presented;
 
@@ -48,6 +50,17 @@ pub(super) fn review(audit: &Audit, survey: &Survey<'_>, at: Timestamp) -> Resul
     let mut judge = Judge::new(audit.cluster.as_ref().map(|cluster| &*cluster.0), at);
     findings.hand_to(&mut judge);
     chains::ask(&review, &mut judge);
+    let mut has_settings = false;
+    if let Some(cluster) = &audit.cluster {
+        let (blueprint, settings) = (Blueprint::expand(&cluster.0)?, survey.sources.settings());
+        check_settings(
+            &mut judge,
+            Some(&blueprint),
+            &settings,
+            &membership::Survey::default(),
+        );
+        has_settings = settings.iter().any(Settings::can_be_judged);
+    }
 
     let mut report = judge.finish("audit");
     report
@@ -59,7 +72,10 @@ pub(super) fn review(audit: &Audit, survey: &Survey<'_>, at: Timestamp) -> Resul
         .leaves
         .iter()
         .all(|presented| presented.chain.is_empty());
-    if report.ok && (report.certificates.is_empty() || (has_no_leaf && audit.is_about_leaves())) {
+    if report.ok
+        && ((report.certificates.is_empty() && !has_settings)
+            || (has_no_leaf && audit.is_about_leaves()))
+    {
         let unread = report
             .skipped
             .iter()

@@ -34,6 +34,10 @@ pub(super) fn render(report: &Report, coloured: bool) -> String {
     if report.command == "audit" {
         certificates::write(&mut page, report);
     }
+    if let Some(membership) = &report.membership {
+        page.gap();
+        page.plain(membership.to_string());
+    }
     findings::write(&mut page, report);
     write_skipped(&mut page, report);
     write_verdict(&mut page, report);

@@ -1,0 +1,210 @@
+//! The member list that etcd agrees on, against the cluster file.
+
+use super::{concerning, learner, never_started, removal};
+use crate::cluster::Node;
+use crate::membership::{Member, Roster, Survey, View};
+use crate::name::{Host, Hostname};
+use crate::profile::Role;
+use crate::report::{Code, Finding, Severity};
+use crate::text::list;
+use crate::url::Url;
+
+pub(super) fn check(survey: &Survey, view: &View, roster: Roster) -> Vec<Finding> {
+    let comparison = Comparison {
+        survey,
+        view,
+        roster,
+    };
+    let mut unclaimed: Vec<&Member> = view.members.iter().collect();
+    let mut absent: Vec<&Node> = roster.members().collect();
+    let mut findings = Vec::new();
+    // The surest matches go first, so that a name or an address that was reused cannot mislead.
+    for is_match in [
+        Comparison::is_surely,
+        Comparison::has_address_of,
+        Comparison::has_name_of,
+    ] {
+        absent.retain(|node| {
+            let found = unclaimed
+                .iter()
+                .position(|member| is_match(&comparison, member, node));
+            findings
+                .extend(found.and_then(|at| comparison.differences(unclaimed.remove(at), node)));
+            found.is_none()
+        });
+    }
+    for member in unclaimed {
+        let heir = absent
+            .iter()
+            .position(|node| comparison.is_at(member, node));
+        findings.push(comparison.leftover(member, heir.map(|at| absent.remove(at))));
+    }
+    findings.extend(absent.into_iter().map(|node| comparison.not_a_member(node)));
+    findings
+}
+
+struct Comparison<'a> {
+    survey: &'a Survey,
+    view: &'a View,
+    roster: Roster<'a>,
+}
+
+impl Comparison<'_> {
+    fn is_surely(&self, member: &Member, node: &Node) -> bool {
+        is_named(member, node) && self.is_at(member, node)
+    }
+
+    /// An unstarted member has no name, and other installers give names of their own. A member
+    /// that was here before this node is not this node, though.
+    fn has_address_of(&self, member: &Member, node: &Node) -> bool {
+        let goes_by_node_name = |member| self.roster.members().any(|node| is_named(member, node));
+        let is_retired = self
+            .roster
+            .cluster
+            .retired
+            .iter()
+            .any(|node| is_named(member, node));
+        self.is_at(member, node)
+            && (member.name.is_empty()
+                || self.survey.member_is_up(self.view, member) == Some(true)
+                || !(is_retired || self.view.members.iter().any(goes_by_node_name)))
+    }
+
+    /// The same member with a wrong URL, unless the node is a replacement of that name.
+    fn has_name_of(&self, member: &Member, node: &Node) -> bool {
+        let was_retired = |url: &Url| self.roster.former_holder(&url.host).is_some();
+        is_named(member, node) && (self.answers(node) || !member.peer_urls.iter().any(was_retired))
+    }
+
+    fn is_at(&self, member: &Member, node: &Node) -> bool {
+        member
+            .peer_urls
+            .iter()
+            .any(|url| self.leads_to(&url.host, node))
+    }
+
+    fn leads_to(&self, host: &Host, node: &Node) -> bool {
+        self.roster
+            .holder(host)
+            .is_some_and(|holder| holder.name == node.name)
+    }
+
+    fn answers(&self, node: &Node) -> bool {
+        let mut answers = self.survey.answers_from(self.view.cluster_id);
+        answers.any(|answer| answer.who == node.name.as_str())
+    }
+
+    fn differences(&self, member: &Member, node: &Node) -> Option<Finding> {
+        let (name, wanted) = (&node.name, self.roster.peer_url(node));
+        let works = |url: &Url, port| {
+            let is_unlisted = node.addresses.is_empty() && self.roster.may_be_unlisted(&url.host);
+            url.is_tls && url.port == port && (is_unlisted || self.leads_to(&url.host, node))
+        };
+        let is_broken = !member.peer_urls.iter().all(|url| works(url, wanted.port));
+        if is_broken || !(member.peer_urls.contains(&wanted) || node.addresses.is_empty()) {
+            let severity = if is_broken {
+                Severity::Error
+            } else {
+                Severity::Warning
+            };
+            let headline = format!(
+                "etcd has {name} at {}, not at {wanted}",
+                list(&member.peer_urls)
+            );
+            let finding = Finding::new(Code::MemberDrift, severity, headline)
+                .detail("peers dial the stored URL, whatever the member is configured with now")
+                .fix(format!(
+                    "run `etcdctl member update {} {}`",
+                    member.id,
+                    peer_urls(&wanted)
+                ));
+            return Some(concerning(finding, member));
+        }
+        let wanted = self.roster.client_url(node);
+        let is_wrong = |url: &&Url| !works(url, wanted.port) && !self.roster.is_common(&url.host);
+        if let Some(url) = member.client_urls.iter().find(is_wrong) {
+            let headline = format!("{name} tells clients to dial {url}, not {wanted}");
+            let finding = Finding::error(Code::MemberDrift, headline)
+                .detail("clients that ask for the member list switch to the stored URLs")
+                .fix(format!(
+                    "restart etcd on {name} with `ETCD_ADVERTISE_CLIENT_URLS={wanted}`"
+                ));
+            return Some(concerning(finding, member));
+        }
+        if member.name.is_empty() && !self.answers(node) {
+            let fix = format!("start etcd on {name}, or run {}", removal(member));
+            return Some(never_started(member).about([name]).fix(fix));
+        }
+        member.is_learner.then(|| learner(member))
+    }
+
+    fn leftover(&self, member: &Member, heir: Option<&Node>) -> Finding {
+        let is_retired = self
+            .roster
+            .cluster
+            .retired
+            .iter()
+            .any(|node| is_named(member, node))
+            || member
+                .peer_urls
+                .iter()
+                .any(|url| self.roster.former_holder(&url.host).is_some());
+        let state = if is_retired {
+            "is retired"
+        } else {
+            "is not in the cluster file"
+        };
+        let headline = format!("{member} {state}, but is still a member of etcd");
+        let mut finding = concerning(Finding::error(Code::MemberDrift, headline), member);
+        let mut fix = format!("run {}", removal(member));
+        if self.survey.member_is_up(self.view, member) == Some(true) {
+            finding = finding.detail("it is still running");
+            if !is_retired {
+                fix = format!("add it to the cluster file, or {fix}");
+            }
+        } else if !member.is_learner {
+            finding = finding.detail("it counts toward the quorum until it is removed");
+        }
+        if let Some(heir) = heir {
+            finding = finding.detail(format!(
+                "its address is now {}'s, which is no member",
+                heir.name
+            ));
+            fix = format!("{fix}; then {}", self.addition(heir));
+        }
+        finding.logged_as("failed to reach the peer URL").fix(fix)
+    }
+
+    fn not_a_member(&self, node: &Node) -> Finding {
+        let name = &node.name;
+        let is_pending = node.join || self.roster.cluster.bootstrap().is_some();
+        let severity = if is_pending {
+            Severity::Warning
+        } else {
+            Severity::Error
+        };
+        let headline = format!("{name} is in the cluster file, but is not a member of etcd");
+        let fix = match node.role {
+            Role::Bootstrap => format!("set `retired = true` on {name}, and run `certspan issue`"),
+            _ => self.addition(node),
+        };
+        Finding::new(Code::MemberDrift, severity, headline)
+            .about([name])
+            .fix(fix)
+    }
+
+    fn addition(&self, node: &Node) -> String {
+        let (name, urls) = (&node.name, peer_urls(&self.roster.peer_url(node)));
+        format!(
+            "run `etcdctl member add {name} {urls}`, and start {name} with an empty data folder"
+        )
+    }
+}
+
+fn is_named(member: &Member, node: &Node) -> bool {
+    Hostname::parse(&member.name).is_ok_and(|name| node.names.contains(&name))
+}
+
+fn peer_urls(url: &Url) -> String {
+    crate::text::shell_word(&format!("--peer-urls={url}"))
+}

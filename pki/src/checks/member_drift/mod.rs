@@ -1,0 +1,130 @@
+//! `member-drift`: etcd's stored membership differs between members, or from the cluster file.
+
+mod against_file;
+
+use std::collections::BTreeMap;
+
+use crate::membership::{Answer, Member, Roster, Survey, View};
+use crate::report::{Code, Finding};
+use crate::text::{join, list};
+
+pub(crate) fn check(survey: &Survey, roster: Option<Roster>) -> Vec<Finding> {
+    let Some(view) = survey.main_view() else {
+        return Vec::new();
+    };
+    let mut findings = match (disagreement(survey, view), roster) {
+        // No repair is safe before it is known whose list is right.
+        (Some(disagreement), _) => vec![disagreement],
+        (None, Some(roster)) => against_file::check(survey, view, roster),
+        (None, None) => (view.members.iter())
+            .filter_map(|member| without_file(survey, view, member))
+            .collect(),
+    };
+    if findings.is_empty() {
+        return findings;
+    }
+    let quorum = survey.quorum(view);
+    for finding in &mut findings {
+        *finding = (finding.clone().detail(quorum.to_string())).evidence("margin", quorum.margin());
+        if quorum.is_lost() {
+            let first = "bring enough members back first, since every change needs a quorum";
+            finding.fix = format!("{first}; then {}", finding.fix);
+        }
+    }
+    findings.extend(unsafe_version(survey, view));
+    findings
+}
+
+fn disagreement(survey: &Survey, main: &View) -> Option<Finding> {
+    let mut camps: Vec<Vec<&Answer>> = Vec::new();
+    for answer in survey.answers_from(main.cluster_id) {
+        match camps
+            .iter_mut()
+            .find(|camp| camp[0].view.agrees_with(&answer.view))
+        {
+            Some(camp) => camp.push(answer),
+            None => camps.push(vec![answer]),
+        }
+    }
+    if camps.len() < 2 {
+        return None;
+    }
+    let mut finding = Finding::error(
+        Code::MemberDrift,
+        "the members disagree about who is a member",
+    );
+    let mut views = BTreeMap::new();
+    for camp in &camps {
+        let (who, members) = (list(camp.iter().map(|a| &a.who)), &camp[0].view.members);
+        let verb = if camp.len() == 1 { "lists" } else { "list" };
+        finding = finding.detail(format!("{who} {verb} {}", join(members, ", ")));
+        let members: Vec<_> = members.iter().map(Member::to_string).collect();
+        views.extend(camp.iter().map(|answer| (&answer.who, members.clone())));
+    }
+    let odd = camps
+        .iter()
+        .flatten()
+        .filter(|answer| !answer.view.agrees_with(main));
+    let odd: Vec<_> = odd.map(|answer| &answer.who).collect();
+    Some(finding.about(&odd).evidence("views", views).fix(format!(
+        "validate again, since a change takes a moment to spread. If it stays, mend any refused \
+         peer link of {}; failing that, take a snapshot, remove that member, and add it again \
+         with an empty data folder",
+        list(&odd)
+    )))
+}
+
+/// With nothing to compare it with, a member can still be plainly unfinished or dead.
+fn without_file(survey: &Survey, view: &View, member: &Member) -> Option<Finding> {
+    let start_or_remove = format!(
+        "start it, or if it is gone for good run {}",
+        removal(member)
+    );
+    if member.name.is_empty() {
+        return Some(never_started(member).fix(start_or_remove));
+    }
+    (member.is_learner && survey.member_is_up(view, member) != Some(false)).then(|| learner(member))
+}
+
+fn never_started(member: &Member) -> Finding {
+    let headline = format!("member {member} was added but never started");
+    concerning(Finding::warning(Code::MemberDrift, headline), member)
+}
+
+fn learner(member: &Member) -> Finding {
+    let headline = format!("{member} is still a learner, and does not vote");
+    concerning(Finding::warning(Code::MemberDrift, headline), member).fix(format!(
+        "once it has caught up, run `etcdctl member promote {}`",
+        member.id
+    ))
+}
+
+fn concerning(finding: Finding, member: &Member) -> Finding {
+    let id = member.id.to_string();
+    let subject = if member.name.is_empty() {
+        &id
+    } else {
+        &member.name
+    };
+    finding.about([subject]).evidence("member_id", &id)
+}
+
+fn removal(member: &Member) -> String {
+    format!("`etcdctl member remove {}`", member.id)
+}
+
+fn unsafe_version(survey: &Survey, view: &View) -> Option<Finding> {
+    let answers = survey.answers_from(view.cluster_id);
+    let affected = answers.filter(|answer| answer.version.as_deref() == Some("3.5.0"));
+    let affected: Vec<_> = affected.map(|answer| &answer.who).collect();
+    let headline = "a change of members is pending on etcd 3.5.0, where it is not safe";
+    (!affected.is_empty()).then(|| {
+        Finding::warning(Code::MemberDrift, headline)
+            .detail("3.5.0 keeps two copies of the member list, and can panic when they diverge")
+            .about(&affected)
+            .fix(format!(
+                "upgrade {} to 3.5.1 or later before you add or remove a member",
+                list(&affected)
+            ))
+    })
+}

@@ -1,0 +1,177 @@
+//! Several nodes' reports as one.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
+use super::{Basis, Code, Finding, Link, Report, Skipped, Verdict};
+use crate::error::Error;
+use crate::groups::{Groups, distinct};
+use crate::text::list;
+
+impl Report {
+    /// Reads what `--format json` printed. `file` is its name, for errors.
+    pub fn from_json(file: &str, json: impl AsRef<[u8]>) -> Result<Self, Error> {
+        let unusable = |cause: String| Error::Unusable {
+            path: file.to_owned(),
+            cause,
+            help: "give the standard output of a certspan command run with --format json".into(),
+        };
+        let json = json.as_ref();
+        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+        let report: Self = serde_json::from_slice(json)
+            .map_err(|error| unusable(format!("it is not a report: {error}")))?;
+        if report.schema != 1 {
+            return Err(unusable(format!(
+                "it has schema {}, and this release reads 1",
+                report.schema
+            )));
+        }
+        let mut references = report.links.iter().flat_map(|link| &link.findings);
+        if references.any(|index| *index >= report.findings.len()) {
+            return Err(unusable(
+                "a link refers to a finding that is not there".into(),
+            ));
+        }
+        Ok(report)
+    }
+
+    /// One matrix from the reports of several nodes. A dialled verdict replaces a predicted one,
+    /// and each node that did not report is named.
+    pub fn merge(reports: impl IntoIterator<Item = Self>) -> Result<Self, Error> {
+        let mut reports: Vec<Self> = reports.into_iter().collect();
+        let clusters = distinct(reports.iter().filter_map(|report| report.cluster.clone()));
+        if clusters.len() > 1 {
+            let cause = format!(
+                "the reports are about different clusters: {}",
+                list(clusters)
+            );
+            return Err(Error::argument(
+                cause,
+                "merge one cluster's reports at a time",
+            ));
+        }
+        if reports.len() == 1 && reports[0].node.is_none() {
+            return Ok(reports.remove(0));
+        }
+        let time = reports.iter().map(|report| report.time).max();
+        let why = "no report was given".to_owned();
+        let mut merged = Self::new("report", time.ok_or(Error::NothingToCheck { why })?);
+        merged.cluster = clusters.into_iter().next();
+        merged.expected = distinct(reports.iter().flat_map(|report| report.expected.clone()));
+        let membership = reports
+            .iter()
+            .filter_map(|report| report.membership.clone());
+        merged.membership = membership.max_by_key(|membership| membership.up);
+
+        let mut candidates = Groups::default();
+        for report in &reports {
+            let places = merged.absorb(&report.findings);
+            for mut link in report.links.iter().cloned() {
+                link.findings
+                    .iter_mut()
+                    .for_each(|index| *index = places[*index]);
+                let key = (
+                    link.from.clone(),
+                    link.service.clone(),
+                    link.host.clone(),
+                    link.port,
+                );
+                candidates.add(key, (report, link));
+            }
+            merged
+                .certificates
+                .extend(report.certificates.iter().cloned());
+            merged
+                .skipped
+                .extend(report.skipped.iter().map(|skipped| Skipped {
+                    what: match &report.node {
+                        Some(node) => format!("on {node}, {}", skipped.what),
+                        None => skipped.what.clone(),
+                    },
+                    why: skipped.why.clone(),
+                }));
+        }
+        merged.links = candidates
+            .into_iter()
+            .flat_map(|(_, rivals)| best(rivals))
+            .collect();
+        let mut seen = HashSet::new();
+        (merged.certificates).retain(|c| seen.insert((c.origin.clone(), c.sha256.clone())));
+        merged.name_absentees(&reports);
+        merged.settle();
+        Ok(merged)
+    }
+
+    /// Adds one report's findings, and returns their new places. What another node has seen of
+    /// the same cause is one finding.
+    fn absorb(&mut self, findings: &[Finding]) -> Vec<usize> {
+        let earlier = self.findings.len();
+        let mut taken = HashSet::new();
+        let mut place = |finding: &Finding| {
+            let is_same = |at: &usize| {
+                let known = &self.findings[*at];
+                (known.code, known.severity, &known.subjects)
+                    == (finding.code, finding.severity, &finding.subjects)
+                    && (known.fix == finding.fix || known.headline() == finding.headline())
+                    && !taken.contains(at)
+            };
+            let Some(at) = (0..earlier).find(is_same) else {
+                self.findings.push(finding.clone());
+                return self.findings.len() - 1;
+            };
+            let known = &mut self.findings[at];
+            known.message =
+                distinct(known.message.lines().chain(finding.message.lines())).join("\n");
+            taken.insert(at);
+            at
+        };
+        findings.iter().map(&mut place).collect()
+    }
+
+    fn name_absentees(&mut self, reports: &[Self]) {
+        let reported: HashSet<_> = reports.iter().filter_map(|r| r.node.as_ref()).collect();
+        let absent: Vec<_> = self
+            .expected
+            .iter()
+            .filter(|node| !reported.contains(node))
+            .collect();
+        self.skipped.extend(absent.iter().map(|node| Skipped {
+            what: format!("the host and the calls of {node}"),
+            why: "it did not report".into(),
+        }));
+        let is_preflight = reports.iter().any(|report| report.command == "preflight");
+        if is_preflight && !absent.is_empty() {
+            let finding = Finding::error(Code::Unreachable, format!("{} did not report", list(&absent)))
+                .about(&absent)
+                .fix("run `certspan preflight --wait 2m --format json` on every node at once, and merge all the reports");
+            self.findings.push(finding);
+        }
+    }
+}
+
+/// The best evidence for one link: dialled, decided, and from the caller's own host. Equal
+/// evidence from different hosts is all kept, so that one's success cannot hide another's failure.
+fn best(mut rivals: Vec<(&Report, Link)>) -> Vec<Link> {
+    let rank = |(report, link): &(&Report, Link)| {
+        let is_own = report.node.as_ref() == Some(&link.from);
+        (
+            link.basis == Basis::Dialled,
+            link.verdict != Verdict::Unknown,
+            is_own,
+        )
+    };
+    let top = rivals.iter().map(rank).max();
+    rivals.retain(|rival| Some(rank(rival)) == top);
+    rivals.sort_by_key(|(report, _)| Reverse(report.time));
+    let mut kept: Vec<(&Report, Link)> = Vec::new();
+    for (report, link) in rivals {
+        let is_superseded = |(later, known): &(&Report, Link)| {
+            *known == link
+                || (report.node.is_some() && later.node == report.node && later.time > report.time)
+        };
+        if !kept.iter().any(is_superseded) {
+            kept.push((report, link));
+        }
+    }
+    kept.into_iter().map(|(_, link)| link).collect()
+}
