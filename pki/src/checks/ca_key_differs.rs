@@ -66,6 +66,13 @@ fn finding(judge: &Judge, name: &str, refusals: &[Refusal]) -> Finding {
             }
         }
     }
+    if let [newer, older] = &generations[..]
+        && !is_stores(newer)
+        && !newer.trusted_by.is_empty()
+        && newer.trusted_by.len() < older.trusted_by.len()
+    {
+        finding = finding.detail(format!("only {} has the newer one; if that was an accident, restore the older one there instead", holders(&newer.trusted_by)));
+    }
     // A server that presents a stale CA's leaf was started with that CA's bundle too.
     let restarted: Vec<Origin> = (stale.iter())
         .map(|origin| Origin {

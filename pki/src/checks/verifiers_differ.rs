@@ -20,7 +20,7 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
             fix,
         } = objection;
         let headline = format!(
-            "{} will refuse {}, though Go accepts it",
+            "{} will refuse {}, though Go accepts the chain",
             join(*by, " and "),
             list(names(&origins))
         );

@@ -1,6 +1,7 @@
 //! Keys, signatures and digests. No other module knows the cryptography crates.
 
 mod algorithm;
+mod curve;
 pub(crate) mod der;
 mod private_key;
 mod public_key;
@@ -9,8 +10,9 @@ mod signer;
 use ring::rand::{SecureRandom, SystemRandom};
 
 pub use algorithm::{KeyAlgorithm, UnknownAlgorithm};
+pub(crate) use curve::Curve;
 pub(crate) use private_key::{KeyError, PrivateKey};
-pub(crate) use public_key::{Curve, Hash, KeyKind, PublicKey, SignatureError, SignatureScheme};
+pub(crate) use public_key::{Hash, KeyKind, PublicKey, SignatureError, SignatureScheme};
 pub use signer::{SignError, Signer};
 
 pub(crate) fn sha256(bytes: &[u8]) -> [u8; 32] {

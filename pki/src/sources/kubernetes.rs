@@ -253,3 +253,6 @@ fn broken(line: usize, cause: String, repair: &str) -> Damage {
 
 /// What stands between a file's path and the path of a value inside it.
 pub(crate) const NESTED: &str = "#/";
+
+#[cfg(test)]
+mod tests;

@@ -109,7 +109,21 @@ const OPENSSL: &str = "OpenSSL";
 const RUSTLS: &str = "rustls";
 const RUSTLS_ON_RING: &str = "rustls on ring";
 
-const RULES: [Rule; 19] = [
+const RULES: [Rule; 20] = [
+    Rule {
+        by: &["Go's TLS handshake"],
+        reason: "has a key of a kind or size that crypto/tls does not use",
+        fix: "replace the key with one on P-256, or with RSA of 2048 to 4096 bits",
+        applies: |at| {
+            at.is_leaf()
+                && !matches!(
+                    at.key(),
+                    KeyKind::Rsa { bits: 1024..=8192 }
+                        | KeyKind::Ecdsa(Curve::P256 | Curve::P384 | Curve::P521)
+                        | KeyKind::Ed25519
+                )
+        },
+    },
     Rule {
         by: &[RUSTLS],
         reason: "is a CA, used as a leaf",

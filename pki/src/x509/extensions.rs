@@ -3,9 +3,12 @@
 use std::collections::HashSet;
 use std::net::IpAddr;
 
+use super::name_constraints::{
+    DNS, EMAIL, IP, NameConstraints, URI, read_address, read_name_constraints,
+};
 use super::parse::Refusal;
-use super::syntax;
-use crate::crypto::der::{self, OCTET_STRING, OID, Reader};
+use super::{Policies, syntax};
+use crate::crypto::der::{self, OCTET_STRING, Reader};
 
 #[derive(Default)]
 pub(crate) struct Extensions {
@@ -37,36 +40,6 @@ pub(crate) struct Usages {
     pub(crate) any: bool,
     pub(crate) server: bool,
     pub(crate) client: bool,
-}
-
-#[derive(Default)]
-pub(crate) struct NameConstraints {
-    pub(crate) permitted: Subtrees,
-    pub(crate) excluded: Subtrees,
-}
-
-#[derive(Default)]
-pub(crate) struct Subtrees {
-    pub(crate) dns_names: Vec<String>,
-    pub(crate) subnets: Vec<Subnet>,
-    pub(crate) emails: Vec<String>,
-    pub(crate) uris: Vec<String>,
-    /// Whether it also constrains a kind of name that Go ignores.
-    pub(crate) has_others: bool,
-    pub(crate) has_directory_names: bool,
-}
-
-/// An address as written, host bits included, and a prefix length.
-pub(crate) type Subnet = ipnet::IpNet;
-
-/// Policies are OIDs, kept as DER contents. A negative count is none.
-#[derive(Default)]
-pub(crate) struct Policies {
-    pub(crate) asserted: Vec<Vec<u8>>,
-    pub(crate) mappings: Vec<(Vec<u8>, Vec<u8>)>,
-    pub(crate) require_explicit: Option<usize>,
-    pub(crate) inhibit_mapping: Option<usize>,
-    pub(crate) inhibit_any: Option<usize>,
 }
 
 impl Extensions {
@@ -236,38 +209,6 @@ impl Extensions {
     }
 }
 
-impl Policies {
-    fn take_asserted(&mut self, mut value: Reader<'_>) -> Option<()> {
-        let mut seen = HashSet::new();
-        self.asserted = value.sequence()?.all(|policies| {
-            let oid = policies.sequence()?.read(OID)?;
-            (der::is_oid(oid) && seen.insert(oid)).then(|| oid.to_vec())
-        })?;
-        Some(())
-    }
-
-    fn take_mappings(&mut self, mut value: Reader<'_>) -> Option<()> {
-        self.mappings = value.sequence()?.all(|mappings| {
-            let mut pair = mappings.sequence()?;
-            Some((pair.read(OID)?.to_vec(), pair.read(OID)?.to_vec()))
-        })?;
-        Some(())
-    }
-
-    fn take_limits(&mut self, mut value: Reader<'_>) -> Option<()> {
-        let mut fields = value.sequence()?;
-        for (tag, limit) in [
-            (0x80, &mut self.require_explicit),
-            (0x81, &mut self.inhibit_mapping),
-        ] {
-            if let Some(count) = fields.optional(tag)? {
-                *limit = der::small_integer(count)?.try_into().ok();
-            }
-        }
-        Some(())
-    }
-}
-
 fn read_extension<'a>(list: &mut Reader<'a>) -> Result<(&'a [u8], bool, &'a [u8]), &'static str> {
     let mut fields = list.sequence().ok_or("x509: malformed extension")?;
     Ok((
@@ -277,80 +218,6 @@ fn read_extension<'a>(list: &mut Reader<'a>) -> Result<(&'a [u8], bool, &'a [u8]
             .ok_or("x509: malformed extension critical field")?,
         (fields.read(OCTET_STRING)).ok_or("x509: malformed extension value field")?,
     ))
-}
-
-fn read_name_constraints(mut value: Reader<'_>, refusal: &mut Refusal) -> Option<NameConstraints> {
-    let mut fields = value.sequence()?;
-    let permitted = fields.optional(0xa0)?.unwrap_or_default();
-    let excluded = fields.optional(0xa1)?.unwrap_or_default();
-    if !value.is_empty() || !fields.is_empty() {
-        return None;
-    }
-    let is_empty = permitted.is_empty() && excluded.is_empty();
-    refusal.unless(!is_empty, "x509: empty name constraints extension");
-    Some(NameConstraints {
-        permitted: read_subtrees(Reader::new(permitted), refusal)?,
-        excluded: read_subtrees(Reader::new(excluded), refusal)?,
-    })
-}
-
-fn read_subtrees(mut list: Reader<'_>, refusal: &mut Refusal) -> Option<Subtrees> {
-    let mut subtrees = Subtrees::default();
-    while !list.is_empty() {
-        let base = list.sequence()?.any()?;
-        let text = String::from_utf8_lossy(base.content).into_owned();
-        let is_domain = text != "." && syntax::is_domain(text.strip_prefix('.').unwrap_or(&text));
-        let (list, kind, is_legal) = match base.tag {
-            DNS => (&mut subtrees.dns_names, "dnsName", is_domain),
-            EMAIL if text.contains('@') => {
-                let is_legal = text.is_ascii() && syntax::mailbox(&text).is_some();
-                (&mut subtrees.emails, "rfc822Name", is_legal)
-            }
-            EMAIL => (&mut subtrees.emails, "rfc822Name", is_domain),
-            URI => (
-                &mut subtrees.uris,
-                "URI",
-                is_domain && text.parse::<IpAddr>().is_err(),
-            ),
-            IP => {
-                let subnet = read_subnet(base.content);
-                subtrees.subnets.extend(subnet.as_ref().ok());
-                refusal.note(subnet.err());
-                continue;
-            }
-            _ => {
-                subtrees.has_others = true;
-                subtrees.has_directory_names |= base.tag == DIRECTORY;
-                continue;
-            }
-        };
-        refusal
-            .note((!is_legal).then(|| format!("x509: failed to parse {kind} constraint {text:?}")));
-        list.push(text);
-    }
-    Some(subtrees)
-}
-
-fn read_subnet(bytes: &[u8]) -> Result<Subnet, String> {
-    let (address, mask) = bytes.split_at(bytes.len() / 2);
-    let Some((address, netmask)) = read_address(address).zip(read_address(mask)) else {
-        return Err(format!(
-            "x509: IP constraint contained value of length {}",
-            bytes.len()
-        ));
-    };
-    Subnet::with_netmask(address, netmask).map_err(|_| {
-        format!(
-            "x509: IP constraint contained invalid mask {}",
-            crate::text::hex(mask)
-        )
-    })
-}
-
-fn read_address(bytes: &[u8]) -> Option<IpAddr> {
-    (<[u8; 4]>::try_from(bytes).map(IpAddr::from))
-        .or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from))
-        .ok()
 }
 
 fn check_distribution_points(mut value: Reader<'_>) -> Option<()> {
@@ -372,12 +239,6 @@ fn check_access_descriptions(mut value: Reader<'_>) -> Option<()> {
     };
     value.sequence()?.all(check).map(drop)
 }
-
-const EMAIL: u8 = 0x81;
-const DNS: u8 = 0x82;
-const URI: u8 = 0x86;
-const DIRECTORY: u8 = 0xa4;
-const IP: u8 = 0x87;
 
 const AUTHORITY_INFO: &[u8] = b"\x2b\x06\x01\x05\x05\x07\x01\x01";
 const ANY_USAGE: &[u8] = b"\x55\x1d\x25\x00";

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use x509_parser::prelude::{FromDer, X509CertificationRequest};
 
-use super::pem::{Block, Damage, DamageKind, Flaw, blocks};
+use super::damage::{Damage, DamageKind, Flaw};
+use super::pem::{Block, blocks};
 use super::signature::Signed;
 use super::{Certificate, ParseError, RevocationList};
 use crate::crypto::der::Reader;

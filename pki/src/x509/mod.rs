@@ -1,12 +1,16 @@
 //! Certificates, revocation lists and requests: read however bad they are, and minted.
 
 mod certificate;
+mod damage;
 mod distinguished_name;
 mod extensions;
 mod files;
+mod markers;
 mod mint;
+mod name_constraints;
 mod parse;
 mod pem;
+mod policies;
 mod revocation;
 mod signature;
 pub(crate) mod syntax;
@@ -15,13 +19,15 @@ mod tests;
 mod validity;
 
 pub(crate) use certificate::{Certificate, Purpose};
+pub(crate) use damage::{Damage, DamageKind};
 pub(crate) use distinguished_name::DistinguishedName;
-pub(crate) use extensions::{Extensions, Policies, Subnet, Subtrees};
+pub(crate) use extensions::Extensions;
 pub(crate) use files::{
     CertificateFile, read_all, read_certificates, read_encrypted_key, read_key, read_request_key,
 };
 pub(crate) use mint::{Authority, Template, mint, mint_crl, mint_request};
+pub(crate) use name_constraints::{Subnet, Subtrees};
 pub(crate) use parse::ParseError;
-pub(crate) use pem::{Damage, DamageKind};
+pub(crate) use policies::Policies;
 pub(crate) use revocation::RevocationList;
 pub(crate) use signature::SignatureAlgorithm;

@@ -6,6 +6,8 @@ use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use zeroize::Zeroizing;
 
+use super::damage::{self, Damage, DamageKind, Flaw};
+use super::markers::{Marker, ends_line, markers, starts_line};
 use crate::crypto::der::{Reader, SEQUENCE};
 
 pub(super) struct Block {
@@ -18,46 +20,13 @@ pub(super) struct Block {
     pub(super) damage: Option<Damage>,
 }
 
-/// A place where Go would not read a file as it is saved.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Damage {
-    pub(crate) line: usize,
-    pub(crate) kind: DamageKind,
-    pub(crate) cause: String,
-    pub(crate) repair: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum DamageKind {
-    /// Sound DER, which is a fault only where PEM is wanted.
-    Der,
-    /// Go does not see the block, and goes on to the next.
-    Armour,
-    /// Go sees the block, but cannot parse what it holds.
-    Content,
-}
-
-impl Damage {
-    pub(super) fn armour(line: usize, (cause, repair): Flaw) -> Self {
-        Self {
-            line,
-            kind: DamageKind::Armour,
-            cause: cause.into(),
-            repair: repair.into(),
-        }
-    }
-}
-
-/// A cause and its repair.
-pub(super) type Flaw = (&'static str, &'static str);
-
 pub(super) fn blocks(bytes: &[u8]) -> Vec<Block> {
     let mut found = unwrap(bytes, 0);
     if found.is_empty() {
         found = bare_der(bytes);
         let damage = Damage {
             kind: DamageKind::Der,
-            ..Damage::armour(1, DER)
+            ..Damage::armour(1, damage::DER)
         };
         (found.iter_mut()).for_each(|block| block.damage = Some(damage.clone()));
     }
@@ -82,7 +51,7 @@ fn unwrap(bytes: &[u8], depth: usize) -> Vec<Block> {
                 .as_ref()
                 .is_some_and(|der| !plain.contains(&der[..]))
             {
-                block.damage = Some(Damage::armour(block.line, UTF16));
+                block.damage = Some(Damage::armour(block.line, damage::UTF16));
             }
         }
         return all;
@@ -96,9 +65,9 @@ fn unwrap(bytes: &[u8], depth: usize) -> Vec<Block> {
     let Some(decoded) = decode_loosely(text) else {
         return found;
     };
-    let (mut found, mut flaw) = (unwrap(&decoded, depth + 1), BASE64);
+    let (mut found, mut flaw) = (unwrap(&decoded, depth + 1), damage::BASE64);
     if found.is_empty() {
-        (found, flaw) = (bare_der(&decoded), NO_ARMOUR);
+        (found, flaw) = (bare_der(&decoded), damage::NO_ARMOUR);
     }
     (found.iter_mut()).for_each(|block| block.damage = Some(Damage::armour(1, flaw)));
     found
@@ -118,15 +87,6 @@ fn bare_der(bytes: &[u8]) -> Vec<Block> {
         .collect()
 }
 
-/// A `BEGIN` or `END` marker, from its first dash to its last.
-struct Marker<'a> {
-    is_begin: bool,
-    label: &'a [u8],
-    start: usize,
-    end: usize,
-    is_exact: bool,
-}
-
 fn scan(text: &[u8]) -> Vec<Block> {
     let mut markers = markers(text).peekable();
     let (mut found, mut line, mut counted) = (Vec::new(), 1, 0);
@@ -135,55 +95,11 @@ fn scan(text: &[u8]) -> Vec<Block> {
         counted = begin.start;
         let block = match begin.is_begin {
             true => read_block(text, &begin, markers.next_if(|next| !next.is_begin), line),
-            false => starts_line(text, &begin).then(|| lost(&begin, line, NO_BEGIN)),
+            false => starts_line(text, &begin).then(|| lost(&begin, line, damage::NO_BEGIN)),
         };
         found.extend(block);
     }
     found
-}
-
-fn markers(text: &[u8]) -> impl Iterator<Item = Marker<'_>> {
-    let mut position = 0;
-    std::iter::from_fn(move || {
-        loop {
-            let start = position
-                + text[position..]
-                    .iter()
-                    .position(|b| matches!(b, b'-' | 0xe2))?;
-            let word = start + dashes(&text[start..]);
-            position = word.max(start + 1);
-            let (is_begin, rest) = match &text[word..] {
-                [b'B', b'E', b'G', b'I', b'N', b' ', rest @ ..] => (true, rest),
-                [b'E', b'N', b'D', b' ', rest @ ..] => (false, rest),
-                _ => continue,
-            };
-            let is_label = |b: &&u8| b.is_ascii_uppercase() || b.is_ascii_digit() || **b == b' ';
-            let (label, rest) = rest.split_at(rest.iter().take_while(is_label).count());
-            let mut closing = dashes(rest);
-            if rest[closing..].starts_with(b"BEGIN ") {
-                closing = closing.min(5);
-            }
-            position = text.len() - rest.len() + closing;
-            return Some(Marker {
-                is_begin,
-                label: label.trim_ascii(),
-                start,
-                end: position,
-                is_exact: &text[start..word] == FIVE
-                    && &rest[..closing] == FIVE
-                    && label.trim_ascii() == label,
-            });
-        }
-    })
-}
-
-/// The length of the leading hyphens, and of the dashes that a word processor makes of them.
-fn dashes(text: &[u8]) -> usize {
-    let mut rest = text;
-    while let [b'-', tail @ ..] | [0xe2, 0x80, 0x90..=0x95, tail @ ..] = rest {
-        rest = tail;
-    }
-    text.len() - rest.len()
 }
 
 fn read_block(
@@ -195,7 +111,7 @@ fn read_block(
     // Markers inside a line may be mere prose, or a block that was commented out.
     let is_meant = starts_line(text, begin);
     let Some(end) = end else {
-        return is_meant.then(|| lost(begin, line, NO_END));
+        return is_meant.then(|| lost(begin, line, damage::NO_END));
     };
     let whole_body = &text[begin.end..end.start];
     let headers = (whole_body
@@ -207,23 +123,29 @@ fn read_block(
     let is_strict = strict.is_some();
     let der = strict.or_else(|| decode_loosely(body));
     let Some(der) = der.filter(|der| is_meant || der.len() > 32) else {
-        return is_meant.then(|| lost(begin, line, NOT_BASE64));
+        return is_meant.then(|| lost(begin, line, damage::NOT_BASE64));
     };
 
     let last_line = line + newlines(whole_body);
     let before = &text[..begin.start];
     let flaw = if whole_body.contains(&b'\\') && !is_strict {
-        Some((line, ESCAPED))
+        Some((line, damage::ESCAPED))
     } else if before.ends_with(BOM) {
-        Some((line, BYTE_ORDER_MARK))
+        Some((line, damage::BYTE_ORDER_MARK))
     } else if line == last_line {
-        Some((line, ONE_LINE))
+        Some((line, damage::ONE_LINE))
     } else if before.ends_with(b"-") || text[end.end..].starts_with(b"-") {
-        Some((if is_meant { last_line } else { line }, RUN_TOGETHER))
+        Some((
+            if is_meant { last_line } else { line },
+            damage::RUN_TOGETHER,
+        ))
     } else if !begin.is_exact || !end.is_exact || begin.label != end.label {
-        Some((if begin.is_exact { last_line } else { line }, MARKER))
+        Some((
+            if begin.is_exact { last_line } else { line },
+            damage::MARKER,
+        ))
     } else if !is_meant || !starts_line(text, &end) {
-        Some((if is_meant { last_line } else { line }, INDENTED))
+        Some((if is_meant { last_line } else { line }, damage::INDENTED))
     } else if !ends_line(text, begin) || !ends_line(text, &end) {
         Some((
             if ends_line(text, begin) {
@@ -231,10 +153,10 @@ fn read_block(
             } else {
                 line
             },
-            TRAILING,
+            damage::TRAILING,
         ))
     } else {
-        (!is_strict).then_some((line, STRAY))
+        (!is_strict).then_some((line, damage::STRAY))
     };
     Some(Block {
         label: String::from_utf8_lossy(begin.label).into(),
@@ -253,16 +175,6 @@ fn lost(marker: &Marker<'_>, line: usize, flaw: Flaw) -> Block {
         der: None,
         damage: Some(Damage::armour(line, flaw)),
     }
-}
-
-fn starts_line(text: &[u8], marker: &Marker<'_>) -> bool {
-    matches!(text[..marker.start], [] | [.., b'\n'])
-}
-
-fn ends_line(text: &[u8], marker: &Marker<'_>) -> bool {
-    let rest = &text[marker.end..];
-    let blanks = rest.iter().take_while(|byte| b" \t".contains(byte)).count();
-    matches!(rest[blanks..], [] | [b'\n', ..] | [b'\r', b'\n', ..])
 }
 
 /// Base64 amid escapes, quotation marks and the odd spaces that copying leaves.
@@ -317,7 +229,6 @@ fn newlines(text: &[u8]) -> usize {
     text.iter().filter(|byte| **byte == b'\n').count()
 }
 
-const FIVE: &[u8] = b"-----";
 const BOM: &[u8] = b"\xef\xbb\xbf";
 
 const LIKE_GO: GeneralPurposeConfig =
@@ -326,57 +237,4 @@ const STRICT: GeneralPurpose = GeneralPurpose::new(&base64::alphabet::STANDARD, 
 const LOOSE: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
     LIKE_GO.with_decode_padding_mode(DecodePaddingMode::Indifferent),
-);
-
-const RESTORE: &str = "restore the file from its source";
-const DER: Flaw = (
-    "it is DER, not PEM",
-    "convert it to PEM with `openssl x509 -inform der` (`openssl pkey` for a key)",
-);
-const UTF16: Flaw = (
-    "it is saved as UTF-16",
-    "save it as ASCII, or as UTF-8 without a byte-order mark",
-);
-const BASE64: Flaw = (
-    "the whole PEM text is base64-encoded",
-    "decode it with `base64 -d`",
-);
-const NO_ARMOUR: Flaw = (
-    "the BEGIN and END lines are missing",
-    "put them back around the base64 text",
-);
-const NO_BEGIN: Flaw = ("an END line has no BEGIN line", RESTORE);
-const NO_END: Flaw = ("the block has no END line, so it was cut short", RESTORE);
-const NOT_BASE64: Flaw = ("the block is not base64", RESTORE);
-const ESCAPED: Flaw = (
-    "its line ends are still escaped, as in JSON",
-    "turn each \\n into a line break, as `jq -r` does",
-);
-const BYTE_ORDER_MARK: Flaw = (
-    "a byte-order mark comes before BEGIN",
-    "save it as UTF-8 without a byte-order mark",
-);
-const ONE_LINE: Flaw = (
-    "the block has no line feeds",
-    "put the BEGIN line, the base64 text and the END line on lines of their own",
-);
-const RUN_TOGETHER: Flaw = (
-    "two blocks run together on one line",
-    "put a line break between END and BEGIN",
-);
-const MARKER: Flaw = (
-    "a BEGIN or END line is misspelt",
-    "give both the same label, with five hyphens on each side",
-);
-const INDENTED: Flaw = (
-    "BEGIN or END does not start its line",
-    "remove the indentation or text before it",
-);
-const TRAILING: Flaw = (
-    "something follows BEGIN or END on its line",
-    "remove what follows the hyphens",
-);
-const STRAY: Flaw = (
-    "the base64 text has stray characters or lacks its padding",
-    "keep only letters, digits, + and /, and the closing = signs",
 );

@@ -6,9 +6,10 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::files::KeyFile;
+use super::mint::MintError;
 use super::*;
 use crate::Timestamp;
-use crate::crypto::{KeyAlgorithm, PrivateKey, Signer};
+use crate::crypto::{KeyAlgorithm, KeyError, PrivateKey, SignError, Signer};
 use crate::name::Host;
 use crate::verify::{covers, verify};
 
@@ -60,6 +61,56 @@ fn what_is_minted_reads_back_and_verifies() {
             Ok(key.public_key())
         );
     }
+}
+
+#[test]
+fn an_encrypted_key_opens_with_its_passphrase_alone() {
+    let key = PrivateKey::generate(KeyAlgorithm::EcdsaP256).unwrap();
+    let cipher =
+        pkcs8::pkcs5::pbes2::Parameters::generate_pbkdf2_sha256_aes256cbc(8, &[1; 16], [2; 16])
+            .unwrap();
+    let plain = pkcs8::PrivateKeyInfoRef::try_from(key.pkcs8_der()).unwrap();
+    let sealed = plain.encrypt_with_params(cipher, "secret").unwrap();
+    let pem = crate::crypto::der::armour("ENCRYPTED PRIVATE KEY", sealed.as_bytes());
+    for file in [pem.as_bytes(), sealed.as_bytes()] {
+        assert_eq!(read_key(file).unwrap_err(), KeyError::Encrypted);
+        assert_eq!(
+            read_encrypted_key(file, b"secret").unwrap().public_key(),
+            key.public_key()
+        );
+        assert_eq!(
+            read_encrypted_key(file, b"guess").unwrap_err(),
+            KeyError::WrongPassphrase
+        );
+    }
+}
+
+#[test]
+fn nothing_is_minted_with_the_wrong_key_or_a_false_signature() {
+    struct Impostor([PrivateKey; 2]);
+    impl Signer for Impostor {
+        fn public_key_der(&self) -> &[u8] {
+            self.0[0].public_key_der()
+        }
+        fn sign(&self, message: &[u8]) -> Result<Vec<u8>, SignError> {
+            self.0[1].sign(message)
+        }
+    }
+    let impostor =
+        Impostor([(); 2].map(|()| PrivateKey::generate(KeyAlgorithm::EcdsaP256).unwrap()));
+    let mint_with = |signer| {
+        mint(
+            &template("ca", true),
+            impostor.0[0].public_key(),
+            None,
+            signer,
+        )
+    };
+    assert!(matches!(
+        mint_with(&impostor.0[1] as &dyn Signer),
+        Err(MintError::WrongKey)
+    ));
+    assert!(matches!(mint_with(&impostor), Err(MintError::BadSignature)));
 }
 
 /// Two self-signed certificates.

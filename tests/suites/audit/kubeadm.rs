@@ -207,6 +207,6 @@ fn nodes_are_compared_with_each_other() {
     report.assert_findings(&["ca-key-differs"], &[]);
     report
         .finding("ca-key-differs")
-        .says("b/etc/kubernetes/pki/etcd")
+        .says("only b/etc/kubernetes/pki has the newer one")
         .has("fix", "both CAs");
 }

@@ -10,3 +10,4 @@ mod kubeadm;
 mod layouts;
 mod other_verifiers;
 mod saved_files;
+mod twists;
