@@ -6,6 +6,7 @@ use super::index::{Index, is_bundle};
 use super::layout::{self, LeafRule, Site};
 use super::{Audit, Usage};
 use crate::sources::{Item, Kubeconfig, Sources, paths};
+use crate::x509::Purpose;
 
 pub(super) struct Survey<'a> {
     pub(super) sources: &'a Sources,
@@ -54,12 +55,23 @@ impl<'a> Survey<'a> {
         let trusted = (audit.cacert.as_ref()).and_then(|input| sources.items.get(&input.path()));
         // A file that the user asks about by name is judged as they say, wherever it lies.
 
-        let asked: HashSet<_> = (audit
+        let mut asked: HashSet<_> = (audit
             .inputs
             .iter()
             .filter(|_| audit.is_about_leaves())
             .map(|input| input.path()))
         .collect();
+
+        // A CA is taken for the leaf only if no leaf was named with it.
+        let item = |path: &String| {
+            sources
+                .items
+                .get(path)
+                .filter(|item| !item.certificates().is_empty())
+        };
+        if asked.iter().filter_map(item).any(|item| !is_bundle(item)) {
+            asked.retain(|path| !item(path).is_some_and(is_bundle));
+        }
 
         survey.place_by_layout();
         survey.place_by_kubeconfig();
@@ -67,7 +79,8 @@ impl<'a> Survey<'a> {
         for leaf in &mut survey.leaves {
             leaf.trust = trusted.or(leaf.trust);
             leaf.usage = audit.purpose.map(Usage::from).or(leaf.usage);
-            if !audit.hosts.is_empty() || audit.purpose.is_some() {
+            let may_be_dialled = asked.contains(&leaf.item.path) || leaf.may_serve();
+            if audit.purpose.is_some() || (may_be_dialled && !audit.hosts.is_empty()) {
                 leaf.hosts = audit.hosts.iter().map(String::as_str).collect();
             }
             if let Some((certificate, key)) = &audit.pair
@@ -225,6 +238,17 @@ impl<'a> Survey<'a> {
 }
 
 impl<'a> Leaf<'a> {
+    pub(super) fn may_serve(&self) -> bool {
+        match self.usage {
+            Some(usage) => usage != Usage::Client,
+            None => self
+                .item
+                .certificates()
+                .iter()
+                .all(|one| one.is_ca() || one.allows(Purpose::Server)),
+        }
+    }
+
     fn of(item: &'a Item) -> Self {
         Self {
             item,

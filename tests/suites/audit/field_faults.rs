@@ -4,7 +4,7 @@ use certspan_tests::require;
 
 use super::bench::{Bench, cp1, skipped};
 use super::forge::der::{self, tagged};
-use super::forge::{DAY, Draft, Hash, Key, SERVER};
+use super::forge::{CLIENT, DAY, Draft, Hash, Key, SERVER};
 
 #[test]
 fn a_missing_name_is_explained_by_what_is_there() {
@@ -38,6 +38,25 @@ fn a_missing_name_is_explained_by_what_is_there() {
             .says(says)
             .has("logged_as", logged);
     }
+}
+
+#[test]
+fn a_host_is_asked_only_of_what_can_be_dialled() {
+    let bench = Bench::new();
+    bench.pair("server", &cp1(), &bench.ca);
+    bench.pair(
+        "admin",
+        &Draft::leaf("admin", &[]).usages(&[CLIENT]),
+        &bench.ca,
+    );
+    bench.audit(". --host cp1").assert_clean();
+    bench.audit("ca.crt server.crt --host cp1").assert_clean();
+    bench
+        .audit("admin.crt --host cp1")
+        .assert_findings(&["san-missing"], &[]);
+    bench
+        .audit(". --host cp2")
+        .assert_findings(&["san-missing"], &[]);
 }
 
 #[test]

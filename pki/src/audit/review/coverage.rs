@@ -9,7 +9,7 @@ use crate::groups::{Groups, distinct};
 use crate::name::Host;
 use crate::profile::SanSource;
 use crate::text::list;
-use crate::x509::{Certificate, Purpose};
+use crate::x509::Certificate;
 
 /// Fills in the node and what is wanted, and says whether that could be done.
 pub(super) fn place(
@@ -69,8 +69,8 @@ pub(super) fn skip_unseen_nodes(
 fn serves(presented: &Presented<'_>, leaf: &Certificate) -> bool {
     match (presented.leaf.rule, presented.leaf.usage) {
         (Some(rule), _) => rule.service.is_some(),
-        (None, Some(usage)) => usage.purposes().contains(&Purpose::Server),
-        (None, None) => leaf.allows(Purpose::Server) && leaf.extensions().san_digest.is_some(),
+        (None, Some(_)) => presented.leaf.may_serve(),
+        (None, None) => presented.leaf.may_serve() && leaf.extensions().san_digest.is_some(),
     }
 }
 
