@@ -3,6 +3,7 @@
 mod commands;
 mod options;
 mod output;
+mod runtime;
 
 use std::process::ExitCode;
 
@@ -20,8 +21,11 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Demo(commands::demo::Args),
+    Init(commands::init::Args),
     Plan(commands::plan::Args),
     Issue(commands::issue::Args),
+    Validate(commands::validate::Args),
     Audit(commands::audit::Args),
     Explain(commands::explain::Args),
     Report(commands::report::Args),
@@ -29,6 +33,9 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Demo(args) => commands::demo::run(&args),
+        Command::Init(args) => commands::init::run(&args),
+        Command::Validate(args) => commands::validate::run(&args),
         Command::Plan(args) => commands::plan::run(&args),
         Command::Issue(args) => commands::issue::run(&args),
         Command::Audit(args) => commands::audit::run(&args),

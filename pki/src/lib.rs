@@ -53,8 +53,10 @@ mod x509;
 mod blueprint;
 mod cluster;
 mod document;
+mod draft;
 mod inventory;
 mod membership;
+mod observation;
 mod profile;
 mod proxy;
 mod report;
@@ -71,22 +73,33 @@ mod issue;
 // The edge.
 pub mod audit;
 #[cfg(feature = "net")]
+mod host;
+#[cfg(feature = "net")]
 pub mod preflight;
+#[cfg(feature = "net")]
+mod probe;
 mod sources;
 mod store;
+#[cfg(feature = "net")]
+mod validate;
 
 pub use cluster::Cluster;
 pub use crypto::{KeyAlgorithm, SignError, Signer, UnknownAlgorithm};
+pub use draft::Draft;
 pub use error::{CaProblem, Diagnostic, Error};
 pub use inventory::Inventory;
 pub use issue::{IssueOptions, Outcome, issue, plan};
+#[cfg(feature = "net")]
+pub use probe::StandIn;
 pub use profile::Profile;
 pub use report::{
     Action, ActionKind, Basis, CertificateSummary, Code, Finding, Format, Link, Membership, Policy,
     Report, Severity, Skipped, Step, StepKind, Verdict,
 };
-pub use store::Store;
+pub use store::{Store, read_file};
 pub use timestamp::{TimeError, Timestamp, parse_duration};
+#[cfg(feature = "net")]
+pub use validate::Validation;
 
 /// Makes a property test try the same cases on every run.
 #[cfg(test)]

@@ -6,7 +6,7 @@ use super::{Blueprint, Folder, Slot};
 use crate::cluster::{Description, Network};
 use crate::error::Error;
 use crate::name::Host;
-use crate::profile::{Packaging, Targets};
+use crate::profile::Targets;
 use crate::report::{Basis, Link, Verdict};
 
 /// A full mesh of about 500 members on two networks; etcd's own advice is at most seven.
@@ -18,6 +18,17 @@ pub(crate) struct Route {
     pub(crate) service: usize,
     pub(crate) endpoints: Vec<Endpoint>,
     pub(crate) callers: Vec<Caller>,
+}
+
+impl Route {
+    /// How this node serves it, if it does.
+    pub(crate) fn server(&self, node: usize) -> Option<Server> {
+        let own = self
+            .endpoints
+            .iter()
+            .find(|endpoint| endpoint.node == Some(node))?;
+        own.servers.first().copied()
+    }
 }
 
 /// One host and port that clients dial.
@@ -35,7 +46,7 @@ pub(crate) struct Endpoint {
     pub(crate) advertised: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Server {
     pub(crate) leaf: Slot,
     /// What it checks clients against.
@@ -221,14 +232,6 @@ impl<'a> Blueprint<'a> {
 
     pub(crate) fn network_of(&self, endpoint: &Endpoint) -> Option<&'a Network> {
         self.cluster.network_of(endpoint.host.ip()?)
-    }
-
-    /// Whether this caller's trust lives inside its kubeconfig.
-    pub(crate) fn carries_trust(&self, caller: Caller) -> bool {
-        matches!(
-            self.leaf(caller.leaf).packaging,
-            Packaging::Kubeconfig { .. }
-        )
     }
 
     /// The report's entry for a call to `endpoint`, as yet predicted and unjudged.

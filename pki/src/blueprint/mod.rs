@@ -38,10 +38,6 @@ impl<'a> Blueprint<'a> {
         &self.folders[slot.folder].leaves[slot.index]
     }
 
-    pub(crate) fn bundle(&self, slot: Slot) -> &BundleSpec<'a> {
-        &self.folders[slot.folder].bundles[slot.index]
-    }
-
     /// Every path, relative to `folder`, that the profile could have put there under other roles
     /// or settings, or as a copy of a node that has since been retired.
     pub(crate) fn every_path(&self, folder: &Folder) -> HashSet<String> {

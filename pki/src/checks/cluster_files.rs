@@ -145,6 +145,14 @@ impl ClusterFiles {
         }
     }
 
+    pub(crate) fn identity(&self, leaf: Slot) -> Option<IdentityId> {
+        self.leaves.get(&leaf)?.id
+    }
+
+    pub(crate) fn trust(&self, bundle: Slot) -> Option<TrustId> {
+        self.bundles.get(&bundle)?.id
+    }
+
     /// What `caller` checks servers against.
     pub(crate) fn trust_of(&self, caller: Caller) -> Option<&Loaded<TrustId>> {
         (self.embedded.get(&caller.leaf)).or_else(|| self.bundles.get(&caller.trust))

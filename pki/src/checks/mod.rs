@@ -9,6 +9,7 @@ pub(crate) mod bootstrap_network;
 mod ca_constraint;
 mod ca_key_differs;
 mod cert_malformed;
+pub(crate) mod client_cert;
 pub(crate) mod clock_skew;
 mod cluster_files;
 mod cluster_id;
@@ -27,8 +28,10 @@ mod proxy_gap;
 mod revoked;
 mod san_missing;
 mod san_surplus;
+pub(crate) mod served_differs;
 mod settings;
 mod stale_endpoint;
+pub(crate) mod transport;
 mod unknown_issuer;
 mod usage_missing;
 mod verifiers_differ;
@@ -52,7 +55,7 @@ pub(crate) use settings::check_settings;
 use crate::cluster::Description;
 use crate::groups::{Groups, distinct};
 use crate::name::Host;
-use crate::report::{CertificateSummary, Finding, Link, Report, Severity, Skipped, Verdict};
+use crate::report::{CertificateSummary, Code, Finding, Link, Report, Severity, Skipped, Verdict};
 use crate::timestamp::Timestamp;
 use crate::verify::{self, Fault, FaultKind, Objection};
 use crate::x509::{Certificate, Purpose};
@@ -122,6 +125,7 @@ enum CauseKey {
     Name(IdentityId, Host),
     Source(IdentityId, IpAddr, bool),
     Borrowed(IdentityId),
+    Stated(Code, String),
 }
 
 /// A finding, and the causes that it accounts for.
@@ -299,6 +303,27 @@ impl<'a> Judge<'a> {
         CauseId(self.causes.len() - 1)
     }
 
+    /// Like [`Self::state`], but the first finding of its code about `subject` serves for all.
+    pub(crate) fn state_once(&mut self, subject: &str, finding: Finding) -> CauseId {
+        let key = CauseKey::Stated(finding.code, subject.to_owned());
+        self.cause(key, || Cause::Stated(Box::new(finding)))
+    }
+
+    /// Whether a server's refusal is not explained by the certificate that it refused.
+    pub(crate) fn is_about_the_server(&self, refusal: CauseId) -> bool {
+        matches!(self.causes[refusal.0], Cause::Stated(_))
+    }
+
+    pub(crate) fn has_error(&self) -> bool {
+        let is_lesser =
+            |cause: &Cause| matches!(cause, Cause::Stated(f) if f.severity < Severity::Error);
+        !self.causes.iter().all(is_lesser)
+    }
+
+    pub(crate) fn cause_count(&self) -> usize {
+        self.causes.len()
+    }
+
     pub(crate) fn link(&mut self, link: Link, causes: Vec<CauseId>) {
         self.links.push((link, causes));
     }
@@ -306,11 +331,6 @@ impl<'a> Judge<'a> {
     pub(crate) fn skip(&mut self, what: impl Into<String>, why: impl Into<String>) {
         let (what, why) = (what.into(), why.into());
         self.skipped.push(Skipped { what, why });
-    }
-
-    /// Whether anything recorded so far would make a handshake fail.
-    pub(crate) fn has_certificate_fault(&self) -> bool {
-        !self.causes.is_empty()
     }
 
     pub(crate) fn finish(self, command: &str) -> Report {

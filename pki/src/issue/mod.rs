@@ -151,7 +151,7 @@ pub(crate) fn converge(
 
     let mut judge = Judge::new(Some(blueprint.cluster), options.now);
     prove(&mut judge, &plan, &issued);
-    let is_proved = !judge.has_certificate_fault();
+    let is_proved = !judge.has_error();
     plan.remark(&mut judge);
     let mut report = judge.finish(command);
     tracing::debug!(

@@ -11,6 +11,7 @@ use crate::inventory::Inventory;
 use crate::issue::Outcome;
 use crate::report::Report;
 use lock::Lock;
+pub use read::read_file;
 
 /// The folders at the top of a store. Each folder inside one of them changes as a whole.
 const TOP: [&str; 4] = ["ca", "keys", "nodes", "clients"];

@@ -27,12 +27,22 @@ impl Cluster {
             ),
             other => other,
         })?;
-        Self::parse_with(&path.to_string_lossy(), &bytes, |name| {
+        Self::parse_beside(path, &bytes)
+    }
+
+    /// Like [`Self::load`], for a text that is not yet written to `path`.
+    pub fn parse_beside(path: &Path, text: impl AsRef<[u8]>) -> Result<Self, Error> {
+        Self::parse_with(&path.to_string_lossy(), text, |name| {
             let profile = path.parent().unwrap_or(path).join(name);
             let parse = || Profile::parse(&profile.to_string_lossy(), named(&profile)?);
             profile.exists().then(parse).transpose()
         })
     }
+}
+
+/// Reads a certificate, key or configuration file, up to the limit of 16 MiB.
+pub fn read_file(path: &Path) -> Result<Vec<u8>, Error> {
+    named(path).map(|mut bytes| std::mem::take(&mut *bytes))
 }
 
 /// A file that the user named, which may be a pipe.

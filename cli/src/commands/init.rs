@@ -1,0 +1,118 @@
+//! `certspan init`
+
+use std::fs::File;
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use certspan::{Cluster, Draft, Error};
+
+use crate::output::{Status, print};
+
+/// Write a commented cluster file, from flags or from this host
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  certspan init                  this host as the one node
+  certspan init --name lab --network machine=10.1.0.0/24 --network storage=10.2.0.0/24 \\
+      --node cp1=10.1.0.11,10.2.0.11 --node cp2=10.1.0.12,10.2.0.12")]
+pub(crate) struct Args {
+    /// The file to write, or - for standard output; it is never overwritten
+    #[arg(short, long, default_value = "cluster.toml")]
+    file: PathBuf,
+
+    /// The cluster's name
+    #[arg(long, default_value = "cluster")]
+    name: String,
+
+    /// A built-in profile, or a profile file
+    #[arg(long, default_value = "etcd")]
+    profile: String,
+
+    /// Make each node NAME.DOMAIN too
+    #[arg(long)]
+    domain: Option<String>,
+
+    /// Where a node's folder will live
+    #[arg(long, value_name = "DIR")]
+    install_dir: Option<String>,
+
+    /// A network (repeatable) [default: each address's /24 or /64]
+    #[arg(long, value_name = "NAME=CIDR", value_parser = named)]
+    network: Vec<(String, String)>,
+
+    /// A control-plane node, with its addresses and hostnames (repeatable) [default: this host]
+    #[arg(long, value_name = "NAME=HOST,...", value_parser = named)]
+    node: Vec<(String, String)>,
+
+    /// The node that starts alone, for the others to join
+    #[arg(long, value_name = "NAME=HOST,...", value_parser = named)]
+    bootstrap: Option<(String, String)>,
+
+    /// A worker (repeatable)
+    #[arg(long, value_name = "NAME=HOST,...", value_parser = named)]
+    worker: Vec<(String, String)>,
+}
+
+pub(crate) fn run(args: &Args) -> Result<Status, Error> {
+    let text = draft(args)?.to_toml();
+    let cluster = Cluster::parse_beside(&args.file, &text)?;
+    if args.file == Path::new("-") {
+        return print(&text).map(|()| Status::Passed);
+    }
+    write_new(&args.file, &text)?;
+    let flag = match args.file == Path::new("cluster.toml") {
+        true => "",
+        false => ", naming that file with -f",
+    };
+    print(&format!(
+        "Wrote {:?}, with the nodes {}.\n\nNext: read it, then run this{flag}\n  certspan issue --create-ca\n",
+        args.file,
+        cluster.node_names().collect::<Vec<_>>().join(", ")
+    ))?;
+    Ok(Status::Passed)
+}
+
+fn draft(args: &Args) -> Result<Draft, Error> {
+    let mut draft = Draft::new(&args.name, &args.profile);
+    draft.domain.clone_from(&args.domain);
+    draft.install_dir.clone_from(&args.install_dir);
+    for (name, cidr) in &args.network {
+        draft.add_network(name, cidr)?;
+    }
+    for (role, nodes) in [
+        ("bootstrap", args.bootstrap.as_slice()),
+        ("control-plane", &args.node),
+        ("worker", &args.worker),
+    ] {
+        for (name, hosts) in nodes {
+            draft.add_node(name, role, hosts.split(','))?;
+        }
+    }
+    if args.node.is_empty() && args.bootstrap.is_none() {
+        draft.add_this_host()?;
+    }
+    draft.assume_networks();
+    Ok(draft)
+}
+
+fn write_new(path: &Path, text: &str) -> Result<(), Error> {
+    let mut file = File::create_new(path).map_err(|error| match error.kind() {
+        ErrorKind::AlreadyExists => Error::argument(
+            format!("{} already exists", path.display()),
+            "edit it, or name another file with --file",
+        ),
+        _ => Error::io("create", path)(error),
+    })?;
+    let written = file
+        .write_all(text.as_bytes())
+        .and_then(|()| file.sync_all());
+    // Half a cluster file could pass for a whole one.
+    written
+        .inspect_err(|_| drop(std::fs::remove_file(path)))
+        .map_err(Error::io("write", path))
+}
+
+fn named(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}

@@ -1,0 +1,195 @@
+//! `client-cert-required`, `client-cert-refused` and `trust-not-loaded`: why a server turned us away.
+
+use super::{CauseId, IdentityId, Judge, Origin, SourceUse, Trust, TrustId, accepts_source};
+use crate::observation::{Alert, Ending, Observation};
+use crate::report::{Code, Finding};
+use crate::text::list;
+use crate::x509::{DistinguishedName, Purpose};
+
+/// A dial that got as far as the server's verdict on us.
+pub(crate) struct Call<'a> {
+    pub(crate) server: &'a str,
+    /// `host:port`.
+    pub(crate) target: String,
+    pub(crate) observation: &'a Observation,
+    pub(crate) ours: Option<IdentityId>,
+    /// The server's bundle on disk, if that is at hand.
+    pub(crate) trust: Option<TrustId>,
+    /// False where the service is known not to check.
+    pub(crate) may_check_source: bool,
+    /// False where the service is known to use 401 for something else.
+    pub(crate) may_refuse_by_status: bool,
+    /// Why its own certificate is from a CA that we do not trust, if it is.
+    pub(crate) estranged_by: Vec<CauseId>,
+}
+
+/// Why the server refused this call; nothing if it did not.
+pub(crate) fn refusal(judge: &mut Judge, call: &Call) -> Vec<CauseId> {
+    let is_refused = match call.observation.ending {
+        Ending::Answered(status) => {
+            status == Some(401) && call.may_refuse_by_status && call.observation.asked_for.is_some()
+        }
+        _ => true,
+    };
+    let Some(ours) = call.ours else {
+        let finding = is_refused.then(|| required(call));
+        return finding
+            .map(|finding| judge.state_once(call.server, finding))
+            .into_iter()
+            .collect();
+    };
+    if !is_refused {
+        warn_of_restart(judge, call, ours);
+        return Vec::new();
+    }
+
+    // With no bundle to go by, the certificate as its own root shows its own faults.
+    let trust = call.trust.unwrap_or_else(|| {
+        let (origin, roots) = (
+            Origin::foreign(call.server),
+            vec![judge.identity(ours).leaf().clone()],
+        );
+        judge.add_trust(Trust {
+            origin,
+            roots,
+            revoked: None,
+        })
+    });
+    let mut causes = judge.chain(ours, trust, Some(Purpose::Client));
+    let was_silent = call.observation.ending == Ending::ClosedAfterHandshake;
+    if let Some(source) = call
+        .observation
+        .source
+        .filter(|_| was_silent && call.may_check_source)
+        && !accepts_source(
+            judge.identity(ours).leaf(),
+            source,
+            &super::Lookups::default(),
+        )
+    {
+        let usage = SourceUse {
+            to: call.server.to_owned(),
+            target: call.target.clone(),
+            matters: true,
+        };
+        causes.push(judge.source(ours, source, usage));
+    }
+    if !causes.is_empty() {
+        return causes;
+    }
+    if !was_silent && !call.estranged_by.is_empty() {
+        return call.estranged_by.clone();
+    }
+    let is_about_trust = matches!(
+        call.observation.ending,
+        Ending::Alert(Alert::UNKNOWN_CA | Alert(42)) | Ending::Answered(_)
+    );
+    let finding = match call.trust {
+        Some(trust) if is_about_trust => not_loaded(judge, call, ours, trust),
+        _ => refused(judge, call, ours),
+    };
+    vec![judge.state_once(call.server, finding)]
+}
+
+fn required(call: &Call) -> Finding {
+    let finding = Finding::error(
+        Code::ClientCertRequired,
+        format!("{} wants a client certificate", call.server),
+    );
+    (with_evidence(finding, call))
+        .detail(
+            "etcd wants one whenever it has a trusted CA file, even with --client-cert-auth=false",
+        )
+        .fix("give one from a CA that it names, with --cert and --key")
+}
+
+fn not_loaded(judge: &Judge, call: &Call, ours: IdentityId, trust: TrustId) -> Finding {
+    let (server, bundle) = (call.server, &judge.trust(trust).origin);
+    let finding = Finding::error(
+        Code::TrustNotLoaded,
+        format!("{server} does not trust what {} trusts", bundle.name),
+    )
+    .detail(format!(
+        "it refused {}, which that bundle accepts",
+        judge.identity(ours).origin.name
+    ));
+    (with_evidence(finding, call)).fix(format!(
+        "see that {server} has this bundle, then restart {server}: etcd reads its CAs only at start. If it has \
+         been restarted, check its clock and any allowed-cn or allowed-hostname setting"
+    ))
+}
+
+fn refused(judge: &Judge, call: &Call, ours: IdentityId) -> Finding {
+    let ours = judge.identity(ours);
+    let issuer = ours.chain().last().unwrap_or(ours.leaf()).issuer();
+    let names = call.observation.asked_for.as_deref().unwrap_or_default();
+    let is_named = names.is_empty()
+        || ours
+            .chain()
+            .iter()
+            .any(|c| names.iter().any(|name| name == c.issuer().der()));
+    let fix = match call.observation.ending {
+        Ending::ClosedAfterHandshake => {
+            "it closed right after the handshake, as etcd does for a revoked certificate, a missing CRL file, or a \
+             peer whose address was translated on the way; its log says which"
+        }
+        _ if is_named => {
+            "its log says why: it may trust another CA of the same name, allow only certain names, or have a wrong clock"
+        }
+        _ => "use a certificate from a CA that it names",
+    };
+    let finding = Finding::error(
+        Code::ClientCertRefused,
+        format!("{} refused {}", call.server, ours.origin.name),
+    );
+    with_evidence(finding.detail(format!("that is signed by {issuer}")), call).fix(fix)
+}
+
+/// A server that accepts what its bundle does not will stop doing so when it restarts.
+fn warn_of_restart(judge: &mut Judge, call: &Call, ours: IdentityId) {
+    let Some(trust) = call.trust.filter(|_| call.observation.asked_for.is_some()) else {
+        return;
+    };
+    if judge
+        .faults(ours, trust, Some(Purpose::Client))
+        .iter()
+        .any(|fault| fault.kind.is_untrusted())
+    {
+        let (bundle, ours) = (
+            &judge.trust(trust).origin.name,
+            &judge.identity(ours).origin.name,
+        );
+        let finding = Finding::warning(
+            Code::TrustNotLoaded,
+            format!("{} trusts more than {bundle} does", call.server),
+        )
+        .detail(format!(
+            "it accepted {ours}, and will refuse it once it restarts with that bundle"
+        ))
+        .about([call.server])
+        .fix("replace that certificate, or add its CA to the bundle, before the restart");
+        judge.state_once(call.server, finding);
+    }
+}
+
+fn with_evidence(mut finding: Finding, call: &Call) -> Finding {
+    let names = call.observation.asked_for.iter().flatten();
+    let names: Vec<_> = names
+        .map(|der| DistinguishedName::from_der(der).to_string())
+        .collect();
+    if !names.is_empty() {
+        finding = finding.detail(format!(
+            "at {} it asks for a certificate from {}",
+            call.target,
+            list(&names)
+        ));
+    }
+    finding.logged_as = match call.observation.ending {
+        Ending::Alert(alert) => Some(alert.logged_as()),
+        Ending::Answered(_) => Some("Unauthorized".into()),
+        _ => Some("EOF".into()),
+    };
+    finding
+        .about([call.server])
+        .evidence("acceptable_cas", names)
+}

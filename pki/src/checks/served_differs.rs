@@ -1,0 +1,63 @@
+//! `served-differs`: what runs is not what is on disk.
+
+use super::advice::fingerprint;
+use super::{Identity, Origin, reissue_fix};
+use crate::report::{Code, Finding, Severity};
+use crate::text::hex;
+
+/// When the served certificate has faults of its own, those findings say what matters.
+pub(crate) fn from_disk(served: &Identity, disk: &Identity, is_faulty: bool) -> Finding {
+    let severity = if is_faulty {
+        Severity::Note
+    } else {
+        Severity::Warning
+    };
+    let headline = format!(
+        "{} does not serve {}",
+        served.origin.who(),
+        disk.origin.name
+    );
+    compare(
+        Finding::new(Code::ServedDiffers, severity, headline),
+        served,
+        disk,
+    )
+    .fix(reissue_fix(
+        &[&disk.origin],
+        "put the file in place, and have the server load it",
+    ))
+}
+
+pub(crate) fn from_itself(one: &Identity, other: &Identity) -> Finding {
+    let headline = format!(
+        "{} serves two certificates, depending on how it is dialled",
+        one.origin.who()
+    );
+    compare(Finding::warning(Code::ServedDiffers, headline), one, other)
+        .fix("restart it: some servers take a new file only for clients that send a name (SNI)")
+}
+
+pub(crate) fn from_store(installed: &Origin, stored: &str) -> Finding {
+    Finding::warning(
+        Code::ServedDiffers,
+        format!("{} is not the store's {stored}", installed.name),
+    )
+    .about([&installed.name])
+    .fix(reissue_fix(&[installed], "copy it from the store"))
+}
+
+fn compare(finding: Finding, served: &Identity, other: &Identity) -> Finding {
+    (finding.detail(format!(
+        "{}: {}",
+        served.origin.name,
+        fingerprint(served.leaf())
+    )))
+    .detail(format!(
+        "{}: {}",
+        other.origin.name,
+        fingerprint(other.leaf())
+    ))
+    .about([&other.origin.name])
+    .evidence("served", hex(served.leaf().sha256()))
+    .evidence("expected", hex(other.leaf().sha256()))
+}

@@ -1,0 +1,89 @@
+//! `unreachable`, `not-tls` and `handshake-stalled`: dials that ended before either side's verdict.
+
+use crate::observation::{Alert, Ending, Observation};
+use crate::report::{Code, Finding};
+use crate::text::list;
+
+/// The code for a dial that ended this way; none if the server got as far as judging us.
+pub(crate) fn code(observation: &Observation) -> Option<Code> {
+    Some(match observation.ending {
+        Ending::NoConnection(_) | Ending::NotDialled(_) => Code::Unreachable,
+        Ending::HandshakeStalled | Ending::ReplyStalled => Code::HandshakeStalled,
+        Ending::BadSignature => Code::KeyMismatch,
+        Ending::Unparsable | Ending::ChainTooLarge => Code::CertMalformed,
+        Ending::NotTls | Ending::Failed(_) => Code::NotTls,
+        Ending::Alert(Alert::INTERNAL_ERROR) if observation.chain.is_empty() => Code::KeyMismatch,
+        Ending::Alert(_) | Ending::ClosedInHandshake if observation.asked_for.is_none() => {
+            Code::NotTls
+        }
+        Ending::Alert(_)
+        | Ending::ClosedInHandshake
+        | Ending::ClosedAfterHandshake
+        | Ending::Answered(_) => return None,
+    })
+}
+
+/// One finding for the `targets` of one server that all ended the same way.
+pub(crate) fn finding(code: Code, server: &str, targets: &[String], ending: &Ending) -> Finding {
+    let (headline, fix): (String, &str) = match ending {
+        Ending::NoConnection(why) if why.contains("refused") => (
+            format!("nothing listens on {server}: {why}"),
+            "start its server, or have it listen on these addresses",
+        ),
+        Ending::NoConnection(why) => (
+            format!("{server} cannot be reached: {why}"),
+            "check that it is up, and the routes and firewalls; if this host is not meant to reach that network, name the others with --network",
+        ),
+        Ending::NotDialled(why) => (
+            format!("{server} was not dialled: {why}"),
+            "raise this process's limits, and run again",
+        ),
+        Ending::HandshakeStalled => (
+            format!("{server} accepts TCP but does not finish the handshake"),
+            "certificates are not the cause here: etcd's client port hangs until the member has had a quorum, so mend any peer finding first; otherwise check the MTU along the path",
+        ),
+        Ending::ReplyStalled => (
+            format!("{server} finishes the handshake but does not answer"),
+            "check the server's load and log; etcd's peer port waits for DNS when the caller's address is not in its certificate",
+        ),
+        Ending::BadSignature => (
+            format!("{server} does not hold the key of its certificate"),
+            "give it a matching pair",
+        ),
+        Ending::Alert(Alert::INTERNAL_ERROR) if code == Code::KeyMismatch => (
+            format!("{server} cannot load its certificate and key"),
+            "this is what a mismatched, missing or half-copied pair looks like: audit its files",
+        ),
+        Ending::Unparsable => (
+            format!("{server} presents a certificate that cannot be parsed"),
+            "reissue it",
+        ),
+        Ending::ChainTooLarge => (
+            format!("{server} presents a chain of over 64 KiB, which Go 1.19 and rustls refuse"),
+            "reissue it with fewer SANs",
+        ),
+        Ending::NotTls => (
+            format!("{server} does not speak TLS"),
+            "check the port, and that its listen URL starts with https",
+        ),
+        Ending::Failed(why) => (
+            format!("{server} does not speak TLS 1.2 or 1.3 properly: {why}"),
+            "check what listens there",
+        ),
+        _ => (
+            format!("{server} broke off the handshake"),
+            "check its log, that it speaks TLS 1.2 or 1.3, and any load balancer in front of it",
+        ),
+    };
+    let mut finding = Finding::error(code, headline)
+        .about([server])
+        .evidence("endpoints", targets)
+        .fix(fix);
+    finding.logged_as = match ending {
+        Ending::Alert(alert) => Some(alert.logged_as()),
+        Ending::NotTls => Some("tls: first record does not look like a TLS handshake".into()),
+        Ending::HandshakeStalled => Some("net/http: TLS handshake timeout".into()),
+        _ => None,
+    };
+    finding.detail(format!("dialled {}", list(targets)))
+}

@@ -1,0 +1,159 @@
+//! Turning what one dial saw into a link.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+
+use super::credentials::Dialler;
+use crate::checks::{CauseId, IdentityId, Judge, TrustId, client_cert, transport};
+use crate::groups::Groups;
+use crate::name::Host;
+use crate::observation::{Ending, Observation};
+use crate::profile::Protocol;
+use crate::report::{Basis, Link, Verdict};
+use crate::x509::Purpose;
+
+/// One dial, and all that is known of its far end.
+pub(super) struct Call<'a> {
+    pub(super) link: Link,
+    pub(super) host: &'a Host,
+    pub(super) address: SocketAddr,
+    /// None for a bare URL.
+    pub(super) protocol: Option<Protocol>,
+    pub(super) dialler: &'a Dialler,
+    pub(super) observation: Observation,
+    pub(super) served: Option<IdentityId>,
+    pub(super) server_trust: Option<TrustId>,
+    /// Whether it is mere bad luck if nothing answers there.
+    pub(super) is_incidental: bool,
+}
+
+pub(super) struct Judged {
+    pub(super) verdict: Verdict,
+    /// Why we would refuse the server.
+    pub(super) objections: Vec<CauseId>,
+    /// Why it refused us.
+    pub(super) refusals: Vec<CauseId>,
+}
+
+/// Records each call's link, and returns what was found of each.
+pub(super) fn judge_all(judge: &mut Judge, calls: &[Call]) -> Vec<Judged> {
+    let mut broken = transport_causes(judge, calls);
+    let each = calls.iter().enumerate();
+    each.map(|(index, call)| judge_one(judge, call, broken.remove(&index)))
+        .collect()
+}
+
+/// A server that is down is one finding, on however many addresses and ports.
+fn transport_causes(judge: &mut Judge, calls: &[Call]) -> HashMap<usize, CauseId> {
+    let groups: Groups<_, _> = (calls.iter().enumerate())
+        .filter_map(|(index, call)| {
+            let kind = std::mem::discriminant(&call.observation.ending);
+            Some((
+                (
+                    transport::code(&call.observation)?,
+                    call.link.to.as_str(),
+                    kind,
+                    call.is_incidental,
+                ),
+                index,
+            ))
+        })
+        .collect();
+    let mut causes = HashMap::new();
+    for ((code, server, _, is_incidental), indices) in groups {
+        let targets: Vec<_> = indices
+            .iter()
+            .map(|index| calls[*index].describe())
+            .collect();
+        let mut finding = transport::finding(
+            code,
+            server,
+            &targets,
+            &calls[indices[0]].observation.ending,
+        );
+        if is_incidental {
+            finding.severity = crate::report::Severity::Warning;
+            finding = finding.detail(
+                "the cluster file does not give it this address, and nothing advertises this name",
+            );
+        }
+        let cause = judge.state(finding);
+        causes.extend(indices.into_iter().map(|index| (index, cause)));
+    }
+    causes
+}
+
+fn judge_one(judge: &mut Judge, call: &Call, broken: Option<CauseId>) -> Judged {
+    let (observation, dialler) = (&call.observation, call.dialler);
+    let (mut objections, mut estranged_by) = (Vec::new(), Vec::new());
+    if let Some(served) = call.served {
+        if let Some(trust) = dialler.trust {
+            objections = judge.chain(served, trust, Some(Purpose::Server));
+            if judge
+                .faults(served, trust, Some(Purpose::Server))
+                .iter()
+                .any(|f| f.kind.is_untrusted())
+            {
+                estranged_by.clone_from(&objections);
+            }
+        }
+        objections.extend(judge.name(served, call.host));
+    }
+    // In a cluster, having no identity for a service is our own lack, and no fault of the server.
+    let can_tell = dialler.identity.is_some() || call.protocol.is_none();
+    let refusals = match broken {
+        None if can_tell => client_cert::refusal(
+            judge,
+            &client_cert::Call {
+                server: &call.link.to,
+                target: call.host.with_port(call.address.port()),
+                observation,
+                ours: dialler.identity.as_ref().map(|(id, _)| *id),
+                trust: call.server_trust,
+                may_check_source: matches!(call.protocol, None | Some(Protocol::EtcdPeer)),
+                may_refuse_by_status: matches!(call.protocol, None | Some(Protocol::Kubernetes)),
+                estranged_by,
+            },
+        ),
+        _ => Vec::new(),
+    };
+    let verdict = match observation.ending {
+        _ if !objections.is_empty() || !refusals.is_empty() => Verdict::Refused,
+        Ending::BadSignature | Ending::Unparsable | Ending::ChainTooLarge => Verdict::Refused,
+        Ending::NotDialled(_) => Verdict::Unknown,
+        _ if broken.is_some() => Verdict::Unreachable,
+        _ if can_tell && dialler.trust.is_some() => Verdict::Accepted,
+        _ => Verdict::Unknown,
+    };
+    let link = Link {
+        source: observation.source,
+        address: call.host.ip().is_none().then(|| call.address.ip()),
+        basis: Basis::Dialled,
+        verdict,
+        tls: observation.tls.map(str::to_owned),
+        ..call.link.clone()
+    };
+    judge.link(
+        link,
+        objections
+            .iter()
+            .chain(&refusals)
+            .copied()
+            .chain(broken)
+            .collect(),
+    );
+    Judged {
+        verdict,
+        objections,
+        refusals,
+    }
+}
+
+impl Call<'_> {
+    fn describe(&self) -> String {
+        match self.host {
+            Host::Ip(_) => self.address.to_string(),
+            Host::Name(name) => format!("{name} at {}", self.address),
+        }
+    }
+}

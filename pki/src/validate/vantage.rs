@@ -1,0 +1,222 @@
+//! Where we stand: which node this is, which files are at hand, and what we can dial as.
+
+use std::path::Path;
+
+use super::credentials::{Dialler, probe_credential};
+use super::{Files, Place, Validation};
+use crate::authority::{CURRENT, Issuer};
+use crate::blueprint::{Blueprint, Caller, Folder, Route};
+use crate::checks::{ClusterFiles, Identity, Judge, Origin, Trust, served_differs};
+use crate::error::Error;
+use crate::host;
+use crate::inventory::{Inventory, MAX_FILE_BYTES};
+use crate::probe::Credential;
+use crate::profile::{Protocol, Targets};
+use crate::state::State;
+use crate::store::read;
+
+pub(super) struct Vantage {
+    pub(super) node: Option<usize>,
+    pub(super) files: ClusterFiles,
+    store: Inventory,
+}
+
+impl Vantage {
+    pub(super) fn find(
+        options: &Validation,
+        blueprint: &Blueprint,
+        judge: &mut Judge,
+    ) -> Result<Self, Error> {
+        let cluster = blueprint.cluster;
+        let node = match &options.place {
+            Place::Detect => host::own_node(cluster)?,
+            Place::Node(name) => Some(cluster.node_index(name)?),
+            Place::Outside => None,
+        };
+        let store = match &options.files {
+            Files::InMemory(inventory) => inventory.clone(),
+            Files::OnDisk(store) => store.read()?,
+        };
+        if store.why_unreadable(crate::state::PATH).is_none() {
+            State::load(cluster, &store)?;
+        }
+        // A default that is not there was never chosen; a stated one that is not there is a fault.
+        let dir = Path::new(cluster.install_dir());
+        let is_installed = matches!(options.files, Files::OnDisk(_))
+            && dir.is_absolute()
+            && (cluster.given_install_dir.is_some() || dir.is_dir());
+        let installed = node.filter(|_| is_installed);
+
+        let is_stored = |index: &usize| {
+            store
+                .below(&blueprint.folders[*index].path)
+                .next()
+                .is_some()
+                || node == Some(*index)
+        };
+        let stored: Vec<usize> = (0..blueprint.folders.len())
+            .filter(|index| installed != Some(*index))
+            .filter(is_stored)
+            .collect();
+        let mut files = ClusterFiles::load_store(judge, blueprint, &store, &stored);
+        if let Some(node) = installed {
+            let own = read_installed(judge, &blueprint.folders[node], dir, &store);
+            let name =
+                |folder: &Folder, path: &str| dir.join(folder.relative(path)).display().to_string();
+            files.load(judge, blueprint, &own, &[node], &name);
+        }
+        Ok(Self { node, files, store })
+    }
+
+    /// The caller of this service that lives here: this node's, or else a client's.
+    pub(super) fn caller(&self, blueprint: &Blueprint, route: &Route) -> Option<Caller> {
+        let own = route
+            .callers
+            .iter()
+            .filter(|caller| Some(caller.leaf.folder) == self.node);
+        let is_usable_client = |caller: &&Caller| {
+            blueprint.folders[caller.leaf.folder].node.is_none()
+                && self.files.keys.contains_key(&caller.leaf)
+        };
+        (own.min_by_key(|caller| caller.to == Targets::Itself))
+            .or_else(|| route.callers.iter().find(is_usable_client))
+            .copied()
+    }
+
+    /// Another node's certificate is never borrowed: from this address it would be a false alarm.
+    pub(super) fn dialler(
+        &self,
+        options: &Validation,
+        blueprint: &Blueprint,
+        route: &Route,
+        judge: &mut Judge,
+    ) -> Result<Dialler, Error> {
+        let service = &blueprint.cluster.profile.services[route.service];
+        let mut dialler = match self.caller(blueprint, route) {
+            Some(caller) => {
+                let pair = self
+                    .files
+                    .identity(caller.leaf)
+                    .zip(self.files.keys.get(&caller.leaf));
+                let credential = |(id, key)| {
+                    Ok::<_, Error>((
+                        id,
+                        Credential::new(
+                            blueprint.leaf(caller.leaf).path(),
+                            judge.identity(id).chain(),
+                            key,
+                        )?,
+                    ))
+                };
+                Dialler {
+                    name: blueprint.folders[caller.leaf.folder].name.to_owned(),
+                    identity: pair.map(credential).transpose()?,
+                    trust: self.files.trust_of(caller).and_then(|loaded| loaded.id),
+                }
+            }
+            None => self.probe(blueprint, route, judge)?,
+        };
+        if service.protocol == Protocol::EtcdClient {
+            options.given.apply(judge, &mut dialler)?;
+            if options.given.cert.is_some() {
+                dialler.name = "this host".into();
+            }
+        }
+        Ok(dialler)
+    }
+
+    fn probe(
+        &self,
+        blueprint: &Blueprint,
+        route: &Route,
+        judge: &mut Judge,
+    ) -> Result<Dialler, Error> {
+        let profile = &blueprint.cluster.profile;
+        let service = &profile.services[route.service];
+        let client_ca = &profile.cas[profile.bundles[service.trust].cas[0]].name;
+        let mut dialler = Dialler {
+            name: "this host".into(),
+            ..Dialler::default()
+        };
+        // A CA whose key is not at hand is no fault here.
+        if let Ok(Some(issuer)) = Issuer::load(&self.store, client_ca, CURRENT, None) {
+            let (chain, credential) = probe_credential(&issuer)?;
+            let origin = Origin::foreign(format!("a probe certificate from ca/{client_ca}"));
+            dialler.identity = Identity::new(origin, chain).map(|mut identity| {
+                identity.is_probe = true;
+                (judge.add_identity(identity), credential)
+            });
+        }
+        let folder = format!(
+            "ca/{}/",
+            profile.cas[profile.certificates[service.certificate].ca].name
+        );
+        let cas = judge
+            .known
+            .iter()
+            .filter(|ca| ca.origin.starts_with(&folder));
+        let roots: Vec<_> = cas.map(|ca| ca.certificate.clone()).collect();
+        dialler.trust = match roots.is_empty() {
+            true => route
+                .callers
+                .iter()
+                .find_map(|caller| self.files.trust_of(*caller)?.id),
+            false => Some(judge.add_trust(Trust {
+                origin: Origin::foreign(format!("{folder}ca.crt")),
+                roots,
+                revoked: None,
+            })),
+        };
+        Ok(dialler)
+    }
+}
+
+/// A node's own files, under their paths in the store, and how they differ from the store's.
+fn read_installed(judge: &mut Judge, folder: &Folder, dir: &Path, store: &Inventory) -> Inventory {
+    let leaves = folder
+        .leaves
+        .iter()
+        .map(|leaf| (leaf.packaging.certificate_path(), leaf.reloads));
+    let bundles = folder
+        .bundles
+        .iter()
+        .map(|bundle| (&bundle.path, bundle.reloads));
+    let lists = folder
+        .bundles
+        .iter()
+        .filter_map(|bundle| Some((bundle.crl.as_ref()?, true)));
+    let compared: Vec<_> = leaves.chain(bundles).chain(lists).collect();
+    let keys = folder.leaves.iter().map(|leaf| leaf.packaging.key_path());
+    let mut own = Inventory::new();
+    for path in compared.iter().map(|(path, _)| *path).chain(keys) {
+        read::add(
+            &mut own,
+            path.clone(),
+            read::regular(&dir.join(folder.relative(path)), MAX_FILE_BYTES),
+        );
+    }
+    let differs = |path: &str| {
+        own.get(path)
+            .zip(store.get(path))
+            .is_some_and(|(here, there)| here != there)
+    };
+    let mut differing: Vec<_> = compared
+        .into_iter()
+        .filter(|(path, _)| differs(path))
+        .collect();
+    differing.sort_by_key(|(_, reloads)| *reloads);
+    if let Some((_, reloads)) = differing.first() {
+        let origin = Origin {
+            name: dir.display().to_string(),
+            holder: Some(folder.name.to_owned()),
+            folder: Some(folder.path.clone()),
+            reloads: *reloads,
+        };
+        let files = crate::text::list(differing.iter().map(|(path, _)| folder.relative(path)));
+        judge.state(
+            served_differs::from_store(&origin, &folder.path)
+                .detail(format!("they differ in {files}")),
+        );
+    }
+    own
+}
