@@ -1,10 +1,10 @@
 //! Folders made by real kubeadm, whole and with one thing wrong.
 
-use certspan_tests::{Command, Scratch, copy_folder, require};
+use certspan_tests::{Lab, Scratch, copy_folder, require};
 
 use super::bench::{Bench, inventory, skipped};
 
-/// Runs kubeadm for a node, in `NODE/etc/kubernetes`.
+/// Runs kubeadm on a host of its own, writing to `NODE/etc/kubernetes`.
 fn kubeadm(scratch: &Scratch, node: &str, address: &str) {
     let config = format!(
         "apiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\n\
@@ -18,8 +18,11 @@ fn kubeadm(scratch: &Scratch, node: &str, address: &str) {
         }
     );
     scratch.write(format!("{node}/config.yaml"), config);
+    let lab = Lab::create();
+    let host = lab.host(node, &[&format!("{address}/24")]);
     for phase in ["certs", "kubeconfig"] {
-        let kubeadm = Command::new("kubeadm")
+        let kubeadm = host
+            .command("kubeadm")
             .arg("--rootfs")
             .arg(scratch.path(node));
         kubeadm

@@ -64,10 +64,9 @@ pub(super) fn check(review: &Review<'_>, findings: &mut Findings) {
             Content::Plain | Content::Empty if is_expected => {
                 findings.add(blank(item, "kubeconfig"))
             }
+            Content::Plain if item.settings.is_some() && review.audit.cluster.is_some() => {}
             Content::Plain if is_meant && item.holds_nothing() && item.settings.is_some() => {
-                if review.audit.cluster.is_none() {
-                    findings.skip(&item.path, "give -f to have its settings checked");
-                }
+                findings.skip(&item.path, "give -f to have its settings checked");
             }
             Content::Plain | Content::Empty if is_meant && item.holds_nothing() => {
                 findings.skip(&item.path, "it holds no certificate or key");
