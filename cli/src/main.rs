@@ -27,6 +27,10 @@ enum Command {
     Issue(commands::issue::Args),
     Validate(commands::validate::Args),
     Audit(commands::audit::Args),
+    Ca(commands::ca::Args),
+    Csr(commands::csr::Args),
+    Export(commands::export::Args),
+    Profile(commands::profile::Args),
     Explain(commands::explain::Args),
     Report(commands::report::Args),
 }
@@ -39,6 +43,10 @@ fn main() -> ExitCode {
         Command::Plan(args) => commands::plan::run(&args),
         Command::Issue(args) => commands::issue::run(&args),
         Command::Audit(args) => commands::audit::run(&args),
+        Command::Ca(args) => commands::ca::run(&args),
+        Command::Csr(args) => commands::csr::run(&args),
+        Command::Export(args) => commands::export::run(&args),
+        Command::Profile(args) => commands::profile::run(&args),
         Command::Explain(args) => commands::explain::run(&args),
         Command::Report(args) => commands::report::run(&args),
     };

@@ -20,6 +20,8 @@ use crate::x509::{
 pub(crate) const CURRENT: &str = "ca";
 pub(crate) const NEXT: &str = "next";
 pub(crate) const PREVIOUS: &str = "previous";
+/// A key whose request is with another CA.
+pub(crate) const REQUESTED: &str = "requested";
 
 /// A CA certificate with the means to sign.
 #[derive(Clone)]
@@ -59,6 +61,11 @@ impl Issuer {
             inventory.read(&certificate_path)?,
             inventory.read(&key_path)?,
         ) {
+            (None, None)
+                if base == CURRENT && inventory.file(&path(name, REQUESTED, "key")).is_some() =>
+            {
+                return Err(refuse(CaProblem::Requested));
+            }
             (None, None) => return Ok(None),
             (None, Some(_)) => return Err(refuse(CaProblem::CertificateMissing)),
             (Some(certificate), key) => (certificate, key),
@@ -180,10 +187,8 @@ pub(crate) fn ca_template(
 ) -> Result<Template, Error> {
     let cluster = blueprint.cluster;
     let rule = &cluster.profile.cas[index];
-    let name = cluster
-        .profile
-        .templates
-        .render(&rule.common_name, &cluster.context())?;
+    let context = minijinja::context! { unix_time => now.unix(), ..cluster.context() };
+    let name = (cluster.profile.templates).render(&rule.common_name, &context)?;
     let mut authority = x509::Authority {
         path_length: None,
         permitted_names: Vec::new(),
@@ -194,7 +199,7 @@ pub(crate) fn ca_template(
     }
     Ok(Template {
         subject: DistinguishedName::new(&format!("{name}{suffix}"), &[]),
-        sans: Vec::new(),
+        sans: rule.sans.clone(),
         purposes: Vec::new(),
         authority: Some(authority),
         not_before: now.minus(BACKDATE),

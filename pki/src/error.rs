@@ -198,6 +198,9 @@ pub enum CaProblem {
     /// The store has no such CA.
     #[error("is not in the store")]
     Missing,
+    /// A request for its certificate was made, and the answer has not been imported.
+    #[error("is waiting for the answer to its request")]
+    Requested,
     /// Its key is there, without a certificate.
     #[error("has a key but no certificate")]
     CertificateMissing,
@@ -227,6 +230,10 @@ impl CaProblem {
             Self::Missing => {
                 "if this is a new cluster, add --create-ca; if not, check --dir".into()
             }
+            Self::Requested => format!(
+                "run `certspan ca import {name} --cert FILE`; to give the request up, delete \
+                 ca/{name}/requested.key"
+            ),
             Self::CertificateMissing => {
                 format!("restore ca/{name}/ca.crt; every node that trusts this CA has a copy")
             }

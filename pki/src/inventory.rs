@@ -28,16 +28,7 @@ impl Inventory {
 
     /// Adds or replaces a file.
     pub fn insert(&mut self, path: impl Into<String>, bytes: impl Into<Vec<u8>>) {
-        let bytes = bytes.into();
-        let is_secret = [&b"PRIVATE KEY"[..], b"client-key-data"]
-            .iter()
-            .any(|mark| bytes.windows(mark.len()).any(|window| window == *mark));
-        let file = if is_secret {
-            File::secret(bytes)
-        } else {
-            File::public(bytes)
-        };
-        self.put(path, file);
+        self.put(path, File::public(bytes).guarded());
     }
 
     /// Removes a file, if it is there.
@@ -108,6 +99,28 @@ impl Inventory {
         names
     }
 
+    /// The same files inside `folder`.
+    pub(crate) fn moved_to(&self, folder: &str) -> Self {
+        self.renamed(|path| match folder.trim_end_matches('/') {
+            "" => Some(path.to_owned()),
+            folder => Some(format!("{folder}/{path}")),
+        })
+    }
+
+    /// The files inside `folder`, by their paths from there.
+    pub(crate) fn moved_from(&self, folder: &str) -> Self {
+        self.renamed(|path| Some(path.strip_prefix(folder)?.strip_prefix('/')?.to_owned()))
+    }
+
+    fn renamed(&self, rename: impl Fn(&str) -> Option<String>) -> Self {
+        let files = (self.files.iter()).filter_map(|(p, file)| Some((rename(p)?, file.clone())));
+        let rest = (self.unreadable.iter()).filter_map(|(p, why)| Some((rename(p)?, why.clone())));
+        Self {
+            files: files.collect(),
+            unreadable: rest.collect(),
+        }
+    }
+
     /// Each path that differs from `before`, with its new file or none.
     pub(crate) fn changes_from<'a>(
         &'a self,
@@ -173,6 +186,15 @@ impl File {
 
     pub(crate) fn is_world_readable(&self) -> bool {
         self.mode & 0o004 != 0
+    }
+
+    /// Closed to other users if it holds a key.
+    pub(crate) fn guarded(&self) -> Self {
+        let holds = |mark: &[u8]| self.bytes.windows(mark.len()).any(|window| window == mark);
+        match holds(b"PRIVATE KEY") || holds(b"client-key-data") {
+            true => self.made_secret(),
+            false => self.clone(),
+        }
     }
 
     pub(crate) fn made_secret(&self) -> Self {

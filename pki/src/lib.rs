@@ -68,10 +68,14 @@ mod verify;
 mod authority;
 mod checks;
 pub mod explain;
+mod export;
+mod import;
 mod issue;
+mod node_keys;
 
 // The edge.
 pub mod audit;
+mod folder;
 #[cfg(feature = "net")]
 mod host;
 #[cfg(feature = "net")]
@@ -87,8 +91,11 @@ pub use cluster::Cluster;
 pub use crypto::{KeyAlgorithm, SignError, Signer, UnknownAlgorithm};
 pub use draft::Draft;
 pub use error::{CaProblem, Diagnostic, Error};
+pub use export::{ExportOptions, export_secrets};
+pub use import::{AdoptOptions, SuppliedCa, adopt, import_ca, request_ca};
 pub use inventory::Inventory;
 pub use issue::{IssueOptions, Outcome, issue, plan};
+pub use node_keys::{NodeRequests, install_certificates, request_certificates};
 #[cfg(feature = "net")]
 pub use probe::StandIn;
 pub use profile::Profile;

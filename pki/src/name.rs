@@ -76,6 +76,18 @@ impl Host {
         }
     }
 
+    /// A SAN of someone else's certificate, to be issued again. Unlike a host that is dialled, it
+    /// may be a wildcard or an address like 0.0.0.0.
+    pub(crate) fn from_san(san: &str) -> Option<Self> {
+        if let Some(address) = parse_ip(san) {
+            return Some(Self::Ip(address.to_canonical()));
+        }
+        Some(Self::Name(match san.strip_prefix("*.") {
+            Some(parent) => Hostname(format!("*.{}", Hostname::parse(parent).ok()?).into()),
+            None => Hostname::parse(san).ok()?,
+        }))
+    }
+
     pub(crate) fn ip(&self) -> Option<IpAddr> {
         match self {
             Self::Ip(address) => Some(*address),
@@ -193,6 +205,15 @@ fn refuse_compound(text: &str) -> Result<(), NameError> {
         );
     }
     Ok(())
+}
+
+/// What Kubernetes calls a DNS subdomain, which the names of nodes and Secrets must be.
+pub(crate) fn is_kubernetes_name(name: &str) -> bool {
+    let is_legal = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    let is_label = |label: &str| {
+        !label.is_empty() && label.chars().all(is_legal) && label.trim_matches('-') == label
+    };
+    name.len() <= 253 && name.split('.').all(is_label)
 }
 
 fn hostname_flaw(name: &str) -> Option<(String, &'static str)> {

@@ -144,6 +144,11 @@ impl State {
     }
 }
 
+/// The store's own copy of a shared key, which outlasts any node.
+pub(crate) fn key_pair_path(name: &str) -> String {
+    format!("keys/{name}/private.key")
+}
+
 pub(crate) fn key_digest(key: &PublicKey) -> String {
     hex(&key.sha256())
 }

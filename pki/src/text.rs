@@ -30,6 +30,11 @@ pub(crate) fn shell_word(text: &str) -> String {
     format!("'{}'", printable(text).replace('\'', r"'\''"))
 }
 
+/// `text` as a string of JSON, and so of YAML.
+pub(crate) fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
 /// The first few items, comma-separated, and how many more there are.
 pub(crate) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     const SHOWN: usize = 8;

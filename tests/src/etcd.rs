@@ -27,10 +27,14 @@ impl Etcd {
         folder: impl AsRef<Path>,
         variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>,
     ) -> Self {
+        let command = host.command("etcd").env_file("etcd.env").dir(folder);
+        Self::run(host, command.envs(variables))
+    }
+
+    #[track_caller]
+    pub(crate) fn run(host: &Host, command: Command) -> Self {
         let data = Scratch::new();
-        let command = (host.command("etcd").env_file("etcd.env").dir(folder))
-            .env("ETCD_DATA_DIR", data.path(host.name()))
-            .envs(variables);
+        let command = command.env("ETCD_DATA_DIR", data.path(host.name()));
         Self {
             process: command.spawn(),
             command,

@@ -17,6 +17,7 @@
 mod command;
 mod etcd;
 mod files;
+mod kube;
 mod lab;
 mod process;
 mod report;
@@ -26,6 +27,7 @@ mod wait;
 pub use command::{Command, certspan};
 pub use etcd::Etcd;
 pub use files::{Scratch, copy_folder};
+pub use kube::ApiServer;
 pub use lab::{Host, Lab};
 pub use process::{Outcome, Process};
 pub use report::{Finding, Report};

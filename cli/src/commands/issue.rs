@@ -1,6 +1,8 @@
 //! `certspan issue`
 
-use certspan::{Error, IssueOptions, Timestamp};
+use std::path::PathBuf;
+
+use certspan::{Error, Inventory, IssueOptions, Timestamp};
 
 use crate::options::{ClusterArgs, ReportArgs};
 use crate::output::{Status, print_report};
@@ -45,23 +47,42 @@ pub(crate) struct WorkArgs {
     /// Revoke and rekey a node that was rebuilt (repeatable)
     #[arg(long, value_name = "NODE")]
     replace: Vec<String>,
+
+    /// Sign the requests that `certspan csr` made, taking only the public key from each
+    #[arg(long, value_name = "DIR")]
+    csr: Option<PathBuf>,
+
+    /// Drop SANs that came with an adopted folder and are not in the cluster file
+    #[arg(long)]
+    drop_sans: bool,
 }
 
 impl WorkArgs {
-    pub(crate) fn options(&self, now: Timestamp) -> IssueOptions {
+    pub(crate) fn options(&self, now: Timestamp) -> Result<IssueOptions, Error> {
         let mut options = IssueOptions::at(now);
         options.create_ca = self.create_ca;
         options.renew = self.renew;
         options.rekey = self.rekey;
         options.only.clone_from(&self.only);
         options.replace.clone_from(&self.replace);
-        options
+        options.drop_sans = self.drop_sans;
+        if let Some(dir) = &self.csr {
+            options.requests = Inventory::load(dir)?;
+            if !(options.requests.iter()).any(|(path, _)| path.ends_with(".csr")) {
+                let cause = format!("{} holds no request", dir.display());
+                return Err(Error::argument(
+                    cause,
+                    "name the folder that `certspan csr` wrote",
+                ));
+            }
+        }
+        Ok(options)
     }
 }
 
 pub(crate) fn run(args: &Args) -> Result<Status, Error> {
     let cluster = args.paths.cluster()?;
-    let options = args.work.options(Timestamp::now());
+    let options = args.work.options(Timestamp::now())?;
     let report = (args.paths.store()).update(|files| certspan::issue(&cluster, files, &options))?;
     print_report(report, &args.report, Some(&args.paths))
 }

@@ -32,7 +32,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Result<Status, Error> {
     let cluster = args.paths.cluster()?;
-    let options = args.work.options(args.time.time());
+    let options = args.work.options(args.time.time())?;
     let report = certspan::plan(&cluster, &args.paths.store().read()?, &options)?;
     let has_work = report.changes().next().is_some();
     let status = print_report(report, &args.report, Some(&args.paths))?;

@@ -2,6 +2,7 @@
 
 mod folders;
 mod links;
+mod packaging;
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -36,6 +37,18 @@ impl<'a> Blueprint<'a> {
 
     pub(crate) fn leaf(&self, slot: Slot) -> &LeafSpec<'a> {
         &self.folders[slot.folder].leaves[slot.index]
+    }
+
+    /// By folder: whether it is one of these nodes' or clients', or true if none is named.
+    pub(crate) fn choose(&self, only: &[String]) -> Result<Vec<bool>, Error> {
+        let mut chosen = vec![only.is_empty(); self.folders.len()];
+        let names = self.folders.iter().map(|folder| folder.name);
+        for name in only {
+            let index = (names.clone()).position(|known| known.eq_ignore_ascii_case(name.trim()));
+            let unknown = || Error::unknown("active node or client", name, names.clone());
+            chosen[index.ok_or_else(unknown)?] = true;
+        }
+        Ok(chosen)
     }
 
     /// Every path, relative to `folder`, that the profile could have put there under other roles
@@ -102,6 +115,11 @@ impl Folder<'_> {
     /// `path` without this folder's own.
     pub(crate) fn relative<'p>(&self, path: &'p str) -> &'p str {
         path.get(self.path.len() + 1..).unwrap_or(path)
+    }
+
+    /// Where the request for one of its leaves is, in a folder of requests.
+    pub(crate) fn request_path(&self, spec: &LeafSpec) -> String {
+        format!("{}/{}.csr", self.name, spec.name)
     }
 
     pub(crate) fn leaf_named(&self, name: &str) -> Option<usize> {

@@ -241,21 +241,15 @@ struct Pair {
 
 impl<'a> Reader<'a> {
     fn pair(&self, spec: &LeafSpec, on_nodes: &HashSet<String>) -> Pair {
-        let (path, key_path) = (spec.path(), spec.packaging.key_path());
+        let (path, key_path) = (spec.path(), &spec.packaging.key_path_in(self.inventory));
         let (origin, key_origin) = (
             self.origin(path, spec.reloads),
             self.origin(key_path, spec.reloads),
         );
         let mut flaws = Vec::new();
-        let part = |file: &File, field| match spec.packaging {
-            Packaging::Pair { .. } => file.clone(),
-            Packaging::Kubeconfig { .. } => {
-                File::secret(kubeconfig::embedded(file.bytes(), field).unwrap_or_default())
-            }
-        };
         let chain = self.file(path, &origin, &mut flaws).map(|file| {
             let (chain, flaw) =
-                files::certificates(&origin, part(file, kubeconfig::CERTIFICATE).bytes());
+                files::certificates(&origin, spec.packaging.certificates_in(file).bytes());
             flaws.extend(flaw);
             chain
         });
@@ -270,7 +264,11 @@ impl<'a> Reader<'a> {
             false => self.file(key_path, &key_origin, &mut flaws),
         };
         let key = key_file.and_then(|file| {
-            let (key, flaw) = files::key(&key_origin, part(file, kubeconfig::KEY).bytes(), &chain);
+            let embedded = (path == key_path)
+                .then(|| spec.packaging.key_in(file))
+                .flatten();
+            let bytes = embedded.as_ref().unwrap_or(file).bytes();
+            let (key, flaw) = files::key(&key_origin, bytes, &chain);
             flaws.extend(flaw);
             key
         });

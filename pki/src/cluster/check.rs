@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::read::{NodeEntry, SharedEntry};
 use super::{Description, Network, network_of};
 use crate::document::{Located, Mistakes, Table};
-use crate::name::Host;
+use crate::name::{Host, is_kubernetes_name};
 use crate::profile::Role;
 use crate::text;
 
@@ -139,7 +139,7 @@ pub(super) fn nodes_suit_the_profile(
     let reserved: HashSet<&Host> = cluster.service_sans.iter().flatten().collect();
     for node in nodes {
         let (line, name) = (node.name.line, node.name.value.as_str());
-        if cluster.profile.strict_node_names && name.contains('_') {
+        if cluster.profile.strict_node_names && !is_kubernetes_name(name) {
             let cause = format!("Kubernetes refuses the node name {name:?}");
             mistakes.add(line, cause, "use letters, digits, hyphens and dots");
         }

@@ -39,23 +39,21 @@ impl Description {
 
     fn service_context(&self, service: usize) -> Value {
         let port = self.ports[service];
+        let servers = (self.nodes.iter()).filter(|node| self.has_role_for(node, service));
         // A bootstrap node goes away, and a list that names it goes stale.
-        let lasting = (self.nodes.iter())
-            .filter(|node| node.role != Role::Bootstrap && self.has_role_for(node, service));
-        let shared = self
-            .shared
-            .iter()
-            .filter(|s| s.service == service)
-            .flat_map(|shared| {
-                // A name first: it outlives a change of address.
-                let mut hosts: Vec<Host> = shared.hosts().collect();
-                hosts.sort_by_key(|host| host.ip().is_some());
-                (hosts.into_iter()).map(|host| host.https_url(shared.port.unwrap_or(port)))
-            });
+        let lasting = servers.clone().filter(|node| node.role != Role::Bootstrap);
+        let url = |node: &Node| node.advertised.https_url(port);
+        let shared = self.shared.iter().find(|shared| shared.service == service);
+        let shared_url = shared.and_then(|shared| {
+            // A name first: it outlives a change of address.
+            let host = shared.hosts().min_by_key(|host| host.ip().is_some())?;
+            Some(host.https_url(shared.port.unwrap_or(port)))
+        });
         context! {
             port,
-            urls => strings(lasting.map(|node| node.advertised.https_url(port))),
-            shared_urls => strings(shared),
+            url => lasting.clone().chain(servers).next().map(url),
+            urls => strings(lasting.map(url)),
+            shared_url,
         }
     }
 

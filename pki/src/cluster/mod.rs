@@ -173,6 +173,8 @@ fn hosts(addresses: &[IpAddr], names: &[Hostname]) -> impl Iterator<Item = Host>
 #[derive(Debug, Default)]
 pub(crate) struct Keys {
     pub(crate) algorithm: KeyAlgorithm,
+    /// The file names it, so keys of another kind are replaced.
+    pub(crate) is_algorithm_given: bool,
     pub(crate) leaf_validity: Option<Duration>,
     pub(crate) ca_validity: Option<Duration>,
     pub(crate) renew_before: Option<Duration>,

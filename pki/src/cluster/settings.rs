@@ -47,7 +47,7 @@ pub(super) fn keys(root: &Table, rules: Option<&Rules>) -> Keys {
     keys.ca_validity = table.get("ca-validity").and_then(Field::span);
     keys.name_constraints = table.flag("name-constraints");
     if let Some(algorithm) = table.get("algorithm").and_then(|f| algorithm(f, allowed)) {
-        keys.algorithm = algorithm;
+        (keys.algorithm, keys.is_algorithm_given) = (algorithm, true);
     }
     keys.renew_before = table.get("renew-before").and_then(|field| {
         let span = field.span()?;

@@ -6,15 +6,16 @@ use super::leaf::{LeafKey, LeafPlan};
 use super::plan::{Change, Inputs, Work};
 use super::roster::Roster;
 use super::settings::Renderer;
-use super::shared::{Shared, key_pair_path};
+use super::shared::Shared;
 use crate::authority::{self, CURRENT, to_pem};
 use crate::blueprint::{BundleSpec, Folder, LeafSpec};
 use crate::error::Error;
 use crate::inventory::File;
-use crate::kubeconfig::{self, Kubeconfig};
+use crate::kubeconfig::{self, Key, Kubeconfig};
 use crate::profile::Packaging;
 use crate::report::{Action, ActionKind};
-use crate::x509::{Certificate, read_certificates};
+use crate::state::key_pair_path;
+use crate::x509::{Certificate, read_certificates, read_key};
 
 /// New CAs and key pairs, and folders that leave.
 pub(super) fn outside_folders(inputs: &Inputs, roster: &Roster) -> Vec<Change> {
@@ -89,6 +90,9 @@ pub(super) fn changes(
         for original in [spec.path(), spec.packaging.key_path()] {
             let path = format!("{}/{}", folder.path, home.relative(original));
             let is_key = original != spec.path();
+            if is_key && plan.is_some_and(|plan| matches!(plan.key, LeafKey::Elsewhere(_))) {
+                continue;
+            }
             let is_changing = plan.is_some_and(|p| {
                 p.reason.is_some() && (!is_key || !matches!(p.key, LeafKey::Kept(..)))
             });
@@ -184,13 +188,13 @@ pub(super) fn bundle_of<'c>(
     trusted
 }
 
-/// The file that holds `certificate` and, in a kubeconfig, `key`.
+/// The file that holds `certificate` and, in a kubeconfig, `key` or the path that it has on its node.
 pub(super) fn package(
     inputs: &Inputs,
     folder: &Folder,
     spec: &LeafSpec,
     certificate: &Certificate,
-    key: &[u8],
+    key: Option<&File>,
 ) -> File {
     let chain = to_pem(
         [certificate]
@@ -201,13 +205,25 @@ pub(super) fn package(
         return File::public(chain);
     };
     let trust = to_pem(bundle_of(inputs, folder, &folder.bundles[*bundle]));
+    let key_path = spec.packaging.own_key_path();
+    let key_path = match inputs.blueprint.cluster.install_dir() {
+        dir if dir.starts_with('/') => {
+            format!(
+                "{}/{}",
+                dir.trim_end_matches('/'),
+                folder.relative(&key_path)
+            )
+        }
+        // A relative path starts at the kubeconfig.
+        _ => key_path.rsplit('/').next().unwrap_or_default().to_owned(),
+    };
     let kubeconfig = Kubeconfig {
         cluster: inputs.blueprint.cluster.name.as_str(),
         server,
         user: spec.subject.common_name().unwrap_or(spec.name),
         trust: trust.as_bytes(),
         certificate: chain.as_bytes(),
-        key,
+        key: key.map_or(Key::Named(&key_path), |key| Key::Embedded(key.bytes())),
     };
     File::secret(kubeconfig.render())
 }
@@ -261,12 +277,15 @@ impl Changes<'_> {
                 );
                 Error::argument(cause, "set `external-ca = true`")
             })?;
-            self.ensure(
-                path,
-                File::secret(key.to_pem()),
-                "the signing CA changes",
-                true,
-            )?;
+            // An adopted file may hold the same key in another format.
+            let same = self.inputs.inventory.read(path)?.filter(|file| {
+                (read_key(file.bytes())
+                    .ok()
+                    .filter(|found| found.damage.is_empty()))
+                .is_some_and(|found| found.key.public_key() == key.public_key())
+            });
+            let file = same.map_or_else(|| File::secret(key.to_pem()), File::made_secret);
+            self.ensure(path, file, "the signing CA changes", true)?;
         }
         Ok(())
     }
@@ -279,17 +298,22 @@ impl Changes<'_> {
         }
         match (&spec.packaging, &plan.key, &plan.current) {
             _ if plan.reason.is_some() => {}
-            (Packaging::Kubeconfig { path, .. }, LeafKey::Kept(_, key), Some(certificate)) => {
-                let file = package(self.inputs, folder, spec, certificate, key.bytes());
-                let trust = |bytes| kubeconfig::embedded(bytes, kubeconfig::TRUST);
-                let is_same_trust =
-                    self.inputs.inventory.get(path).and_then(trust) == trust(file.bytes());
-                let reason = if is_same_trust {
-                    "its settings changed"
-                } else {
-                    "the trusted CAs change"
+            (Packaging::Kubeconfig { path, .. }, key, Some(certificate)) => {
+                let key = match key {
+                    LeafKey::Kept(_, file) => Some(file),
+                    _ => None,
                 };
-                self.ensure(path, file.clone(), reason, !spec.reloads)?;
+                let file = package(self.inputs, folder, spec, certificate, key);
+                let old = self.inputs.inventory.get(path).unwrap_or_default();
+                let reason = match kubeconfig::difference(old, file.bytes()) {
+                    None => {
+                        self.protect(path);
+                        return Ok(());
+                    }
+                    Some(kubeconfig::TRUST) => "the trusted CAs change".into(),
+                    Some(field) => format!("its {field} changes"),
+                };
+                self.ensure(path, file, &reason, !spec.reloads)?;
             }
             _ => self.protect(key_path),
         }

@@ -1,6 +1,6 @@
 //! Whether one leaf can stay, and if not, why and with which key.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::plan::Inputs;
 use crate::blueprint::{Folder, LeafSpec};
@@ -8,11 +8,9 @@ use crate::checks::renewal_time;
 use crate::crypto::{PrivateKey, PublicKey};
 use crate::error::Error;
 use crate::inventory::File;
-use crate::kubeconfig;
 use crate::name::Host;
-use crate::profile::Packaging;
 use crate::state::{Issued, State, key_digest};
-use crate::text::list;
+use crate::text::{list, suggest};
 use crate::timestamp::describe_span;
 use crate::x509::{Certificate, Purpose, read_certificates, read_key, read_request_key};
 
@@ -63,26 +61,14 @@ pub(super) fn plan(
     folder: &Folder,
     spec: &LeafSpec,
 ) -> Result<LeafPlan, Error> {
-    let part = |path: &str, field| {
-        Ok::<_, Error>(
-            inputs
-                .inventory
-                .read(path)?
-                .map(|file| match spec.packaging {
-                    Packaging::Pair { .. } => file.clone(),
-                    Packaging::Kubeconfig { .. } => {
-                        File::secret(kubeconfig::embedded(file.bytes(), field).unwrap_or_default())
-                    }
-                }),
-        )
-    };
-    let file =
-        part(spec.path(), kubeconfig::CERTIFICATE)?.map(|file| read_certificates(file.bytes()));
+    let file = (inputs.inventory.read(spec.path())?)
+        .map(|file| read_certificates(spec.packaging.certificates_in(file).bytes()));
     let current = file
         .as_ref()
         .and_then(|file| file.certificates.first())
         .cloned();
-    let key_file = part(spec.packaging.key_path(), kubeconfig::KEY)?;
+    let key_file = (inputs.inventory.read(spec.packaging.key_path())?)
+        .and_then(|file| spec.packaging.key_in(file));
     let (key, key_flaw) = choose_key(inputs, owners, (folder, spec), key_file, current.as_ref())?;
 
     let adopted = inputs
@@ -91,7 +77,7 @@ pub(super) fn plan(
         .get(spec.path())
         .into_iter()
         .flatten();
-    let adopted = adopted.filter_map(|san| Host::parse(san).ok());
+    let adopted = adopted.filter_map(|san| Host::from_san(san));
     let sans = crate::groups::distinct(spec.sans.iter().map(|san| san.host.clone()).chain(adopted));
     let reason = match (&file, &current) {
         (None, _) if inputs.inventory.below(&folder.path).next().is_none() => Some("new".into()),
@@ -103,12 +89,41 @@ pub(super) fn plan(
         }
         (Some(_), _) => Some("the file is damaged".into()),
     };
+    let was_expected = folder.node.is_some() && inputs.options.requests.iter().next().is_some();
+    let reason = reason.map(|reason| match key {
+        LeafKey::New if was_expected => {
+            format!("{reason}; no request came, so its key is made here")
+        }
+        _ => reason,
+    });
     Ok(LeafPlan {
         current,
         key,
         sans,
         reason,
     })
+}
+
+/// A request that nothing would read is a mistake, and its node would get keys made here.
+pub(super) fn refuse_stray_requests(inputs: &Inputs) -> Result<(), Error> {
+    let given = inputs.options.requests.iter().map(|(path, _)| path);
+    let mut given = given.filter(|path| path.ends_with(".csr")).peekable();
+    if given.peek().is_none() {
+        return Ok(());
+    }
+    let nodes = inputs.blueprint.folders.iter().filter(|f| f.node.is_some());
+    let wanted: BTreeSet<_> = nodes
+        .flat_map(|folder| folder.leaves.iter().map(|spec| folder.request_path(spec)))
+        .collect();
+    given
+        .find(|path| !wanted.contains(*path))
+        .map_or(Ok(()), |path| {
+            Err(Error::Unusable {
+                path: path.to_owned(),
+                cause: "it is not NODE/NAME.csr for any certificate of this cluster".into(),
+                help: suggest(path, wanted.iter().map(String::as_str)),
+            })
+        })
 }
 
 /// The key to certify, and why the one that is there will not do.
@@ -139,7 +154,9 @@ fn choose_key(
             ))
         }
     };
-    let request_path = format!("{}/{}.csr", folder.name, spec.name);
+    let cluster = inputs.blueprint.cluster;
+    let is_usable = |key: &PublicKey| key.algorithm().is_some_and(|a| cluster.profile.takes(a));
+    let request_path = folder.request_path(spec);
     let refuse = |cause: String| Error::Unusable {
         path: request_path.clone(),
         cause,
@@ -155,19 +172,18 @@ fn choose_key(
         .filter(|_| folder.node.is_some())
     {
         let key = read_request_key(request.bytes()).map_err(|error| refuse(error.to_string()))?;
-        let allowed = &inputs.blueprint.cluster.profile.algorithms;
-        if !key
-            .algorithm()
-            .is_some_and(|a| allowed.is_empty() || allowed.contains(&a))
-        {
+        if !is_usable(&key) {
             return Err(refuse(format!("this profile takes no {key} key")));
         }
         objection(&key).map_or(Ok(()), |why| Err(refuse(why)))?;
         let is_new = current.is_none_or(|leaf| *leaf.public_key() != key);
-        return Ok((
-            LeafKey::Elsewhere(key),
-            is_new.then(|| "the node sent a new key".into()),
-        ));
+        // The store may be the very folder that the key was made in.
+        let here = file.and_then(|file| Some((read_key(file.bytes()).ok()?.key, file)));
+        let key = match here.filter(|(here, _)| *here.public_key() == key) {
+            Some((key, file)) => LeafKey::Kept(key, file),
+            None => LeafKey::Elsewhere(key),
+        };
+        return Ok((key, is_new.then(|| "the node sent a new key".into())));
     }
     let stays_on_node = |key: &&PublicKey| {
         owners
@@ -189,14 +205,19 @@ fn choose_key(
         return Ok((LeafKey::Elsewhere(key.clone()), None));
     }
 
-    let wanted = inputs.blueprint.cluster.keys.algorithm;
+    let wanted = cluster.keys.algorithm;
+    // A default is for new keys, and no reason to replace one that came with an adopted folder.
+    let suits = |key: &PublicKey| match cluster.keys.is_algorithm_given {
+        true => key.algorithm() == Some(wanted),
+        false => is_usable(key),
+    };
     let why = match file.as_ref().map(|file| (read_key(file.bytes()), file)) {
         None => "its key is missing".to_owned(),
         Some((Err(error), _)) => format!("its key is unusable: {error}"),
         Some((Ok(found), file)) => match objection(found.key.public_key()) {
             Some(objection) => objection,
             None if inputs.options.rekey => "a new key was asked for".to_owned(),
-            None if found.key.public_key().algorithm() != Some(wanted) => {
+            None if !suits(found.key.public_key()) => {
                 format!(
                     "the algorithm changes from {} to {wanted}",
                     found.key.public_key()

@@ -63,7 +63,10 @@ impl<'a> Plan<'a> {
         options: &'a IssueOptions,
         missing: Missing,
     ) -> Result<Self, Error> {
-        let chosen = chosen(blueprint, options)?;
+        let chosen = match options.only.as_slice() {
+            [] => blueprint.choose(&[])?,
+            only => blueprint.choose(&[only, &options.replace].concat())?,
+        };
         let roster = roster::update(blueprint, inventory, &mut state, options)?;
         if options.drop_sans {
             let is_chosen = |path: &String| {
@@ -84,6 +87,7 @@ impl<'a> Plan<'a> {
             cas,
         };
 
+        leaf::refuse_stray_requests(&inputs)?;
         let owners = KeyOwners::of(&inputs.state);
         let leaves = blueprint
             .folders
@@ -234,19 +238,6 @@ impl<'a> Plan<'a> {
             judge.state(finding);
         }
     }
-}
-
-fn chosen(blueprint: &Blueprint, options: &IssueOptions) -> Result<Vec<bool>, Error> {
-    let mut chosen = vec![options.only.is_empty(); blueprint.folders.len()];
-    let names = blueprint.folders.iter().map(|folder| folder.name);
-    for name in options.only.iter().chain(&options.replace) {
-        let index = names
-            .clone()
-            .position(|known| known.eq_ignore_ascii_case(name.trim()));
-        chosen[index
-            .ok_or_else(|| Error::unknown("active node or client", name, names.clone()))?] = true;
-    }
-    Ok(chosen)
 }
 
 /// Gives a key that two leaves share to the one that it fits, even with no state to tell by.

@@ -6,6 +6,7 @@ use super::plan::Inputs;
 use crate::crypto::PrivateKey;
 use crate::error::Error;
 use crate::inventory::File;
+use crate::state::key_pair_path;
 use crate::text::unhex;
 use crate::timestamp::Timestamp;
 use crate::x509::{RevocationList, read_key};
@@ -119,11 +120,6 @@ fn key_pair(inputs: &Inputs, rule: usize) -> Result<Option<(PrivateKey, File)>, 
                 .into();
         Err(Error::Unusable { path, cause, help })
     })
-}
-
-/// The store's own copy, which outlasts any node.
-pub(crate) fn key_pair_path(name: &str) -> String {
-    format!("keys/{name}/private.key")
 }
 
 const DER_SEQUENCE: u8 = 0x30;

@@ -1,6 +1,6 @@
 //! Carrying a plan out, in memory.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use rayon::prelude::*;
 
@@ -143,10 +143,9 @@ fn sign(
     {
         return Err(chain_too_large(spec.path()));
     }
-    let key = key_file.as_ref().map_or(&[][..], File::bytes);
     let mut files = vec![(
         spec.path().to_owned(),
-        package(inputs, folder, spec, &certificate, key),
+        package(inputs, folder, spec, &certificate, key_file.as_ref()),
     )];
     if let (Packaging::Pair { key, .. }, Some(file)) = (&spec.packaging, key_file) {
         files.push((key.clone(), file));
@@ -219,6 +218,11 @@ fn save_state(inputs: &Inputs, records: Vec<Issued>, inventory: &mut Inventory) 
         .iter()
         .map(|issued| &issued.serial)
         .collect();
+    // A key that the store once held may since have gone to its node, or come back.
+    let places: HashMap<_, _> = records.iter().map(|r| (&r.key, r.key_elsewhere)).collect();
+    for issued in &mut state.issued {
+        issued.key_elsewhere = *places.get(&issued.key).unwrap_or(&issued.key_elsewhere);
+    }
     state.issued.extend(
         records
             .into_iter()

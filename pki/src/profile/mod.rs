@@ -1,22 +1,31 @@
 //! A profile: which CAs, certificates, services, links and files a kind of cluster has.
 
 mod check;
+mod export;
 mod read;
 mod template;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use export::{ExportRules, Holds};
 pub(crate) use read::read_client;
 pub(crate) use template::{Template, Templates};
 
 use crate::crypto::KeyAlgorithm;
 use crate::document::{self, Located};
 use crate::error::Error;
-use crate::name::Hostname;
+use crate::name::{Host, Hostname};
 use crate::x509::Purpose;
 
-const BUILT_IN: [(&str, &str); 1] = [("etcd", include_str!("../../profiles/etcd.toml"))];
+const BUILT_IN: [(&str, &str); 3] = [
+    ("etcd", include_str!("../../profiles/etcd.toml")),
+    ("kubeadm", include_str!("../../profiles/kubeadm.toml")),
+    (
+        "openshift-etcd",
+        include_str!("../../profiles/openshift-etcd.toml"),
+    ),
+];
 
 /// What a kind of cluster needs: its CAs, certificates, services, links and settings files.
 ///
@@ -65,10 +74,24 @@ pub(crate) struct Rules {
     pub(crate) links: Vec<LinkRule>,
     pub(crate) clients: Vec<Client>,
     pub(crate) files: Vec<FileRule>,
+    pub(crate) export: ExportRules,
     pub(crate) templates: Templates,
 }
 
 impl Rules {
+    /// Whether its servers can use keys of this kind.
+    pub(crate) fn takes(&self, algorithm: KeyAlgorithm) -> bool {
+        self.algorithms.is_empty() || self.algorithms.contains(&algorithm)
+    }
+
+    pub(crate) fn ca_index(&self, name: &str) -> Result<usize, Error> {
+        let names = self.cas.iter().map(|ca| ca.name.as_str());
+        (names
+            .clone()
+            .position(|known| known.eq_ignore_ascii_case(name)))
+        .ok_or_else(|| Error::unknown("CA", name, names))
+    }
+
     /// Whether some rule generates a settings file of this name.
     pub(crate) fn writes(&self, path: &str) -> bool {
         self.files.iter().any(|file| file.path.is(path))
@@ -124,6 +147,7 @@ pub(crate) struct Scope {
 pub(crate) struct CaRule {
     pub(crate) name: String,
     pub(crate) common_name: Template,
+    pub(crate) sans: Vec<Host>,
     pub(crate) validity: Option<Duration>,
 }
 

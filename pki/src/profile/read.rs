@@ -1,14 +1,14 @@
 //! Reading a profile file.
 
 use super::{
-    BundleRule, CaRule, CertificateRule, Client, Content, FileRule, KeyPairRule, LinkRule,
-    Packaging, Protocol, Role, Rules, SanSource, Scope, Service, Targets, Template, Templates,
-    check,
+    BundleRule, CaRule, CertificateRule, Client, Content, ExportRules, FileRule, KeyPairRule,
+    LinkRule, Packaging, Protocol, Role, Rules, SanSource, Scope, Service, Targets, Template,
+    Templates, check, export,
 };
 use crate::crypto::KeyAlgorithm;
 use crate::document::{Field, Mistakes, Table, Value};
 use crate::error::Error;
-use crate::name::Hostname;
+use crate::name::{Host, Hostname};
 use crate::x509::Purpose;
 
 pub(super) fn read(file: &str, document: &Value) -> Result<Rules, Error> {
@@ -47,7 +47,7 @@ fn read_root(file: &str, root: Field, mistakes: &Mistakes) -> Option<Rules> {
         // A rule that was dropped has shifted the indices of those after it.
         return None;
     }
-    let rules = Rules {
+    let mut rules = Rules {
         name: name?,
         install_dir: install_dir?.to_owned(),
         algorithms,
@@ -60,8 +60,10 @@ fn read_root(file: &str, root: Field, mistakes: &Mistakes) -> Option<Rules> {
         services,
         links,
         files,
+        export: ExportRules::default(),
         templates: reader.templates,
     };
+    rules.export = export::read(&root, &mut rules).unwrap_or_default();
     check::roles_hold_their_trust(&rules, &root);
     Some(rules)
 }
@@ -131,8 +133,9 @@ struct Reader {
 
 impl Reader {
     fn ca(&mut self, field: Field) -> Option<CaRule> {
-        let table = field.table("a CA", &["name", "common-name", "validity"])?;
+        let table = field.table("a CA", &["name", "common-name", "sans", "validity"])?;
         Some(CaRule {
+            sans: table.list("sans", |field| Some(field.parsed(Host::parse)?.value)),
             validity: table.get("validity").and_then(Field::span),
             name: read_name(&table)?,
             common_name: self.template(&table, "common-name")?,
@@ -320,7 +323,7 @@ impl Reader {
     }
 }
 
-const ROOT_KEYS: [&str; 13] = [
+const ROOT_KEYS: [&str; 14] = [
     "version",
     "name",
     "install-dir",
@@ -334,6 +337,7 @@ const ROOT_KEYS: [&str; 13] = [
     "links",
     "clients",
     "files",
+    "export",
 ];
 
 const CERTIFICATE_KEYS: [&str; 15] = [

@@ -41,9 +41,7 @@ impl Templates {
         environment.set_auto_escape_callback(|_| AutoEscape::None);
         environment.set_keep_trailing_newline(true);
         environment.set_fuel(Some(FUEL));
-        environment.add_filter("quote", |text: &str| {
-            serde_json::Value::from(text).to_string()
-        });
+        environment.add_filter("quote", crate::text::quoted);
         Self {
             file: file.to_owned(),
             environment,

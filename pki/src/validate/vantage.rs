@@ -186,9 +186,13 @@ fn read_installed(judge: &mut Judge, folder: &Folder, dir: &Path, store: &Invent
         .iter()
         .filter_map(|bundle| Some((bundle.crl.as_ref()?, true)));
     let compared: Vec<_> = leaves.chain(bundles).chain(lists).collect();
-    let keys = folder.leaves.iter().map(|leaf| leaf.packaging.key_path());
+    let keys: Vec<_> = (folder
+        .leaves
+        .iter()
+        .map(|leaf| leaf.packaging.own_key_path()))
+    .collect();
     let mut own = Inventory::new();
-    for path in compared.iter().map(|(path, _)| *path).chain(keys) {
+    for path in compared.iter().map(|(path, _)| *path).chain(&keys) {
         read::add(
             &mut own,
             path.clone(),
@@ -198,7 +202,7 @@ fn read_installed(judge: &mut Judge, folder: &Folder, dir: &Path, store: &Invent
     let differs = |path: &str| {
         own.get(path)
             .zip(store.get(path))
-            .is_some_and(|(here, there)| here != there)
+            .is_some_and(|(here, there)| !crate::kubeconfig::is_copy(here, there))
     };
     let mut differing: Vec<_> = compared
         .into_iter()

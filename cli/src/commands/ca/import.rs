@@ -1,0 +1,124 @@
+//! `certspan ca import`
+
+use std::env;
+use std::io::{self, IsTerminal};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use certspan::{AdoptOptions, Error, Inventory, SuppliedCa, Timestamp, read_file};
+use clap::ArgGroup;
+use zeroize::Zeroizing;
+
+use crate::options::{ClusterArgs, ReportArgs};
+use crate::output::{Status, print_report, progress};
+
+const PASSPHRASE_VARIABLE: &str = "CERTSPAN_PASSPHRASE";
+
+/// Adopt your own root or intermediate CA, or the folder of a running node
+#[derive(clap::Args)]
+#[command(
+    group = ArgGroup::new("source").args(["cert", "from"]).required(true),
+    after_help = "\
+Examples:
+  certspan ca import etcd --cert chain.crt --key ca.key
+  certspan ca import etcd --cert answer.crt     after `certspan ca csr etcd`
+  certspan ca import --from /etc/kubernetes     all that kubeadm made"
+)]
+pub(crate) struct Args {
+    /// The CA's name in the profile
+    #[arg(required_unless_present = "from")]
+    name: Option<String>,
+
+    #[command(flatten)]
+    supplied: SuppliedArgs,
+
+    /// A node's folder to adopt whole: CAs, shared keys, certificates and their keys
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["name", "key"])]
+    from: Option<PathBuf>,
+
+    /// Whose folder that is [default: the node that its certificates name]
+    #[arg(long, value_name = "NAME", conflicts_with = "cert")]
+    node: Option<String>,
+
+    /// Do not keep the folder's SANs that the cluster file has no use for
+    #[arg(long, conflicts_with = "cert")]
+    drop_sans: bool,
+
+    #[command(flatten)]
+    paths: ClusterArgs,
+
+    #[command(flatten)]
+    report: ReportArgs,
+}
+
+/// The files of a CA that the user brings.
+#[derive(clap::Args)]
+pub(super) struct SuppliedArgs {
+    /// The CA's certificate, with the chain above it if it is an intermediate
+    #[arg(long, value_name = "FILE")]
+    cert: Option<PathBuf>,
+
+    /// Its key, which the store will hold decrypted [default: the one that `ca csr` made]
+    #[arg(long, value_name = "FILE", requires = "cert")]
+    key: Option<PathBuf>,
+
+    /// A file whose first line opens an encrypted key [default: $CERTSPAN_PASSPHRASE, or ask]
+    #[arg(long, value_name = "FILE", requires = "key")]
+    passphrase_file: Option<PathBuf>,
+}
+
+pub(crate) fn run(args: &Args) -> Result<Status, Error> {
+    let (cluster, store, now) = (args.paths.cluster()?, args.paths.store(), Timestamp::now());
+    let report = match args.name.as_ref().zip(args.supplied.load()?) {
+        Some((name, ca)) => {
+            store.update(|files| certspan::import_ca(&cluster, files, name, &ca, now))?
+        }
+        None => {
+            let folder = Inventory::load(args.from.clone().unwrap_or_default())?;
+            let mut options = AdoptOptions::at(now);
+            options.node.clone_from(&args.node);
+            options.drop_sans = args.drop_sans;
+            store.update(|files| certspan::adopt(&cluster, files, &folder, &options))?
+        }
+    };
+    print_report(report, &args.report, Some(&args.paths))
+}
+
+impl SuppliedArgs {
+    /// None without `--cert`.
+    pub(super) fn load(&self) -> Result<Option<SuppliedCa>, Error> {
+        let Some(cert) = &self.cert else {
+            return Ok(None);
+        };
+        let ca = SuppliedCa::parse(&cert.to_string_lossy(), &Zeroizing::new(read_file(cert)?))?;
+        let Some(key) = &self.key else {
+            return Ok(Some(ca));
+        };
+        let bytes = Zeroizing::new(read_file(key)?);
+        (ca.with_key(&key.to_string_lossy(), &bytes, || self.passphrase(key))).map(Some)
+    }
+
+    fn passphrase(&self, key: &Path) -> Result<Zeroizing<Vec<u8>>, Error> {
+        let variable = env::var_os(PASSPHRASE_VARIABLE);
+        let mut passphrase = Zeroizing::new(match (&self.passphrase_file, variable) {
+            (Some(file), _) => read_file(file)?,
+            (None, Some(value)) => value.into_vec(),
+            _ if io::stdin().is_terminal() => rpassword::prompt_password("Passphrase: ")
+                .map_err(Error::io("read", "the terminal".as_ref()))?
+                .into_bytes(),
+            _ => {
+                return Err(Error::argument(
+                    format!(
+                        "{} is encrypted, and there is no terminal to ask on",
+                        key.display()
+                    ),
+                    format!("give --passphrase-file FILE, or set {PASSPHRASE_VARIABLE}"),
+                ));
+            }
+        });
+        let end = passphrase.iter().position(|byte| b"\r\n".contains(byte));
+        passphrase.truncate(end.unwrap_or(usize::MAX));
+        progress("note: the store holds a CA's key decrypted, readable by its owner alone");
+        Ok(passphrase)
+    }
+}

@@ -1,0 +1,305 @@
+//! Taking over the folder that another installer wrote for a node.
+
+use super::supplied::{SuppliedCa, unusable};
+use super::{Import, first_certificate, holds_key};
+use crate::blueprint::{Blueprint, BundleSpec, Folder, KeyPairSpec, LeafSpec};
+use crate::cluster::Cluster;
+use crate::crypto::PrivateKey;
+use crate::error::Error;
+use crate::groups::distinct;
+use crate::inventory::{File, Inventory};
+use crate::issue::Outcome;
+use crate::name::Host;
+use crate::state::{Issued, key_digest, key_pair_path};
+use crate::text::{hex, list};
+use crate::timestamp::Timestamp;
+use crate::verify::covers;
+use crate::x509::{Certificate, read_all, read_key};
+
+/// How [`adopt`] goes about it. Start from [`Self::at`], and set fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AdoptOptions {
+    /// The present time.
+    pub now: Timestamp,
+    /// The node whose folder it is. By default, the one that its certificates name.
+    pub node: Option<String>,
+    /// Do not keep SANs that the cluster file has no use for.
+    pub drop_sans: bool,
+}
+
+impl AdoptOptions {
+    /// The defaults, with `now` as the present time.
+    pub fn at(now: Timestamp) -> Self {
+        Self {
+            now,
+            node: None,
+            drop_sans: false,
+        }
+    }
+}
+
+/// Takes the CAs, key pairs, certificates and keys of one node's `folder`, such as kubeadm's
+/// `/etc/kubernetes` or the `pki` inside it. A later [`issue`](crate::issue) changes only what
+/// the cluster file asks for, and keeps every SAN that the certificates had.
+pub fn adopt(
+    cluster: &Cluster,
+    inventory: &Inventory,
+    folder: &Inventory,
+    options: &AdoptOptions,
+) -> Result<Outcome, Error> {
+    let blueprint = Blueprint::expand(&cluster.0)?;
+    let old = align(&blueprint, folder)?;
+    let home = match &options.node {
+        Some(name) => &blueprint.folders[cluster.0.node_index(name)?],
+        None => owner(&blueprint, &old)?,
+    };
+    let old = old.moved_to(&home.path);
+
+    let mut import = Import::begin("ca import", &blueprint, inventory, options.now)?;
+    let keys: Vec<_> = (old.iter())
+        .filter_map(|(path, bytes)| Some((home.relative(path), read_key(bytes).ok()?.key)))
+        .collect();
+    for spec in &home.bundles {
+        import.adopt_bundle(home, spec, &old, &keys)?;
+    }
+    for spec in &home.key_pairs {
+        import.adopt_key_pair(home, spec, &old)?;
+    }
+    let mut unlisted = Vec::new();
+    for spec in &home.leaves {
+        unlisted.extend(import.adopt_leaf(home, spec, &old, options.drop_sans)?);
+    }
+    import.advise_after_adoption(home, &distinct(unlisted));
+    Ok(import.finish())
+}
+
+/// The files by the paths that the profile gives them, also if the user named a folder further in.
+fn align(blueprint: &Blueprint, given: &Inventory) -> Result<Inventory, Error> {
+    let mut members = (blueprint.folders.iter()).filter(|f| f.node.is_some_and(|n| n.is_member()));
+    let wanted = (members.next()).and_then(|f| Some(f.relative(&f.bundles.first()?.path)));
+    let wanted = wanted.unwrap_or_default();
+    let inner = wanted.match_indices('/').map(|(at, _)| at + 1);
+    for start in [0].into_iter().chain(inner) {
+        if given.read(&wanted[start..])?.is_some() {
+            return Ok(given.moved_to(&wanted[..start]));
+        }
+    }
+    Err(Error::argument(
+        format!("the folder has no {wanted}"),
+        format!(
+            "name a copy of a control-plane node's {}",
+            blueprint.cluster.install_dir()
+        ),
+    ))
+}
+
+/// The member whose own addresses and names its certificates hold most of.
+fn owner<'b>(blueprint: &'b Blueprint, old: &Inventory) -> Result<&'b Folder<'b>, Error> {
+    let score = |folder: &Folder| {
+        let Some(node) = folder.node.filter(|node| node.is_member()) else {
+            return 0;
+        };
+        let leaves = (folder.leaves.iter())
+            .filter_map(|spec| first_certificate(old.get(folder.relative(spec.path()))?));
+        let held = |leaf: Certificate| node.hosts().filter(|host| covers(&leaf, host)).count();
+        leaves.map(held).sum()
+    };
+    let mut scores: Vec<_> = blueprint.folders.iter().map(|f| (score(f), f)).collect();
+    scores.sort_by_key(|(score, _)| *score);
+    match scores.pop() {
+        Some((best, folder)) if best > scores.last().map_or(0, |(next, _)| *next) => Ok(folder),
+        _ => Err(Error::argument(
+            "the folder's certificates do not point to one node of the cluster file",
+            "say whose folder it is with --node",
+        )),
+    }
+}
+
+impl Import<'_> {
+    fn adopt_bundle(
+        &mut self,
+        home: &Folder,
+        spec: &BundleSpec,
+        old: &Inventory,
+        keys: &[(&str, PrivateKey)],
+    ) -> Result<(), Error> {
+        let name = home.relative(&spec.path);
+        let file = required(old, home, &spec.path)?;
+        let ca = SuppliedCa::parse(name, file.bytes())?;
+        let key = (ca.certificates.iter()).find_map(|ca| {
+            keys.iter()
+                .find(|(_, key)| key.public_key() == ca.public_key())
+        });
+        let ca = match key {
+            Some((path, key)) => ca.holding(path, key.clone()),
+            None => ca,
+        };
+        let rule = &self.blueprint.cluster.profile.cas[spec.cas[0]].name;
+        let issuer = self.ca(spec.cas[0], &ca).map_err(|error| match error {
+            Error::Unusable { .. } if key.is_none() => unusable(
+                name,
+                "the folder has no readable, unencrypted key for this CA".into(),
+                &format!("first run `certspan ca import {rule} --cert FILE --key FILE`"),
+            ),
+            other => other,
+        })?;
+        if let Some(root) = issuer.above.last() {
+            self.caution(format!(
+                "After `issue`, {name} trusts CA \"{rule}\" alone, and no longer all that {} signs.",
+                root.subject()
+            ));
+        }
+        self.write(&spec.path, File::public(file.bytes()), ADOPTED);
+        for path in spec.crl.iter().chain(&spec.ca_key) {
+            self.take(old, path)?;
+        }
+        Ok(())
+    }
+
+    fn adopt_key_pair(
+        &mut self,
+        home: &Folder,
+        spec: &KeyPairSpec,
+        old: &Inventory,
+    ) -> Result<(), Error> {
+        let (name, file) = (home.relative(&spec.key), required(old, home, &spec.key)?);
+        let key = read_key(file.bytes());
+        let key = key
+            .map_err(|error| unusable(name, error.to_string(), "restore it"))?
+            .key;
+        let path = key_pair_path(&self.blueprint.cluster.profile.key_pairs[spec.rule].name);
+        let stored = self.inventory.read(&path)?.map(File::bytes);
+        if stored.is_some() && !holds_key(stored, key.public_key()) {
+            let cause = format!("it is not the key in {path}, which these nodes share");
+            let help = "check that this node is of this cluster, or adopt into an empty --dir";
+            return Err(unusable(name, cause, help));
+        }
+        let public = read_all(old.get(&spec.public_key).unwrap_or_default()).public_keys;
+        if public.iter().any(|other| other != key.public_key()) {
+            self.caution(format!(
+                "{} holds a further key, which `issue` drops. What that key signed will be refused.",
+                home.relative(&spec.public_key)
+            ));
+        }
+        self.write(&path, file.made_secret(), ADOPTED);
+        self.take(old, &spec.key)?;
+        self.take(old, &spec.public_key)
+    }
+
+    /// Returns the SANs that it keeps although the cluster file does not ask for them.
+    fn adopt_leaf(
+        &mut self,
+        home: &Folder,
+        spec: &LeafSpec,
+        old: &Inventory,
+        drop_sans: bool,
+    ) -> Result<Vec<Host>, Error> {
+        let name = home.relative(spec.path());
+        let Some(file) = old.read(spec.path())? else {
+            return Ok(Vec::new());
+        };
+        let Some(leaf) = first_certificate(spec.packaging.certificates_in(file).bytes()) else {
+            // A kubeconfig may point to a file elsewhere, and a client has no SANs to lose.
+            if drop_sans || spec.sans.is_empty() {
+                return Ok(Vec::new());
+            }
+            let cause = "it holds no certificate, so its SANs are unknown".into();
+            return Err(unusable(name, cause, "restore it, or add --drop-sans"));
+        };
+        self.take(old, spec.path())?;
+        if spec.packaging.key_path() != spec.path() {
+            self.take(old, spec.packaging.key_path())?;
+        }
+        let serial = hex(leaf.serial());
+        if self.state.issued.iter().all(|known| known.serial != serial) {
+            self.state.issued.push(Issued {
+                serial,
+                ca: self.blueprint.cluster.profile.cas[spec.ca].name.clone(),
+                holder: home.path.clone(),
+                certificate: spec.name.to_owned(),
+                key: key_digest(leaf.public_key()),
+                key_elsewhere: false,
+                not_after: leaf.not_after(),
+                revoked: None,
+            });
+        }
+        if drop_sans {
+            self.state.adopted_sans.remove(spec.path());
+            return Ok(Vec::new());
+        }
+        let mut sans = sans_to_keep(name, &leaf)?;
+        if !sans.is_empty() {
+            let kept = self
+                .state
+                .adopted_sans
+                .entry(spec.path().to_owned())
+                .or_default();
+            *kept = distinct(kept.drain(..).chain(sans.iter().map(Host::to_string)));
+        }
+        sans.retain(|host| spec.sans.iter().all(|san| san.host != *host));
+        Ok(sans)
+    }
+
+    /// Copies a file if it is there, and closes one that holds a key to other users.
+    fn take(&mut self, old: &Inventory, path: &str) -> Result<(), Error> {
+        if let Some(file) = old.read(path)? {
+            self.write(path, File::public(file.bytes()).guarded(), ADOPTED);
+        }
+        Ok(())
+    }
+
+    fn advise_after_adoption(&mut self, home: &Folder, unlisted: &[Host]) {
+        if !unlisted.is_empty() {
+            self.caution(format!(
+                "The cluster file does not ask for {}. {}'s certificates keep these until `certspan \
+                 issue --drop-sans`; for other nodes to have one, list it under [[shared]].",
+                list(unlisted),
+                home.name
+            ));
+        }
+        let others = (self.blueprint.folders.iter())
+            .filter(|folder| folder.node.is_some_and(|node| node.is_member()))
+            .filter(|folder| self.inventory.below(&folder.path).next().is_none());
+        let others = list(others.map(|folder| folder.name));
+        if !others.is_empty() {
+            let text = format!(
+                "Adopt the folder of each of {others} that is running too, or it gets new keys and \
+                 only the SANs of the cluster file:"
+            );
+            self.advise(&text, "certspan ca import --from DIR".into());
+        }
+        self.advise(
+            "See what the cluster file would change:",
+            "certspan plan".into(),
+        );
+    }
+}
+
+fn sans_to_keep(name: &str, leaf: &Certificate) -> Result<Vec<Host>, Error> {
+    let refuse = |san: &str| {
+        let cause = format!("it has the SAN {san:?}, which certspan cannot issue");
+        unusable(
+            name,
+            cause,
+            "add --drop-sans to go on with the cluster file's SANs alone",
+        )
+    };
+    let extensions = leaf.extensions();
+    if let Some(other) = extensions.uris.iter().chain(&extensions.emails).next() {
+        return Err(refuse(other));
+    }
+    let addresses = leaf.ip_addresses().iter().map(ToString::to_string);
+    (leaf.dns_names().iter().cloned().chain(addresses))
+        .map(|san| Host::from_san(&san).ok_or_else(|| refuse(&san)))
+        .collect()
+}
+
+fn required<'i>(old: &'i Inventory, home: &Folder, path: &str) -> Result<&'i File, Error> {
+    old.read(path)?.ok_or_else(|| {
+        let help = "name a whole folder; a new CA or shared key would cut running nodes off";
+        unusable(home.relative(path), "it is missing".into(), help)
+    })
+}
+
+const ADOPTED: &str = "adopted";
