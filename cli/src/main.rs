@@ -32,6 +32,7 @@ enum Command {
     Export(commands::export::Args),
     Profile(commands::profile::Args),
     Explain(commands::explain::Args),
+    Preflight(commands::preflight::Args),
     Report(commands::report::Args),
 }
 
@@ -48,6 +49,7 @@ fn main() -> ExitCode {
         Command::Export(args) => commands::export::run(&args),
         Command::Profile(args) => commands::profile::run(&args),
         Command::Explain(args) => commands::explain::run(&args),
+        Command::Preflight(args) => commands::preflight::run(&args),
         Command::Report(args) => commands::report::run(&args),
     };
     match outcome {

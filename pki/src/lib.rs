@@ -78,8 +78,7 @@ pub mod audit;
 mod folder;
 #[cfg(feature = "net")]
 mod host;
-#[cfg(feature = "net")]
-pub mod preflight;
+
 #[cfg(feature = "net")]
 mod probe;
 mod sources;

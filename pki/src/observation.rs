@@ -2,6 +2,9 @@
 
 use std::net::IpAddr;
 
+use serde::{Deserialize, Serialize};
+
+use crate::timestamp::Timestamp;
 use crate::x509::Certificate;
 
 #[derive(Clone, Debug, Default)]
@@ -13,7 +16,44 @@ pub(crate) struct Observation {
     /// The DER names of the CAs that it takes; none if it asked for no certificate.
     pub(crate) asked_for: Option<Vec<Vec<u8>>>,
     pub(crate) tls: Option<&'static str>,
+    /// The application protocol that the server selected, if we offered any.
+    pub(crate) protocol: Option<Vec<u8>>,
+    pub(crate) reply: Reply,
     pub(crate) ending: Ending,
+}
+
+impl Observation {
+    /// What a rehearsing node said of this call.
+    pub(crate) fn testimony(&self) -> Option<Testimony> {
+        self.protocol
+            .as_ref()
+            .filter(|protocol| protocol.starts_with(b"certspan-"))?;
+        serde_json::from_slice(&self.reply.body).ok()
+    }
+
+    /// Only etcd answers `/version` like this.
+    pub(crate) fn etcd_version(&self) -> Option<String> {
+        let reply: serde_json::Value = serde_json::from_slice(&self.reply.body).ok()?;
+        reply["etcdserver"].as_str().map(str::to_owned)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Reply {
+    /// etcd's `X-Etcd-Cluster-Id` header.
+    pub(crate) cluster_id: Option<String>,
+    pub(crate) body: Vec<u8>,
+}
+
+/// What a stand-in tells a caller whose chain it has verified.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Testimony {
+    /// False if etcd would refuse the caller for its source address.
+    pub(crate) accepted: bool,
+    pub(crate) source: IpAddr,
+    /// The PTR names of `source`, if the verdict needed them.
+    pub(crate) pointers: Vec<String>,
+    pub(crate) clock: Timestamp,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -22,6 +62,10 @@ pub(crate) enum Ending {
     Answered(Option<u16>),
     /// No TCP connection, for the system's reason.
     NoConnection(String),
+    /// The same, to a node that is known to be rehearsing.
+    Blocked(String),
+    /// The same, to a node that never joined the rehearsal.
+    NeverCame(String),
     /// Our own host could not dial, for the system's reason.
     NotDialled(String),
     NotTls,
@@ -29,6 +73,8 @@ pub(crate) enum Ending {
     HandshakeStalled,
     /// It finished the handshake, and then no reply.
     ReplyStalled,
+    /// Its reply went on past the limit.
+    ReplyEndless,
     ClosedInHandshake,
     ClosedAfterHandshake,
     Alert(Alert),

@@ -64,6 +64,11 @@ impl Timestamp {
         Duration::from_secs(u64::try_from(self.0 - earlier.0).unwrap_or(0))
     }
 
+    #[cfg(feature = "net")]
+    pub(crate) fn shifted(self, seconds: i64) -> Self {
+        Self::from_unix(self.0.saturating_add(seconds))
+    }
+
     pub(crate) fn from_rfc3339(text: &str) -> Option<Self> {
         let parsed = OffsetDateTime::parse(text, &Rfc3339).ok()?;
         Some(Self::from_unix(parsed.unix_timestamp()))

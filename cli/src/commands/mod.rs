@@ -9,6 +9,7 @@ pub(crate) mod export;
 pub(crate) mod init;
 pub(crate) mod issue;
 pub(crate) mod plan;
+pub(crate) mod preflight;
 pub(crate) mod profile;
 pub(crate) mod report;
 pub(crate) mod validate;

@@ -41,6 +41,35 @@ pub(crate) struct DialArgs {
     #[command(flatten)]
     pub(crate) paths: ClusterArgs,
 
+    #[command(flatten)]
+    host: HostArgs,
+
+    /// The CAs to trust [default: the cluster's, or else the system's]
+    #[arg(long, value_name = "FILE", env = "ETCDCTL_CACERT")]
+    cacert: Option<PathBuf>,
+
+    /// The client certificate to present
+    #[arg(long, value_name = "FILE", env = "ETCDCTL_CERT")]
+    cert: Option<PathBuf>,
+
+    /// Its key
+    #[arg(long, value_name = "FILE", env = "ETCDCTL_KEY")]
+    key: Option<PathBuf>,
+
+    /// etcd's client URLs, checked for stale ones; with no cluster file, also the targets
+    #[arg(
+        long,
+        value_name = "URL,...",
+        env = "ETCDCTL_ENDPOINTS",
+        hide_env_values = true,
+        value_delimiter = ','
+    )]
+    endpoints: Vec<String>,
+}
+
+/// Where this host stands, what it can reach, and how it is configured.
+#[derive(clap::Args)]
+pub(crate) struct HostArgs {
     /// Which node this host is [default: the one whose addresses it holds]
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
@@ -57,27 +86,9 @@ pub(crate) struct DialArgs {
     #[arg(long, value_name = "SPAN", default_value = "5s", value_parser = parse_duration)]
     timeout: Duration,
 
-    /// The CAs to trust [default: the cluster's, or else the system's]
-    #[arg(long, value_name = "FILE", env = "ETCDCTL_CACERT")]
-    cacert: Option<PathBuf>,
-
-    /// The client certificate to present
-    #[arg(long, value_name = "FILE", env = "ETCDCTL_CERT")]
-    cert: Option<PathBuf>,
-
-    /// Its key
-    #[arg(long, value_name = "FILE", env = "ETCDCTL_KEY")]
-    key: Option<PathBuf>,
-
-    /// etcd's client URLs: the targets, if there is no cluster file
-    #[arg(
-        long,
-        value_name = "URL,...",
-        env = "ETCDCTL_ENDPOINTS",
-        hide_env_values = true,
-        value_delimiter = ','
-    )]
-    endpoints: Vec<String>,
+    /// Also check the endpoint lists and proxy settings in this file or folder (repeatable)
+    #[arg(long, value_name = "PATH")]
+    config: Vec<PathBuf>,
 }
 
 pub(crate) fn run(args: &Args) -> Result<Status, Error> {
@@ -123,13 +134,34 @@ impl DialArgs {
                 );
             }
         }
+        let inherited =
+            std::env::var("ETCDCTL_ENDPOINTS").is_ok_and(|value| value == self.endpoints.join(","));
+        let name = if inherited {
+            "ETCDCTL_ENDPOINTS"
+        } else {
+            "--endpoints"
+        };
+        Ok(self.host.apply(validation).endpoints(name, &self.endpoints))
+    }
+}
+
+impl HostArgs {
+    pub(crate) fn apply(&self, mut validation: Validation) -> Validation {
         if let Some(node) = &self.node {
             validation = validation.on_node(node);
         }
-        Ok(validation
+        let variables = std::env::vars_os().filter_map(|(name, value)| {
+            Some((
+                name.into_string().ok()?,
+                value.to_string_lossy().into_owned(),
+            ))
+        });
+        let validation = self.config.iter().fold(validation, Validation::config);
+        validation
+            .environment(variables)
             .only(&self.only)
             .networks(&self.network)
-            .timeout(self.timeout))
+            .timeout(self.timeout)
     }
 }
 

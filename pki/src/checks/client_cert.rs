@@ -25,6 +25,20 @@ pub(crate) struct Call<'a> {
 
 /// Why the server refused this call; nothing if it did not.
 pub(crate) fn refusal(judge: &mut Judge, call: &Call) -> Vec<CauseId> {
+    if let Some((testimony, ours)) = call.observation.testimony().zip(call.ours)
+        && !testimony.accepted
+    {
+        judge
+            .lookups
+            .reverse
+            .insert(testimony.source, testimony.pointers);
+        let usage = SourceUse {
+            to: call.server.to_owned(),
+            target: call.target.clone(),
+            matters: true,
+        };
+        return vec![judge.source(ours, testimony.source, usage)];
+    }
     let is_refused = match call.observation.ending {
         Ending::Answered(status) => {
             status == Some(401) && call.may_refuse_by_status && call.observation.asked_for.is_some()
@@ -55,7 +69,12 @@ pub(crate) fn refusal(judge: &mut Judge, call: &Call) -> Vec<CauseId> {
             revoked: None,
         })
     });
+    let objections = judge.objections.len();
     let mut causes = judge.chain(ours, trust, Some(Purpose::Client));
+    if call.trust.is_none() {
+        // What other verifiers make of that pretence is of no interest.
+        judge.objections.truncate(objections);
+    }
     let was_silent = call.observation.ending == Ending::ClosedAfterHandshake;
     if let Some(source) = call
         .observation

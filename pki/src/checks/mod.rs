@@ -288,8 +288,15 @@ impl<'a> Judge<'a> {
     /// The cause to cite when etcd refuses `who` because it calls from `source`.
     pub(crate) fn source(&mut self, who: IdentityId, source: IpAddr, usage: SourceUse) -> CauseId {
         let key = CauseKey::Source(who, source, usage.matters);
-        (self.borrowed(who))
-            .unwrap_or_else(|| self.cause(key, || Cause::Source(who, source, usage)))
+        let id = (self.borrowed(who))
+            .unwrap_or_else(|| self.cause(key, || Cause::Source(who, source, usage.clone())));
+        // A node also dials itself, but a call to another is the one worth describing.
+        if let Cause::Source(_, _, known) = &mut self.causes[id.0]
+            && known.to == self.identities[who.0].origin.who()
+        {
+            *known = usage;
+        }
+        id
     }
 
     fn borrowed(&mut self, who: IdentityId) -> Option<CauseId> {

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use super::advice::sans;
 use super::{Cause, CauseId, Explained, IdentityId, Judge, reissue_fix};
+use crate::cluster::Description;
 use crate::groups::Groups;
 use crate::name::Host;
 use crate::report::{Code, Finding};
@@ -134,6 +135,9 @@ fn finding(judge: &Judge, who: IdentityId, source: IpAddr, usage: &SourceUse) ->
         true => format!("add \"{source}\" to {from}'s `extra-sans` in the cluster file; {fix}"),
         false => fix,
     });
+    if let Some(whose) = judge.cluster.and_then(|cluster| whose(cluster, source)) {
+        finding = finding.detail(whose);
+    }
     if let Some(pointers) = judge
         .lookups
         .reverse
@@ -155,4 +159,20 @@ fn finding(judge: &Judge, who: IdentityId, source: IpAddr, usage: &SourceUse) ->
         }
     };
     finding
+}
+
+/// What a source is, if it is no node's own address.
+fn whose(cluster: &Description, source: IpAddr) -> Option<String> {
+    if let Some(shared) = cluster
+        .shared
+        .iter()
+        .find(|shared| shared.addresses.contains(&source))
+    {
+        return Some(format!(
+            "{source} is the shared address \"{}\", which the kernel picks while this host holds it; DNS is not the problem",
+            shared.name
+        ));
+    }
+    let is_unowned = cluster.owner_of(&Host::Ip(source)).is_none();
+    is_unowned.then(|| format!("{source} belongs to no node: NAT or a proxy is in between, or the address is undeclared"))
 }

@@ -1,19 +1,14 @@
 //! `port-in-use`: a service could not listen where it must.
 
-use std::io;
 use std::net::SocketAddr;
 
 use crate::cluster::Node;
 use crate::report::{Code, Finding};
 use crate::text::list;
 
-pub(crate) fn finding(
-    node: &Node,
-    service: &str,
-    refused: &[(SocketAddr, io::Error)],
-) -> Option<Finding> {
-    let ((first, _), name) = (refused.first()?, &node.name);
-    let addresses = list(refused.iter().map(|(address, _)| address));
+pub(crate) fn finding(node: &Node, service: &str, refused: &[SocketAddr]) -> Option<Finding> {
+    let (first, name) = (refused.first()?, &node.name);
+    let addresses = list(refused);
     let finding = Finding::error(Code::PortInUse, format!("{service} cannot listen on {addresses}: the port is taken"))
         .about([name])
         .evidence("port", first.port())

@@ -6,7 +6,7 @@ use crate::blueprint::Blueprint;
 use crate::groups::distinct;
 use crate::proxy::{Client, ProxyVariables, corrected_no_proxy, flawed_entries};
 use crate::report::{Code, Finding, Severity};
-use crate::settings::{Settings, Target};
+use crate::settings::{Entry, Settings};
 use crate::text::{join, list, shell_word};
 use crate::url::Url;
 
@@ -70,11 +70,7 @@ impl Traffic {
             .iter()
             .flat_map(|s| &s.lists)
             .flat_map(|list| &list.entries);
-        let listed = entries.filter_map(|entry| match &entry.target {
-            Target::Url(url) => Some(url.clone()),
-            _ => None,
-        });
-        let listed: Vec<Url> = listed.collect();
+        let listed: Vec<Url> = entries.filter_map(Entry::url).cloned().collect();
 
         let gaps: Vec<Gap> = (Client::ALL.into_iter())
             .filter_map(|client| Gap::find(variables, client, self.dialled.iter().chain(&listed)))

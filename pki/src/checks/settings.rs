@@ -1,18 +1,23 @@
 //! The checks that read settings and etcd's membership, rather than certificates.
 
+use std::collections::HashMap;
+
+use super::CauseId;
 use super::stale_endpoint::Members;
 use super::{Judge, Traffic, bootstrap_network, cluster_id, member_drift};
 use crate::blueprint::Blueprint;
 use crate::membership::{Member, Roster, Survey};
 use crate::settings::Settings;
+use crate::url::Url;
 
 /// Judges the cluster file's own settings, `given`, and what the members have said.
+/// Returns the stale URLs.
 pub(crate) fn check_settings(
     judge: &mut Judge,
     blueprint: Option<&Blueprint>,
     given: &[Settings],
     survey: &Survey,
-) {
+) -> HashMap<Url, CauseId> {
     let cluster = blueprint.map(|blueprint| blueprint.cluster);
     let roster = cluster.and_then(Roster::of);
     let mut findings = cluster_id::check(survey);
@@ -35,8 +40,18 @@ pub(crate) fn check_settings(
     });
     findings.extend(traffic.check(in_file.iter().chain(given)));
 
+    let mut stale = HashMap::new();
     for settings in given {
-        findings.extend(Members { roster, survey }.check(settings));
+        for (finding, urls) in (Members { roster, survey }).check(settings) {
+            let cause = judge.state(finding);
+            stale.extend(urls.into_iter().map(|url| (url, cause)));
+        }
+        if settings.is_blank {
+            judge.skip(
+                &settings.origin,
+                "no endpoint list or proxy variable was found in it",
+            );
+        }
         for name in &settings.unknown {
             let why = "its value depends on a variable that is set elsewhere";
             judge.skip(format!("{name} in {}", settings.origin), why);
@@ -54,4 +69,5 @@ pub(crate) fn check_settings(
     for finding in findings {
         judge.state(finding);
     }
+    stale
 }

@@ -17,13 +17,14 @@ pub(crate) struct Members<'a> {
 }
 
 impl Members<'_> {
-    pub(crate) fn check(self, settings: &Settings) -> Vec<Finding> {
+    /// Each finding, with the URLs that it is about.
+    pub(crate) fn check(self, settings: &Settings) -> Vec<(Finding, Vec<Url>)> {
         (settings.lists.iter())
             .filter_map(|endpoints| self.check_list(&settings.origin, endpoints))
             .collect()
     }
 
-    fn check_list(self, origin: &str, endpoints: &EndpointList) -> Option<Finding> {
+    fn check_list(self, origin: &str, endpoints: &EndpointList) -> Option<(Finding, Vec<Url>)> {
         let (key, kind) = (&endpoints.key, &endpoints.kind);
         let judged = endpoints
             .entries
@@ -84,16 +85,19 @@ impl Members<'_> {
                 }
             }
         };
-        Some(finding.fix(fix))
+        Some((
+            finding.fix(fix),
+            stale
+                .iter()
+                .filter_map(|(entry, _)| entry.url().cloned())
+                .collect(),
+        ))
     }
 
     /// None for an entry that is right, and for one that cannot be judged.
-    pub(crate) fn why_stale(self, entry: &Entry, kind: &ListKind) -> Option<String> {
+    fn why_stale(self, entry: &Entry, kind: &ListKind) -> Option<String> {
         let host = entry.host()?;
-        let url = match &entry.target {
-            Target::Url(url) => Some(url),
-            _ => None,
-        };
+        let url = entry.url();
         let stored = self.survey.main_view().map(|view| &view.members[..]);
         let is_stored = |member: &Member| member.urls().any(|url| url.host == *host);
         let Some(roster) = self.roster else {

@@ -7,8 +7,13 @@ use crate::text::list;
 /// The code for a dial that ended this way; none if the server got as far as judging us.
 pub(crate) fn code(observation: &Observation) -> Option<Code> {
     Some(match observation.ending {
-        Ending::NoConnection(_) | Ending::NotDialled(_) => Code::Unreachable,
-        Ending::HandshakeStalled | Ending::ReplyStalled => Code::HandshakeStalled,
+        Ending::NoConnection(_)
+        | Ending::NotDialled(_)
+        | Ending::Blocked(_)
+        | Ending::NeverCame(_) => Code::Unreachable,
+        Ending::HandshakeStalled | Ending::ReplyStalled | Ending::ReplyEndless => {
+            Code::HandshakeStalled
+        }
         Ending::BadSignature => Code::KeyMismatch,
         Ending::Unparsable | Ending::ChainTooLarge => Code::CertMalformed,
         Ending::NotTls | Ending::Failed(_) => Code::NotTls,
@@ -33,6 +38,18 @@ pub(crate) fn finding(code: Code, server: &str, targets: &[String], ending: &End
         Ending::NoConnection(why) => (
             format!("{server} cannot be reached: {why}"),
             "check that it is up, and the routes and firewalls; if this host is not meant to reach that network, name the others with --network",
+        ),
+        Ending::Blocked(why) => (
+            format!("{server} is rehearsing, but cannot be reached from here: {why}"),
+            "check each firewall and route on the way, and whether its own report says that it could listen there",
+        ),
+        Ending::NeverCame(why) => (
+            format!("{server} never came to the rehearsal: {why}"),
+            "run `certspan preflight --wait 2m` on every node at once; if it was running there, check the firewalls in both directions",
+        ),
+        Ending::ReplyEndless => (
+            format!("{server} answers without end, past the limit of 1 MiB"),
+            "check what listens there",
         ),
         Ending::NotDialled(why) => (
             format!("{server} was not dialled: {why}"),

@@ -22,6 +22,17 @@ pub(crate) struct Answer {
     pub(crate) version: Option<String>,
 }
 
+impl Answer {
+    /// Whether `member`, of this answer's own cluster, is the one that gave it.
+    pub(crate) fn is_from(&self, member: &Member) -> bool {
+        (self.view.answered_by).map_or_else(|| self.is_at(member), |id| id == member.id)
+    }
+
+    fn is_at(&self, member: &Member) -> bool {
+        member.urls().any(|url| self.urls.contains(url))
+    }
+}
+
 impl Survey {
     /// The view that most members share, in the cluster that most belong to.
     pub(crate) fn main_view(&self) -> Option<&View> {
@@ -48,9 +59,9 @@ impl Survey {
 
     /// None if it was not dialled, or would not talk to us.
     pub(crate) fn member_is_up(&self, view: &View, member: &Member) -> Option<bool> {
-        let speaks_for = |answer: &&Answer| match answer.view.answered_by {
-            Some(id) if answer.view.cluster_id == view.cluster_id => id == member.id,
-            _ => member.urls().any(|url| answer.urls.contains(url)),
+        let speaks_for = |answer: &&Answer| match answer.view.cluster_id == view.cluster_id {
+            true => answer.is_from(member),
+            false => answer.is_at(member),
         };
         let answers = self.answers.iter().filter(speaks_for);
         (answers

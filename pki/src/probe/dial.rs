@@ -1,6 +1,6 @@
 //! One TLS connection, taken as far as proof that the server accepted us.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,12 +9,13 @@ use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 use rustls::pki_types::ServerName;
 use rustls::{CertificateError, InvalidMessage};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsConnector;
 
+use super::http;
 use super::tls::{Credential, Recorder};
 use crate::name::Host;
 use crate::observation::{Alert, Ending, Observation};
@@ -28,6 +29,8 @@ pub(crate) struct Dial {
     pub(crate) credential: Option<Credential>,
     /// Sent after the handshake, which alone proves nothing.
     request: Vec<u8>,
+    /// The application protocols to offer; none but in a rehearsal.
+    pub(crate) protocols: Vec<Vec<u8>>,
 }
 
 impl Dial {
@@ -39,27 +42,38 @@ impl Dial {
         credential: Option<Credential>,
     ) -> Self {
         let probe = service.and_then(|service| service.probe.as_deref());
-        let request = match service.map(|service| service.protocol) {
-            Some(Protocol::Tls) => probe.unwrap_or_default().to_owned(),
-            _ => format!(
-                "GET {} HTTP/1.1\r\nHost: {}\r\nUser-Agent: certspan\r\nConnection: close\r\n\r\n",
-                probe.unwrap_or("/version"),
-                host.with_port(address.port())
-            ),
-        };
-        Self {
+        let mut dial = Self {
             host,
             address,
             credential,
-            request: request.into_bytes(),
+            request: Vec::new(),
+            protocols: Vec::new(),
+        };
+        if service.is_some_and(|service| service.protocol == Protocol::Tls) {
+            dial.request = probe.unwrap_or_default().into();
+            return dial;
         }
+        dial.asking(&format!("GET {}", probe.unwrap_or("/version")))
     }
+
+    /// Makes this HTTP request, like `GET /members`, with no body.
+    pub(crate) fn asking(mut self, request: &str) -> Self {
+        const HEADERS: &str = "User-Agent: certspan\r\nContent-Length: 0\r\nConnection: close";
+        let host = self.host.with_port(self.address.port());
+        self.request = format!("{request} HTTP/1.1\r\nHost: {host}\r\n{HEADERS}\r\n\r\n").into();
+        self
+    }
+}
+
+/// As many as the limit on open files allows.
+pub(crate) fn dials_at_once() -> usize {
+    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    files.saturating_sub(SPARE_FILES).clamp(1, MOST_AT_ONCE) as usize
 }
 
 /// Makes all the dials at once, as far as the limit on open files allows. Dropping it ends them.
 pub(crate) async fn dial_all(dials: Vec<Dial>, timeout: Duration) -> Vec<Observation> {
-    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    let at_once = (files.saturating_sub(SPARE_FILES).clamp(1, MOST_AT_ONCE)) as usize;
+    let at_once = dials_at_once();
     let lost = Observation {
         ending: Ending::NotDialled("the dial was cancelled".into()),
         ..Observation::default()
@@ -103,15 +117,19 @@ async fn dial(dial: Dial, timeout: Duration) -> Observation {
         .ok()
         .map(|local| local.ip().to_canonical());
     let recorder = Recorder::new(dial.credential.clone());
-    let ending = converse(stream, &dial, &recorder, deadline).await;
+    let mut observation = Observation {
+        source,
+        ..Observation::default()
+    };
+    let ending = converse(stream, &dial, &recorder, deadline, &mut observation).await;
     tracing::debug!(address = %dial.address, ?ending, "dialled");
     let seen = recorder.seen().clone();
     Observation {
-        source,
         chain: seen.chain,
         asked_for: seen.asked_for,
         tls: seen.tls,
         ending,
+        ..observation
     }
 }
 
@@ -120,9 +138,13 @@ async fn converse(
     dial: &Dial,
     recorder: &Arc<Recorder>,
     deadline: Instant,
+    seen: &mut Observation,
 ) -> Ending {
     let connector = match recorder.config() {
-        Ok(config) => TlsConnector::from(Arc::new(config)),
+        Ok(mut config) => {
+            config.alpn_protocols.clone_from(&dial.protocols);
+            TlsConnector::from(Arc::new(config))
+        }
         Err(error) => return Ending::NotDialled(error.to_string()),
     };
     let name = ServerName::try_from(dial.host.to_string()).unwrap_or(dial.address.ip().into());
@@ -131,37 +153,24 @@ async fn converse(
         Ok(Err(error)) => return classify(&error).unwrap_or(Ending::ClosedInHandshake),
         Err(_) => return Ending::HandshakeStalled,
     };
+    seen.protocol = tls.get_ref().1.alpn_protocol().map(<[u8]>::to_vec);
     let exchange = async {
         // If the server has already hung up, its alert is still there to be read.
         let _ = tls.write_all(&dial.request).await;
         let _ = tls.flush().await;
-        let reply = read_status(&mut tls).await;
+        let reply = http::read(&mut tls).await;
         let _ = tls.shutdown().await;
         reply
     };
     match timeout_at(deadline, exchange).await {
-        Ok(Ok(status)) => Ending::Answered(status),
+        Ok(Ok((ending, reply))) => {
+            seen.reply = reply;
+            ending
+        }
         Ok(Err(error)) => classify(&error).unwrap_or(Ending::ClosedAfterHandshake),
         // With nothing asked, silence is all that an accepted client hears.
         Err(_) if dial.request.is_empty() => Ending::Answered(None),
         Err(_) => Ending::ReplyStalled,
-    }
-}
-
-/// The HTTP status, or none for a reply in another protocol.
-async fn read_status(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Option<u16>> {
-    let mut reply = Vec::with_capacity(1024);
-    loop {
-        if stream.read_buf(&mut reply).await? == 0 {
-            return Err(ErrorKind::UnexpectedEof.into());
-        }
-        let mut response = httparse::Response::new(&mut []);
-        let is_partial = response
-            .parse(&reply)
-            .is_ok_and(|status| status.is_partial());
-        if response.code.is_some() || !is_partial || reply.len() > 1024 {
-            return Ok(response.code);
-        }
     }
 }
 

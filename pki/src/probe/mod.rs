@@ -1,11 +1,15 @@
 //! Dialling and listening. rustls carries the bytes; nothing here gives a verdict on a server.
 
 mod dial;
+mod http;
+mod rendezvous;
 mod resolve;
 mod stand_in;
 mod tls;
 
-pub(crate) use dial::{Dial, dial_all};
+pub(crate) use dial::{Dial, dial_all, dials_at_once};
+pub(crate) use rendezvous::Rendezvous;
 pub(crate) use resolve::Resolver;
 pub use stand_in::StandIn;
+pub(crate) use stand_in::{Role, Service};
 pub(crate) use tls::Credential;

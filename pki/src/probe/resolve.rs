@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use tokio::task::JoinSet;
 
+use crate::checks::{Lookups, accepts_source};
 use crate::groups::distinct;
+use crate::x509::Certificate;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) enum Resolver {
@@ -18,6 +20,48 @@ pub(crate) enum Resolver {
 }
 
 impl Resolver {
+    /// The answers that etcd's source rule needs, if the addresses in `leaf` do not settle it.
+    pub(crate) async fn for_source(
+        &self,
+        leaf: &Certificate,
+        source: IpAddr,
+        timeout: Duration,
+    ) -> Lookups {
+        let mut lookups = Lookups::default();
+        if leaf.dns_names().is_empty() || accepts_source(leaf, source, &lookups) {
+            return lookups;
+        }
+        let names = leaf
+            .dns_names()
+            .iter()
+            .filter(|name| !name.starts_with("*."));
+        let forward = self.resolve(
+            names.map(|name| name.to_ascii_lowercase()).collect(),
+            timeout,
+        );
+        let (forward, pointer) = tokio::join!(forward, self.pointer(source, timeout));
+        lookups.forward = forward;
+        lookups.reverse.insert(source, Vec::from_iter(pointer));
+        lookups
+    }
+
+    async fn pointer(&self, address: IpAddr, timeout: Duration) -> Option<String> {
+        if let Self::Fixed(hosts) = self {
+            return hosts
+                .iter()
+                .filter(|(_, known)| known.contains(&address))
+                .map(|(name, _)| name.clone())
+                .min();
+        }
+        let lookup = tokio::task::spawn_blocking(move || dns_lookup::lookup_addr(&address));
+        let name = tokio::time::timeout(timeout, lookup)
+            .await
+            .ok()?
+            .ok()?
+            .ok()?;
+        Some(name.trim_end_matches('.').to_owned()).filter(|name| name.parse::<IpAddr>().is_err())
+    }
+
     /// Leaves out the names that do not resolve within `timeout`.
     pub(crate) async fn resolve(
         &self,

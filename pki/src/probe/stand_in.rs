@@ -1,25 +1,30 @@
 //! A listener that accepts and refuses callers as etcd would.
 
-use std::net::SocketAddr;
+use std::collections::{HashMap, VecDeque};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::Acceptor;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::sign::SingleCertAndKey;
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, ServerConfig};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
-use tokio_rustls::TlsAcceptor;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio_rustls::LazyConfigAcceptor;
+use tokio_rustls::server::TlsStream;
 
 use super::tls::{self, Credential};
-use crate::blueprint::Blueprint;
+use super::{Rendezvous, Resolver};
+use crate::blueprint::{Blueprint, Server};
 use crate::checks::{ClusterFiles, Judge, Lookups, Trust, accepts_source};
 use crate::cluster::Cluster;
 use crate::error::Error;
 use crate::inventory::Inventory;
+use crate::observation::Testimony;
 use crate::profile::Protocol;
 use crate::timestamp::Timestamp;
 use crate::verify::verify;
@@ -38,15 +43,46 @@ impl StandIn {
         inventory: &Inventory,
         node: &str,
     ) -> Result<Self, Error> {
-        let mut listeners = JoinSet::new();
-        for (address, service) in services(cluster, inventory, node)? {
-            let bound = TcpListener::bind(address).await;
-            listeners.spawn(listen(
-                bound.map_err(Error::io("listen on", address.to_string().as_ref()))?,
-                service,
-            ));
+        let (cluster, node) = (&*cluster.0, cluster.0.node_index(node)?);
+        let blueprint = Blueprint::expand(cluster)?;
+        let mut judge = Judge::new(Some(cluster), Timestamp::now());
+        let files = ClusterFiles::load_store(&mut judge, &blueprint, inventory, &[node]);
+        let role = Role {
+            rendezvous: None,
+            resolver: Resolver::Fixed(HashMap::new()),
+            clock_offset: 0,
+        };
+        let mut stand_in = Self::idle();
+        for route in &blueprint.routes {
+            let Some(server) = route.server(node) else {
+                continue;
+            };
+            let service = Service::load(&blueprint, &judge, &files, (node, route.service), &role)?
+                .ok_or_else(|| Error::Unusable {
+                    path: blueprint.leaf(server.leaf).path().to_owned(),
+                    cause: "it, its key or its CA bundle cannot be loaded".into(),
+                    help: "run `certspan issue`".into(),
+                })?;
+            for address in &cluster.nodes[node].addresses {
+                let address = SocketAddr::new(*address, cluster.ports[route.service]);
+                let socket = TcpListener::bind(address).await;
+                stand_in.serve(
+                    socket.map_err(Error::io("listen on", address.to_string().as_ref()))?,
+                    service.clone(),
+                );
+            }
         }
-        Ok(Self { listeners })
+        Ok(stand_in)
+    }
+
+    pub(crate) fn idle() -> Self {
+        Self {
+            listeners: JoinSet::new(),
+        }
+    }
+
+    pub(crate) fn serve(&mut self, socket: TcpListener, service: Service) {
+        self.listeners.spawn(listen(socket, service));
     }
 
     /// Like dropping it, but returns only once its ports are free.
@@ -55,37 +91,44 @@ impl StandIn {
     }
 }
 
+/// How a stand-in behaves, whichever service it serves.
 #[derive(Clone)]
-struct Service {
-    acceptor: TlsAcceptor,
-    gate: Arc<Gate>,
+pub(crate) struct Role {
+    pub(crate) rendezvous: Option<Arc<Rendezvous>>,
+    /// For the source rule.
+    pub(crate) resolver: Resolver,
+    /// Seconds to add to this host's clock.
+    pub(crate) clock_offset: i64,
 }
 
-fn services(
-    cluster: &Cluster,
-    inventory: &Inventory,
-    node: &str,
-) -> Result<Vec<(SocketAddr, Service)>, Error> {
-    let (cluster, node) = (&*cluster.0, cluster.0.node_index(node)?);
-    let blueprint = Blueprint::expand(cluster)?;
-    let mut judge = Judge::new(Some(cluster), Timestamp::now());
-    let files = ClusterFiles::load_store(&mut judge, &blueprint, inventory, &[node]);
-    let mut services = Vec::new();
-    for route in &blueprint.routes {
-        let Some(server) = route.server(node) else {
-            continue;
-        };
-        let path = blueprint.leaf(server.leaf).path();
-        let (Some(identity), Some(key), Some(trust)) = (
-            files.identity(server.leaf),
-            files.keys.get(&server.leaf),
-            files.trust(server.trust),
-        ) else {
-            return Err(Error::Unusable {
-                path: path.to_owned(),
-                cause: "it, its key or its CA bundle cannot be loaded".into(),
-                help: "run `certspan issue`".into(),
+#[derive(Clone)]
+pub(crate) struct Service {
+    config: Arc<ServerConfig>,
+    gate: Arc<Gate>,
+    role: Role,
+}
+
+impl Service {
+    /// None if the node's certificate, key or bundle for it did not load.
+    pub(crate) fn load(
+        blueprint: &Blueprint,
+        judge: &Judge,
+        files: &ClusterFiles,
+        (node, service): (usize, usize),
+        role: &Role,
+    ) -> Result<Option<Self>, Error> {
+        let parts = blueprint.routes[service]
+            .server(node)
+            .and_then(|Server { leaf, trust }| {
+                Some((
+                    leaf,
+                    files.identity(leaf)?,
+                    files.keys.get(&leaf)?,
+                    files.trust(trust)?,
+                ))
             });
+        let Some((leaf, identity, key, trust)) = parts else {
+            return Ok(None);
         };
         let trust = judge.trust(trust).clone();
         let gate = Arc::new(Gate {
@@ -95,75 +138,135 @@ fn services(
                 .map(|ca| ca.subject().der().to_vec().into())
                 .collect(),
             trust,
-            checks_source: cluster.profile.services[route.service].protocol == Protocol::EtcdPeer,
+            checks_source: blueprint.cluster.profile.services[service].protocol
+                == Protocol::EtcdPeer,
+            clock_offset: role.clock_offset,
         });
-        let credential = Credential::new(path, judge.identity(identity).chain(), key)?;
+        let credential = Credential::new(
+            blueprint.leaf(leaf).path(),
+            judge.identity(identity).chain(),
+            key,
+        )?;
         let config = ServerConfig::builder_with_provider(tls::provider())
             .with_safe_default_protocol_versions()
             .map_err(Error::crypto("a TLS listener"))?
             .with_client_cert_verifier(gate.clone())
             .with_cert_resolver(Arc::new(SingleCertAndKey::from(credential.0)));
-        let service = Service {
-            acceptor: TlsAcceptor::from(Arc::new(config)),
+        Ok(Some(Self {
+            config: Arc::new(config),
             gate,
-        };
-        let addresses = cluster.nodes[node].addresses.iter();
-        services.extend(addresses.map(|address| {
-            (
-                (*address, cluster.ports[route.service]).into(),
-                service.clone(),
-            )
-        }));
+            role: role.clone(),
+        }))
     }
-    Ok(services)
+
+    async fn answer(self, stream: TcpStream, source: IpAddr) -> Option<()> {
+        let (mut tls, is_rehearsal) = self.shake_hands(stream).await?;
+        let leaf =
+            Certificate::from_der(tls.get_ref().1.peer_certificates()?.first()?.to_vec()).ok()?;
+        // Like etcd, it makes these two checks after the handshake, and closes without an alert.
+        let is_revoked = self
+            .gate
+            .trust
+            .revoked
+            .as_ref()
+            .is_some_and(|list| list.contains(&leaf));
+        let testimony = self.testify(&leaf, source).await;
+        if !is_revoked && (testimony.accepted || is_rehearsal) {
+            let mut request = Vec::with_capacity(1024);
+            tls.read_buf(&mut request).await.ok()?;
+            // A running member may call too. Answered 403 or 410, it would take itself for removed and stop.
+            let is_probe = request.starts_with(b"GET /version ")
+                || request.windows(AGENT.len()).any(|text| text == AGENT);
+            let status = if is_probe {
+                "200 OK"
+            } else {
+                "503 Service Unavailable"
+            };
+            let body = serde_json::to_string(&testimony).ok()?;
+            let reply = format!(
+                "HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n{body}",
+                body.len()
+            );
+            tls.write_all(reply.as_bytes()).await.ok()?;
+        }
+        tls.shutdown().await.ok()
+    }
+
+    /// Also says whether the caller is a rehearsing peer.
+    async fn shake_hands(&self, stream: TcpStream) -> Option<(TlsStream<TcpStream>, bool)> {
+        let start = LazyConfigAcceptor::new(Acceptor::default(), stream)
+            .await
+            .ok()?;
+        let offer: Vec<Vec<u8>> = start
+            .client_hello()
+            .alpn()
+            .into_iter()
+            .flatten()
+            .map(<[u8]>::to_vec)
+            .collect();
+        let Some((exchange, said, selected)) =
+            self.role.rendezvous.as_ref().and_then(|r| r.answer(&offer))
+        else {
+            return Some((start.into_stream(self.config.clone()).await.ok()?, false));
+        };
+        let mut config = ServerConfig::clone(&self.config);
+        config.alpn_protocols = vec![selected.to_vec()];
+        let tls = start.into_stream(Arc::new(config)).await;
+        // Even a caller that is refused has had our answer by now.
+        exchange.record(Some(said));
+        Some((tls.ok()?, true))
+    }
+
+    async fn testify(&self, leaf: &Certificate, source: IpAddr) -> Testimony {
+        let mut lookups = Lookups::default();
+        if self.gate.checks_source {
+            lookups = self
+                .role
+                .resolver
+                .for_source(leaf, source, DNS_PATIENCE)
+                .await;
+        }
+        Testimony {
+            accepted: !self.gate.checks_source || accepts_source(leaf, source, &lookups),
+            source,
+            pointers: lookups.reverse.remove(&source).unwrap_or_default(),
+            clock: Timestamp::now().shifted(self.gate.clock_offset),
+        }
+    }
 }
 
 async fn listen(listener: TcpListener, service: Service) {
-    const PATIENCE: Duration = Duration::from_secs(10);
     let mut calls = JoinSet::new();
+    let mut oldest_first = VecDeque::new();
     loop {
-        match listener.accept().await {
-            Ok((stream, caller)) => drop(calls.spawn(tokio::time::timeout(
-                PATIENCE,
-                answer(stream, caller, service.clone()),
-            ))),
-            Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
-        }
+        let Ok((stream, caller)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            continue;
+        };
+        let _ = stream.set_nodelay(true);
+        let call = service.clone().answer(stream, caller.ip().to_canonical());
+        oldest_first.push_back(calls.spawn(tokio::time::timeout(PATIENCE, call)));
         while calls.try_join_next().is_some() {}
+        // Idle junk must not use up the files that real callers need.
+        oldest_first.retain(|call| !call.is_finished());
+        if oldest_first.len() > MOST_CALLS {
+            oldest_first.pop_front().inspect(AbortHandle::abort);
+        }
     }
 }
 
-async fn answer(stream: TcpStream, caller: SocketAddr, service: Service) -> Option<()> {
-    let mut tls = service.acceptor.accept(stream).await.ok()?;
-    let leaf =
-        Certificate::from_der(tls.get_ref().1.peer_certificates()?.first()?.to_vec()).ok()?;
-    let Gate {
-        trust,
-        checks_source,
-        ..
-    } = &*service.gate;
-    // Like etcd, it makes these two checks after the handshake, and closes without an alert.
-    let is_revoked = trust
-        .revoked
-        .as_ref()
-        .is_some_and(|list| list.contains(&leaf));
-    if !is_revoked
-        && (!checks_source
-            || accepts_source(&leaf, caller.ip().to_canonical(), &Lookups::default()))
-    {
-        tls.read_buf(&mut Vec::with_capacity(1024)).await.ok()?;
-        tls.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}")
-            .await
-            .ok()?;
-    }
-    tls.shutdown().await.ok()
-}
+const AGENT: &[u8] = b"User-Agent: certspan";
+const PATIENCE: Duration = Duration::from_secs(30);
+/// Less than a caller's default `--timeout`, so that silent DNS still gives a verdict.
+const DNS_PATIENCE: Duration = Duration::from_secs(3);
+const MOST_CALLS: usize = 128;
 
 #[derive(Debug)]
 struct Gate {
     trust: Trust,
     names: Vec<DistinguishedName>,
     checks_source: bool,
+    clock_offset: i64,
 }
 
 impl ClientCertVerifier for Gate {
@@ -182,7 +285,7 @@ impl ClientCertVerifier for Gate {
             &chain,
             &self.trust.roots,
             Some(Purpose::Client),
-            Timestamp::now(),
+            Timestamp::now().shifted(self.clock_offset),
         )
         .faults
         .first()

@@ -65,7 +65,12 @@ impl Report {
 
         let mut candidates = Groups::default();
         for report in &reports {
-            let places = merged.absorb(&report.findings);
+            let places = merged.absorb(
+                report
+                    .findings
+                    .iter()
+                    .map(|finding| attributed(finding, report)),
+            );
             for mut link in report.links.iter().cloned() {
                 link.findings
                     .iter_mut()
@@ -104,10 +109,10 @@ impl Report {
 
     /// Adds one report's findings, and returns their new places. What another node has seen of
     /// the same cause is one finding.
-    fn absorb(&mut self, findings: &[Finding]) -> Vec<usize> {
+    fn absorb(&mut self, findings: impl Iterator<Item = Finding>) -> Vec<usize> {
         let earlier = self.findings.len();
         let mut taken = HashSet::new();
-        let mut place = |finding: &Finding| {
+        let place = |finding: Finding| {
             let is_same = |at: &usize| {
                 let known = &self.findings[*at];
                 (known.code, known.severity, &known.subjects)
@@ -116,7 +121,7 @@ impl Report {
                     && !taken.contains(at)
             };
             let Some(at) = (0..earlier).find(is_same) else {
-                self.findings.push(finding.clone());
+                self.findings.push(finding);
                 return self.findings.len() - 1;
             };
             let known = &mut self.findings[at];
@@ -125,7 +130,7 @@ impl Report {
             taken.insert(at);
             at
         };
-        findings.iter().map(&mut place).collect()
+        findings.map(place).collect()
     }
 
     fn name_absentees(&mut self, reports: &[Self]) {
@@ -147,6 +152,22 @@ impl Report {
             self.findings.push(finding);
         }
     }
+}
+
+/// Says who saw it. Every node has the same absolute paths, so those get the node's name.
+fn attributed(finding: &Finding, report: &Report) -> Finding {
+    let Some(node) = &report.node else {
+        return finding.clone();
+    };
+    let mut finding = finding.clone().detail(format!("seen on {node}"));
+    for path in finding
+        .subjects
+        .iter_mut()
+        .filter(|subject| subject.starts_with('/'))
+    {
+        path.insert_str(0, node);
+    }
+    finding
 }
 
 /// The best evidence for one link: dialled, decided, and from the caller's own host. Equal

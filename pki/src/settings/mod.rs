@@ -18,6 +18,8 @@ pub(crate) struct Settings {
     pub(crate) proxy: ProxyVariables,
     /// The names of settings whose values come from somewhere that we cannot see.
     pub(crate) unknown: Vec<String>,
+    /// It was named to be checked, and holds no setting that we know.
+    pub(crate) is_blank: bool,
 }
 
 impl Settings {
@@ -194,6 +196,13 @@ impl Entry {
             .or_else(|| Host::parse(url).ok().map(Target::Host))
             .unwrap_or(Target::Unreadable);
         Self { written, target }
+    }
+
+    pub(crate) fn url(&self) -> Option<&Url> {
+        match &self.target {
+            Target::Url(url) => Some(url),
+            _ => None,
+        }
     }
 
     pub(crate) fn host(&self) -> Option<&Host> {

@@ -10,6 +10,7 @@ use crate::name::Host;
 use crate::observation::{Ending, Observation};
 use crate::profile::Protocol;
 use crate::report::{Basis, Link, Verdict};
+use crate::url::Url;
 use crate::x509::Purpose;
 
 /// One dial, and all that is known of its far end.
@@ -19,7 +20,7 @@ pub(super) struct Call<'a> {
     pub(super) address: SocketAddr,
     /// None for a bare URL.
     pub(super) protocol: Option<Protocol>,
-    pub(super) dialler: &'a Dialler,
+    pub(super) dialler: Dialler,
     pub(super) observation: Observation,
     pub(super) served: Option<IdentityId>,
     pub(super) server_trust: Option<TrustId>,
@@ -84,7 +85,7 @@ fn transport_causes(judge: &mut Judge, calls: &[Call]) -> HashMap<usize, CauseId
 }
 
 fn judge_one(judge: &mut Judge, call: &Call, broken: Option<CauseId>) -> Judged {
-    let (observation, dialler) = (&call.observation, call.dialler);
+    let (observation, dialler) = (&call.observation, &call.dialler);
     let (mut objections, mut estranged_by) = (Vec::new(), Vec::new());
     if let Some(served) = call.served {
         if let Some(trust) = dialler.trust {
@@ -150,6 +151,15 @@ fn judge_one(judge: &mut Judge, call: &Call, broken: Option<CauseId>) -> Judged 
 }
 
 impl Call<'_> {
+    pub(super) fn url(&self) -> Url {
+        Url::https(self.host.clone(), self.address.port())
+    }
+
+    /// A bare URL may speak anything.
+    pub(super) fn speaks(&self, protocol: Protocol) -> bool {
+        self.protocol.is_none_or(|own| own == protocol)
+    }
+
     fn describe(&self) -> String {
         match self.host {
             Host::Ip(_) => self.address.to_string(),

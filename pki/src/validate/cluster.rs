@@ -2,19 +2,19 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::Validation;
-use super::calls::{Call, Judged, judge_all};
-use super::served::Served;
+use super::calls::{Call, Judged};
+use super::session::Session;
 use super::targets::{self, Target};
 use super::vantage::Vantage;
+use super::{Validation, members};
 use crate::blueprint::Blueprint;
-use crate::checks::{CauseId, ClusterFiles, Judge, Loaded, Prediction};
+use crate::checks::{CauseId, ClusterFiles, Judge, Loaded, Prediction, check_settings};
 use crate::cluster::Description;
 use crate::error::Error;
 use crate::groups::distinct;
-use crate::name::Host;
-use crate::probe::{Dial, dial_all};
-use crate::report::{Report, Verdict};
+use crate::membership::Roster;
+use crate::probe::dial_all;
+use crate::report::{Membership, Report, Verdict};
 use crate::text::list;
 use crate::url::Url;
 
@@ -23,118 +23,64 @@ pub(super) async fn run(
     cluster: &Description,
     urls: &[Url],
 ) -> Result<Report, Error> {
-    let blueprint = Blueprint::expand(cluster)?;
+    let (blueprint, settings) = (Blueprint::expand(cluster)?, options.settings()?);
     let mut judge = Judge::new(Some(cluster), options.time());
-    let mut vantage = Vantage::find(options, &blueprint, &mut judge)?;
-    let diallers = (blueprint.routes.iter())
-        .map(|route| vantage.dialler(options, &blueprint, route, &mut judge));
-    let diallers = diallers.collect::<Result<Vec<_>, _>>()?;
-    if vantage.node.is_none() && diallers.iter().all(|dialler| dialler.trust.is_none()) {
+    let mut session = Session::open(options, &blueprint, &mut judge)?;
+    if session.vantage.node.is_none()
+        && session
+            .diallers
+            .iter()
+            .all(|dialler| dialler.trust.is_none())
+    {
         let why = "this host is no node, and has no CA to judge by; name the store with --dir, the node with --node, or give --cacert";
         return Err(Error::NothingToCheck { why: why.into() });
     }
-    let targets = targets::choose(options, &blueprint, &vantage, urls, &mut judge).await?;
-    let dialled: Vec<_> = (targets.iter().enumerate())
-        .flat_map(|(index, target)| {
-            target
-                .addresses
-                .iter()
-                .map(move |address| (index, target, *address))
-        })
-        .collect();
-    if dialled.is_empty() && !judge.has_error() {
+    let targets = targets::choose(options, &blueprint, &session.vantage, urls, &mut judge).await?;
+    let dials = session.dials(&targets);
+    if dials.is_empty() && !judge.has_error() {
         return Err(Error::NothingToCheck {
             why: "no endpoint is left to dial".into(),
         });
     }
-    let dials = dialled.iter().map(
-        |(
-            _,
-            Target {
-                service, endpoint, ..
-            },
-            address,
-        )| {
-            let credential = diallers[*service]
-                .identity
-                .as_ref()
-                .map(|(_, credential)| credential.clone());
-            Dial::new(
-                endpoint.host.clone(),
-                (*address, endpoint.port).into(),
-                Some(&cluster.profile.services[*service]),
-                credential,
-            )
-        },
-    );
-    let observations = dial_all(dials.collect(), options.timeout).await;
+    let observations = dial_all(dials, options.timeout).await;
+    session
+        .look_up_sources(
+            &mut judge,
+            observations
+                .iter()
+                .filter_map(|seen| seen.source)
+                .collect::<Vec<_>>(),
+        )
+        .await;
+    let calls = session.calls(&mut judge, &targets, observations);
 
-    let mut served = Served::default();
-    let mut calls = Vec::new();
-    for (
-        (
-            _,
-            Target {
-                service, endpoint, ..
-            },
-            address,
-        ),
-        observation,
-    ) in dialled.iter().zip(observations)
-    {
-        let dialler = &diallers[*service];
-        let mut link = blueprint.entry(&dialler.name, *service, endpoint);
-        link.network = cluster
-            .network_of(*address)
-            .map(|network| network.name.to_string());
-        let is_declared = |node: usize| cluster.owner_of(&Host::Ip(*address)) == Some(node);
-        calls.push(Call {
-            link,
-            host: &endpoint.host,
-            address: (*address, endpoint.port).into(),
-            protocol: Some(cluster.profile.services[*service].protocol),
-            dialler,
-            served: served.identify(
-                &mut judge,
-                &blueprint,
-                &vantage.files,
-                endpoint,
-                &observation.chain,
-            ),
-            server_trust: endpoint
-                .servers
-                .first()
-                .and_then(|server| vantage.files.trust(server.trust)),
-            observation,
-            is_incidental: !endpoint.advertised
-                && endpoint.node.is_some_and(|node| !is_declared(node)),
-        });
+    let mut survey = members::survey(&mut judge, &calls, options.timeout).await;
+    let is_narrowed = !(urls.is_empty() && options.only.is_empty() && options.networks.is_empty());
+    if let Some(roster) = Roster::of(cluster).filter(|_| !is_narrowed) {
+        members::find_strays(&mut survey, roster, &calls, options.timeout).await;
     }
-    let judged = judge_all(&mut judge, &calls);
-    let faulty = calls
+    check_settings(&mut judge, Some(&blueprint), &settings, &survey);
+    let judged = session.conclude(&mut judge, &calls);
+
+    let Session {
+        mut vantage,
+        diallers,
+        ..
+    } = session;
+    let mut each = calls.iter().zip(&judged);
+    let results: Vec<Vec<_>> = targets
         .iter()
-        .zip(&judged)
-        .filter(|(_, judged)| !judged.objections.is_empty());
-    served.conclude(
-        &mut judge,
-        &blueprint,
-        &mut vantage.files,
-        &faulty.filter_map(|(call, _)| call.served).collect(),
-    );
-
-    let mut results: Vec<Vec<(&Call, &Judged)>> = vec![Vec::new(); targets.len()];
-    for ((index, ..), result) in dialled.iter().zip(calls.iter().zip(&judged)) {
-        results[*index].push(result);
-    }
+        .map(|target| each.by_ref().take(target.addresses.len()).collect())
+        .collect();
     if urls.is_empty() {
         assume_trust(&mut vantage.files, &targets, &results);
         predict_the_rest(&mut judge, &blueprint, &vantage, &targets, &results);
     }
     for (route, dialler) in blueprint.routes.iter().zip(&diallers) {
         let name = &cluster.profile.services[route.service].name;
-        if !dialled
+        if !targets
             .iter()
-            .any(|(_, target, _)| target.service == route.service)
+            .any(|target| target.service == route.service && !target.addresses.is_empty())
         {
             continue;
         }
@@ -155,6 +101,7 @@ pub(super) async fn run(
         judge.skip(format!("links to {service}"), why);
     }
     let mut report = judge.finish("validate");
+    report.membership = Membership::of(&survey);
     report.node = vantage
         .node
         .map(|node| cluster.nodes[node].name.to_string());

@@ -25,6 +25,14 @@ pub(super) struct Dialler {
     pub(super) trust: Option<TrustId>,
 }
 
+impl Dialler {
+    pub(super) fn credential(&self) -> Option<Credential> {
+        self.identity
+            .as_ref()
+            .map(|(_, credential)| credential.clone())
+    }
+}
+
 /// `--cacert`, `--cert` and `--key`, each with its name.
 #[derive(Clone, Default)]
 pub(super) struct Given {

@@ -3,12 +3,17 @@
 mod calls;
 mod cluster;
 mod credentials;
+mod members;
+mod preflight;
 mod served;
+mod session;
+mod settings;
 mod targets;
 mod urls;
 mod vantage;
 
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -21,6 +26,7 @@ use crate::error::Error;
 use crate::inventory::{File, Inventory};
 use crate::probe::Resolver;
 use crate::report::{Policy, Report};
+use crate::settings::Settings;
 use crate::store::Store;
 use crate::timestamp::Timestamp;
 use crate::url::{Url, without_credentials};
@@ -44,6 +50,9 @@ pub struct Validation {
     files: Files,
     place: Place,
     given: Given,
+    /// Settings to check: given outright, and in files.
+    stated: Vec<Settings>,
+    configs: Vec<PathBuf>,
     only: Vec<String>,
     networks: Vec<String>,
     resolver: Resolver,
@@ -83,6 +92,8 @@ impl Validation {
             files: Files::InMemory(Inventory::new()),
             place: Place::Detect,
             given: Given::default(),
+            stated: Vec::new(),
+            configs: Vec::new(),
             only: Vec::new(),
             networks: Vec::new(),
             resolver: Resolver::System,

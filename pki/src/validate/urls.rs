@@ -2,16 +2,16 @@
 
 use std::collections::HashMap;
 
-use super::Validation;
 use super::calls::{Call, judge_all};
 use super::credentials::Dialler;
 use super::targets::unresolved;
-use crate::checks::{Identity, Judge, Origin, Trust};
+use super::{Validation, members};
+use crate::checks::{Identity, Judge, Origin, Trust, check_settings};
 use crate::error::Error;
 use crate::groups::distinct;
 use crate::name::Host;
 use crate::probe::{Dial, dial_all};
-use crate::report::{Basis, Link, Report, Severity, Verdict};
+use crate::report::{Basis, Link, Membership, Report, Severity, Verdict};
 use crate::url::Url;
 
 pub(super) async fn run(options: &Validation, urls: &[Url]) -> Result<Report, Error> {
@@ -29,6 +29,7 @@ pub(super) async fn run(options: &Validation, urls: &[Url]) -> Result<Report, Er
             "name it with --file",
         ));
     }
+    let settings = options.settings()?;
     let mut judge = Judge::new(None, options.time());
     let mut dialler = Dialler {
         name: "this host".into(),
@@ -51,16 +52,13 @@ pub(super) async fn run(options: &Validation, urls: &[Url]) -> Result<Report, Er
         .resolver
         .resolve(names.collect(), options.timeout)
         .await;
-    let mut targets = Vec::new();
+    let (mut targets, mut nameless) = (Vec::new(), Vec::new());
     for url in distinct(urls) {
         match &url.host {
             Host::Ip(address) => targets.push((url, *address)),
             Host::Name(name) => match answers.get(name.as_str()) {
                 Some(addresses) => targets.extend(addresses.iter().map(|address| (url, *address))),
-                None => {
-                    let cause = judge.state(unresolved(Severity::Error, &[name.to_string()]));
-                    judge.link(entry(url), vec![cause]);
-                }
+                None => nameless.push(url),
             },
         }
     }
@@ -84,7 +82,7 @@ pub(super) async fn run(options: &Validation, urls: &[Url]) -> Result<Report, Er
             host: &url.host,
             address: (address, url.port).into(),
             protocol: None,
-            dialler: &dialler,
+            dialler: dialler.clone(),
             served: identity.map(|identity| {
                 *served
                     .entry((url, observation.chain.clone()))
@@ -95,12 +93,30 @@ pub(super) async fn run(options: &Validation, urls: &[Url]) -> Result<Report, Er
             is_incidental: false,
         });
     }
+    let mut survey = members::survey(&mut judge, &calls, options.timeout).await;
+    survey
+        .is_up
+        .extend(nameless.iter().map(|url| (Url::clone(url), false)));
+    // A dead endpoint that is no member is stale, and no sign of an unhealthy cluster.
+    let stale = check_settings(&mut judge, None, &settings, &survey);
+    for url in nameless {
+        let cause = stale.get(url).copied();
+        let cause = cause
+            .unwrap_or_else(|| judge.state(unresolved(Severity::Error, &[url.host.to_string()])));
+        judge.link(entry(url), vec![cause]);
+    }
+    for call in calls.extract_if(.., |call| stale.contains_key(&call.url())) {
+        let causes = Vec::from_iter(stale.get(&call.url()).copied());
+        judge.link(call.link, causes);
+    }
     judge_all(&mut judge, &calls);
     // Our own certificate's dates matter even while it is accepted.
     if let Some(((ours, _), trust)) = dialler.identity.as_ref().zip(dialler.trust) {
         judge.faults(*ours, trust, None);
     }
-    Ok(judge.finish("validate"))
+    let mut report = judge.finish("validate");
+    report.membership = Membership::of(&survey);
+    Ok(report)
 }
 
 fn entry(url: &Url) -> Link {

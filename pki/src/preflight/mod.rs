@@ -1,1 +1,0 @@
-//! Check a host, and rehearse with its peers, before its servers start.
