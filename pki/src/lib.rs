@@ -56,6 +56,7 @@ mod document;
 mod draft;
 mod inventory;
 mod membership;
+#[cfg(feature = "net")]
 mod observation;
 mod profile;
 mod proxy;

@@ -22,6 +22,7 @@ pub(crate) struct Route {
 
 impl Route {
     /// How this node serves it, if it does.
+    #[cfg(feature = "net")]
     pub(crate) fn server(&self, node: usize) -> Option<Server> {
         let own = self
             .endpoints

@@ -8,7 +8,9 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 pub(crate) use folders::{MAX_CHAIN_BYTES, chain_too_large};
-pub(crate) use links::{Caller, Endpoint, PlannedLink, Route, Server};
+#[cfg(feature = "net")]
+pub(crate) use links::Endpoint;
+pub(crate) use links::{Caller, PlannedLink, Route, Server};
 
 use crate::cluster::{Description, Node};
 use crate::error::Error;

@@ -145,10 +145,12 @@ impl ClusterFiles {
         }
     }
 
+    #[cfg(feature = "net")]
     pub(crate) fn identity(&self, leaf: Slot) -> Option<IdentityId> {
         self.leaves.get(&leaf)?.id
     }
 
+    #[cfg(feature = "net")]
     pub(crate) fn trust(&self, bundle: Slot) -> Option<TrustId> {
         self.bundles.get(&bundle)?.id
     }

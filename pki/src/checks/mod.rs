@@ -9,12 +9,15 @@ pub(crate) mod bootstrap_network;
 mod ca_constraint;
 mod ca_key_differs;
 mod cert_malformed;
+#[cfg(feature = "net")]
 pub(crate) mod client_cert;
+#[cfg(feature = "net")]
 pub(crate) mod clock_skew;
 mod cluster_files;
 mod cluster_id;
 mod dates;
 pub(crate) mod files;
+#[cfg(feature = "net")]
 pub(crate) mod host_addresses;
 mod material;
 mod member_drift;
@@ -22,15 +25,18 @@ mod name_illegal;
 mod other_nodes_cert;
 mod outlives_ca;
 mod peer_source;
+#[cfg(feature = "net")]
 pub(crate) mod port_in_use;
 mod predict;
 mod proxy_gap;
 mod revoked;
 mod san_missing;
 mod san_surplus;
+#[cfg(feature = "net")]
 pub(crate) mod served_differs;
 mod settings;
 mod stale_endpoint;
+#[cfg(feature = "net")]
 pub(crate) mod transport;
 mod unknown_issuer;
 mod usage_missing;
@@ -44,18 +50,22 @@ use std::time::Duration;
 use indexmap::IndexSet;
 
 pub(crate) use advice::reissue_fix;
-pub(crate) use cluster_files::{ClusterFiles, Loaded, identity};
+pub(crate) use cluster_files::ClusterFiles;
+#[cfg(feature = "net")]
+pub(crate) use cluster_files::{Loaded, identity};
 pub(crate) use dates::{BACKDATE, renewal_time};
 pub(crate) use material::{Identity, KnownCa, Origin, Trust, Wanted};
 pub(crate) use peer_source::{Lookups, SourceUse, accepts_source};
-pub(crate) use predict::{Prediction, predict};
+#[cfg(feature = "net")]
+pub(crate) use predict::Prediction;
+pub(crate) use predict::predict;
 pub(crate) use proxy_gap::Traffic;
 pub(crate) use settings::check_settings;
 
 use crate::cluster::Description;
 use crate::groups::{Groups, distinct};
 use crate::name::Host;
-use crate::report::{CertificateSummary, Code, Finding, Link, Report, Severity, Skipped, Verdict};
+use crate::report::{CertificateSummary, Finding, Link, Report, Severity, Skipped, Verdict};
 use crate::timestamp::Timestamp;
 use crate::verify::{self, Fault, FaultKind, Objection};
 use crate::x509::{Certificate, Purpose};
@@ -125,7 +135,8 @@ enum CauseKey {
     Name(IdentityId, Host),
     Source(IdentityId, IpAddr, bool),
     Borrowed(IdentityId),
-    Stated(Code, String),
+    #[cfg(feature = "net")]
+    Stated(crate::report::Code, String),
 }
 
 /// A finding, and the causes that it accounts for.
@@ -311,12 +322,14 @@ impl<'a> Judge<'a> {
     }
 
     /// Like [`Self::state`], but the first finding of its code about `subject` serves for all.
+    #[cfg(feature = "net")]
     pub(crate) fn state_once(&mut self, subject: &str, finding: Finding) -> CauseId {
         let key = CauseKey::Stated(finding.code, subject.to_owned());
         self.cause(key, || Cause::Stated(Box::new(finding)))
     }
 
     /// Whether a server's refusal is not explained by the certificate that it refused.
+    #[cfg(feature = "net")]
     pub(crate) fn is_about_the_server(&self, refusal: CauseId) -> bool {
         matches!(self.causes[refusal.0], Cause::Stated(_))
     }
@@ -327,6 +340,7 @@ impl<'a> Judge<'a> {
         !self.causes.iter().all(is_lesser)
     }
 
+    #[cfg(feature = "net")]
     pub(crate) fn cause_count(&self) -> usize {
         self.causes.len()
     }

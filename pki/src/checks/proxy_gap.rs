@@ -170,7 +170,7 @@ fn hints(variables: &ProxyVariables, gap: &Gap) -> Vec<String> {
     let general = [
         (
             gap.client == Client::Go && is_any(true),
-            "a name in it never matches an address",
+            "only an address or a CIDR in it can match an address",
         ),
         (
             gap.client == Client::Go && is_any(false),

@@ -23,6 +23,7 @@ pub(crate) struct View {
     pub(crate) members: Vec<Member>,
 }
 
+#[cfg(any(test, feature = "net"))]
 impl View {
     /// Reads the peer port's `/members`, with its `X-Etcd-Cluster-Id` header.
     pub(crate) fn from_peer_port(cluster_id: &str, body: &[u8]) -> Option<Self> {
@@ -64,7 +65,9 @@ impl View {
             members,
         })
     }
+}
 
+impl View {
     /// Whether both name the same members in the same roles. Names and client URLs are left out:
     /// each member publishes its own, some time after it has joined.
     pub(crate) fn agrees_with(&self, other: &Self) -> bool {
@@ -193,6 +196,7 @@ impl fmt::Display for Quorum {
 }
 
 /// Far more than any real cluster has. It bounds what a server can make us compare and dial.
+#[cfg(any(test, feature = "net"))]
 const MOST_MEMBERS: usize = 1024;
 
 #[cfg(test)]

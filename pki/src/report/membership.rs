@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::membership::{Quorum, Survey};
+use crate::membership::Quorum;
 
 /// The members that most of etcd agrees on, and how many of them answer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,8 +24,9 @@ pub struct Membership {
     pub margin: Option<usize>,
 }
 
+#[cfg(feature = "net")]
 impl Membership {
-    pub(crate) fn of(survey: &Survey) -> Option<Self> {
+    pub(crate) fn of(survey: &crate::membership::Survey) -> Option<Self> {
         let view = survey.main_view()?;
         let quorum = survey.quorum(view);
         Some(Self {

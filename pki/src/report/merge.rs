@@ -65,11 +65,12 @@ impl Report {
 
         let mut candidates = Groups::default();
         for report in &reports {
+            let names = common_names(report, &reports);
             let places = merged.absorb(
                 report
                     .findings
                     .iter()
-                    .map(|finding| attributed(finding, report)),
+                    .map(|finding| attributed(finding, report, &names)),
             );
             for mut link in report.links.iter().cloned() {
                 link.findings
@@ -154,20 +155,49 @@ impl Report {
     }
 }
 
-/// Says who saw it. Every node has the same absolute paths, so those get the node's name.
-fn attributed(finding: &Finding, report: &Report) -> Finding {
-    let Some(node) = &report.node else {
-        return finding.clone();
+/// One name for each certificate file. Every node has the same absolute paths, so those gain the
+/// node's name; and what a node was seen to serve goes by the name of its own file.
+fn common_names<'r>(report: &'r Report, all: &[Report]) -> Vec<(&'r str, String)> {
+    let qualified =
+        |node: &str, path: &str| path.starts_with('/').then(|| format!("{node}:{path}"));
+    let name = |subject: &'r String| {
+        let Some((holder, _)) = subject
+            .strip_prefix("served/")
+            .and_then(|rest| rest.split_once('/'))
+        else {
+            return qualified(report.node.as_ref()?, subject);
+        };
+        let served = report
+            .certificates
+            .iter()
+            .find(|seen| seen.origin == *subject)?;
+        let own = all
+            .iter()
+            .filter(|other| other.node.as_deref() == Some(holder));
+        let file = own
+            .flat_map(|other| &other.certificates)
+            .find(|file| file.sha256 == served.sha256)?;
+        qualified(holder, &file.origin).or_else(|| Some(file.origin.clone()))
     };
-    let mut finding = finding.clone().detail(format!("seen on {node}"));
-    for path in finding
-        .subjects
-        .iter_mut()
-        .filter(|subject| subject.starts_with('/'))
-    {
-        path.insert_str(0, node);
+    let subjects = distinct(report.findings.iter().flat_map(|finding| &finding.subjects));
+    subjects
+        .into_iter()
+        .filter_map(|subject| Some((subject.as_str(), name(subject)?)))
+        .collect()
+}
+
+fn attributed(finding: &Finding, report: &Report, names: &[(&str, String)]) -> Finding {
+    let mut finding = finding.clone();
+    for subject in &mut finding.subjects {
+        if let Some((old, new)) = names.iter().find(|(old, _)| old == subject) {
+            finding.message = finding.message.replace(old, new);
+            subject.clone_from(new);
+        }
     }
-    finding
+    match &report.node {
+        Some(node) => finding.detail(format!("seen on {node}")),
+        None => finding,
+    }
 }
 
 /// The best evidence for one link: dialled, decided, and from the caller's own host. Equal

@@ -105,7 +105,7 @@ fn a_stored_peer_url_with_an_old_address_or_without_tls() {
             if report.outcome.holds("member update") {
                 Ok(report)
             } else {
-                Err(report)
+                Err(report.outcome)
             }
         });
         let finding = report.finding("member-drift").is("error").says(url);

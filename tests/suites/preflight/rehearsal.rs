@@ -1,6 +1,6 @@
 //! `preflight --wait`, and `report` on what it prints.
 
-use certspan_tests::{eventually, lab};
+use certspan_tests::{copy_folder, eventually, lab};
 
 use super::site::{Site, finish, node};
 
@@ -197,6 +197,72 @@ fn a_joining_node_dials_the_real_members_and_does_them_no_harm() {
             .ok_or(rejections)
     });
     assert!(members.iter_mut().all(|etcd| etcd.process().is_running()));
+}
+
+#[test]
+fn nodes_that_hold_only_their_own_folder() {
+    let site = Site::bare(lab!("go"), 2);
+    site.describe(&(node(1, "") + &node(2, "")));
+    site.edit("cluster.toml", "\".\"", &format!("{:?}", site.local_dir()));
+    site.issue();
+    let deploy_and_rehearse = || {
+        (1..=2).for_each(|n| copy_folder(site.folder(n), site.cp(n).dir()));
+        let start = |n| site.preflight(n).args(["--dir", "nowhere"]).spawn();
+        site.merge(&finish((1..=2).map(start).collect()))
+    };
+    let merged = deploy_and_rehearse();
+    merged
+        .assert_clean()
+        .assert_links(&[("basis", "dialled")], "accepted");
+
+    // One path on two hosts is two files.
+    for n in 1..=2 {
+        site.alter(&format!("cp{n}/client.crt"), &["-expired"]);
+    }
+    let merged = deploy_and_rehearse();
+    merged.assert_findings(&["expired", "expired"], &[]);
+    site.issue();
+    site.alter("cp1/peer.crt", &["-sans", "10.2.0.1,cp1"]);
+    let merged = deploy_and_rehearse();
+    merged.assert_links(&CP1_TO_CP2, "refused");
+    // cp1 saw its file, and cp2 what it served.
+    merged.assert_findings(&["peer-source-uncovered", "san-missing"], &[]);
+}
+
+#[test]
+fn any_profile_rehearses() {
+    for profile in ["kubeadm", "openshift-etcd"] {
+        let site = Site::bare(lab!(), 3);
+        let proxy = "[proxy]\nhttps = \"http://proxy.test:3128\"\nno-proxy = \"*\"";
+        site.describe(&(node(1, "") + &node(2, "") + &node(3, "") + proxy));
+        site.edit("cluster.toml", "\"etcd\"", &format!("{profile:?}"));
+        site.issue();
+        assert!(
+            site.read(site.folder(1).join("proxy.env"))
+                .contains("NO_PROXY=")
+        );
+        let merged = site.merge(&site.rehearse());
+        merged
+            .assert_clean()
+            .assert_links(&[("basis", "dialled")], "accepted");
+    }
+}
+
+#[test]
+fn a_firewall_that_drops_costs_timeouts_and_not_the_whole_wait() {
+    let site = Site::new(lab!("nft"), 2);
+    site.firewall(
+        2,
+        "filter hook input",
+        "ip saddr 10.2.0.1 tcp dport 2380 drop",
+    );
+    let start = |n| {
+        site.cp(n)
+            .certspan("preflight --wait 100s --timeout 4s --format json".split(' '))
+    };
+    let reports = finish(vec![start(1).spawn(), start(2).spawn()]);
+    let finding = reports[0].finding("unreachable");
+    finding.says("timed out").says("10.2.0.2:2380");
 }
 
 /// Noise, plain HTTP, a record that never ends, and connections that stay idle.

@@ -1,6 +1,6 @@
 //! Servers that misbehave cost one `--timeout` and one finding.
 
-use certspan_tests::{eventually, lab};
+use certspan_tests::{certspan_binary, eventually, lab};
 
 use super::site::Site;
 
@@ -39,6 +39,35 @@ fn each_kind_of_bad_server_is_one_finding() {
 }
 
 #[test]
+fn a_thousand_endpoints_with_a_hundred_silent_under_few_open_files() {
+    let site = Site::new(lab!("go"), 1);
+    let ports =
+        |range: std::ops::Range<u16>| range.map(|port| format!(":{port} ")).collect::<String>();
+    let _live = site.scripted(
+        1,
+        &format!(
+            "-cert server.crt -key server.key member {}",
+            ports(3000..3900)
+        ),
+    );
+    let _silent = site.scripted(1, &format!("stall {}", ports(3900..4000)));
+    // Interleaved, so that the silent ones hold their files throughout.
+    let urls = (0..1000).map(|n| format!("https://10.1.0.1:{}", 3000 + n % 10 * 100 + n / 10));
+    let validate = site
+        .cp(1)
+        .sh("ulimit -n 256; exec \"$0\" \"$@\"")
+        .arg(certspan_binary());
+    let flags = "validate --timeout 15s --cacert ca.crt --cert client.crt --key client.key";
+    let report = validate
+        .args(flags.split(' '))
+        .args(urls)
+        .dir(site.folder(1))
+        .report();
+    report.assert_findings(&["handshake-stalled"; 100], &[]);
+    assert_eq!(report.links(&[("verdict", "accepted")]).len(), 900);
+}
+
+#[test]
 fn a_member_that_never_had_a_quorum_is_not_blamed_on_certificates() {
     let site = Site::new(lab!(), 3);
     let _alone = site.start(1);
@@ -50,7 +79,7 @@ fn a_member_that_never_had_a_quorum_is_not_blamed_on_certificates() {
         if report.codes("error") == ["handshake-stalled"] {
             Ok(report)
         } else {
-            Err(report)
+            Err(report.outcome)
         }
     });
     report

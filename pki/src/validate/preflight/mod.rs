@@ -3,11 +3,12 @@
 mod host_checks;
 mod rehearsal;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
 use super::calls::Call;
 use super::session::Session;
+use super::targets::Target;
 use super::{Validation, targets};
 use crate::blueprint::{Blueprint, Slot};
 use crate::checks::{Judge, Prediction, check_settings};
@@ -70,8 +71,12 @@ impl Validation {
             calls = session.calls(&mut judge, &targets, observations);
             session.conclude(&mut judge, &calls);
         }
-        predict_the_rest(&mut judge, &session, node, &sources, &calls);
+        predict_the_rest(&mut judge, &session, node, &targets, &sources, &calls);
         check_settings(&mut judge, Some(&blueprint), &settings, &Survey::default());
+
+        for (service, why) in blueprint.absent_services() {
+            judge.skip(format!("links to {service}"), why);
+        }
 
         let mut report = judge.finish("preflight");
         report.node = Some(cluster.nodes[node].name.to_string());
@@ -87,6 +92,7 @@ fn predict_the_rest(
     judge: &mut Judge,
     session: &Session,
     node: usize,
+    targets: &[Target],
     sources: &HashMap<Host, Vec<IpAddr>>,
     calls: &[Call],
 ) {
@@ -100,10 +106,14 @@ fn predict_the_rest(
             )
         })
         .collect();
-    for mut link in blueprint
+    let chosen: HashSet<_> = targets
+        .iter()
+        .map(|target| (target.service, &target.endpoint.host))
+        .collect();
+    let links = blueprint
         .links()
-        .filter(|link| files.leaves.contains_key(&link.caller.leaf))
-    {
+        .filter(|link| chosen.contains(&(link.service, &link.endpoint.host)));
+    for mut link in links.filter(|link| files.leaves.contains_key(&link.caller.leaf)) {
         let (caller, endpoint) = (link.caller.leaf.folder, link.endpoint);
         let was_reached = reached.get(&(
             blueprint.folders[caller].name,
