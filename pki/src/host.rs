@@ -44,17 +44,11 @@ pub(crate) fn own_node(cluster: &Description) -> Result<Option<usize>, Error> {
 }
 
 impl Draft {
-    /// Adds this host as a control-plane node, with its networks if none is declared.
+    /// Adds this host as a control-plane node.
     pub fn add_this_host(&mut self) -> Result<(), Error> {
         let name = dns_lookup::get_hostname()
             .map_err(Error::io("read the name of", "this host".as_ref()))?;
-        self.add_interfaces(&name.to_ascii_lowercase(), &addresses()?);
-        if self.nodes.last().is_some_and(|node| node.hosts.is_empty()) {
-            return Err(Error::argument(
-                "this host has no address that another could dial",
-                "name the nodes, like --node cp1=10.1.0.11",
-            ));
-        }
+        self.add_interfaces(&name, &addresses()?);
         Ok(())
     }
 }

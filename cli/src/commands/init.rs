@@ -4,29 +4,35 @@ use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use certspan::{Cluster, Draft, Error};
+use certspan::{Cluster, Draft, Error, read_file};
 
 use crate::output::{Status, print};
 
-/// Write a commented cluster file, from flags or from this host
+/// Write a commented cluster file, from flags, this host, or files that you have
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   certspan init                  this host as the one node
   certspan init --name lab --network machine=10.1.0.0/24 --network storage=10.2.0.0/24 \\
-      --node cp1=10.1.0.11,10.2.0.11 --node cp2=10.1.0.12,10.2.0.12")]
+      --node cp1=10.1.0.11,10.2.0.11 --node cp2=10.1.0.12,10.2.0.12
+  certspan init --from kubeadm.yaml --from nodes.json --from cp1=cp1-addr.json")]
 pub(crate) struct Args {
     /// The file to write, or - for standard output; it is never overwritten
     #[arg(short, long, default_value = "cluster.toml")]
     file: PathBuf,
 
-    /// The cluster's name
-    #[arg(long, default_value = "cluster")]
-    name: String,
+    /// Read a kubeadm configuration, an install-config.yaml, or the output of `kubectl get nodes -o
+    /// json` or of a node's `ip -j addr`; - is standard input (repeatable)
+    #[arg(long, value_name = "[NODE=]FILE")]
+    from: Vec<String>,
 
-    /// A built-in profile, or a profile file
-    #[arg(long, default_value = "etcd")]
-    profile: String,
+    /// The cluster's name [default: the one in --from, or cluster]
+    #[arg(long)]
+    name: Option<String>,
+
+    /// A built-in profile, or a profile file [default: the one that --from calls for, or etcd]
+    #[arg(long)]
+    profile: Option<String>,
 
     /// Make each node NAME.DOMAIN too
     #[arg(long)]
@@ -73,9 +79,23 @@ pub(crate) fn run(args: &Args) -> Result<Status, Error> {
 }
 
 fn draft(args: &Args) -> Result<Draft, Error> {
-    let mut draft = Draft::new(&args.name, &args.profile);
+    let mut draft = Draft::new("cluster", "etcd");
+    for source in &args.from {
+        let named = source
+            .split_once('=')
+            .filter(|_| !Path::new(source).exists());
+        let (node, file) = named.map_or((None, &**source), |(node, file)| (Some(node), file));
+        let (name, path) = if file == "-" {
+            ("stdin", "/dev/stdin")
+        } else {
+            (file, file)
+        };
+        draft.add_source(name, node, &read_file(path.as_ref())?)?;
+    }
+    draft.name = args.name.clone().unwrap_or(draft.name);
+    draft.profile = args.profile.clone().unwrap_or(draft.profile);
     draft.domain.clone_from(&args.domain);
-    draft.install_dir.clone_from(&args.install_dir);
+    draft.install_dir = args.install_dir.clone().or(draft.install_dir);
     for (name, cidr) in &args.network {
         draft.add_network(name, cidr)?;
     }
@@ -88,10 +108,10 @@ fn draft(args: &Args) -> Result<Draft, Error> {
             draft.add_node(name, role, hosts.split(','))?;
         }
     }
-    if args.node.is_empty() && args.bootstrap.is_none() {
+    if args.node.is_empty() && args.bootstrap.is_none() && args.from.is_empty() {
         draft.add_this_host()?;
     }
-    draft.assume_networks();
+    draft.settle()?;
     Ok(draft)
 }
 

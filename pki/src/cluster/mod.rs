@@ -107,6 +107,11 @@ impl Description {
     }
 }
 
+/// Whether a certificate can list every address of `cidr`: at most 4,096.
+pub(crate) fn can_cover(cidr: IpNet) -> bool {
+    cidr.max_prefix_len() - cidr.prefix_len() <= 12
+}
+
 fn network_of(networks: &[Network], address: IpAddr) -> Option<&Network> {
     (networks.iter())
         .filter(|network| network.cidr.contains(&address))

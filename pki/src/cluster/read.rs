@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Description, Network, Node, Shared, advertise, check, settings};
+use super::{Description, Network, Node, Shared, advertise, can_cover, check, settings};
 use crate::document::{self, Field, Located, Mistakes, Table};
 use crate::error::Error;
 use crate::name::{Host, Hostname, parse_address, parse_network};
@@ -12,7 +12,6 @@ use crate::profile::{Profile, Protocol, Role, Rules};
 use crate::text;
 
 const MAX_NODES: usize = 20_000;
-const MAX_COVERED: usize = 4096;
 
 pub(super) fn read(
     file: &str,
@@ -136,7 +135,7 @@ fn read_network(field: Field) -> Option<Located<Network>> {
     let choices = [("nodes", false), ("subnet", true)];
     let covers_subnet = cover.and_then(|field| field.choice("cover", &choices)) == Some(true);
     let cidr: IpNet = cidr?.value;
-    if covers_subnet && cidr.max_prefix_len() - cidr.prefix_len() > MAX_COVERED.ilog2() as u8 {
+    if covers_subnet && !can_cover(cidr) {
         return cover?.refuse(
             format!("{cidr} is past the limit of 4,096 addresses for `cover = \"subnet\"`"),
             "cover a smaller range, declared as a network of its own, or list each address",

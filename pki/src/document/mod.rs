@@ -5,6 +5,8 @@ mod syntax;
 
 use std::path::Path;
 
+use serde::de::DeserializeOwned;
+
 pub(crate) use reader::{Field, Located, Mistakes, Table};
 
 use crate::error::{Diagnostic, Error};
@@ -63,6 +65,28 @@ pub(crate) fn parse(file: &str, bytes: &[u8]) -> Result<Value, Error> {
                 .collect(),
         ),
     })
+}
+
+/// Every document in another tool's YAML or JSON, or the line and the syntax of a mistake.
+pub(crate) fn parse_all<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, (usize, &'static str)> {
+    if text.trim_start().starts_with(['{', '[']) {
+        let objects = serde_json::Deserializer::from_str(text).into_iter();
+        return objects
+            .collect::<Result<_, _>>()
+            .map_err(|error| (error.line(), "JSON"));
+    }
+    // The file's size is limited already. The defaults for aliases and depth stay.
+    let options = serde_saphyr::options! {
+        with_snippet: false,
+        budget: serde_saphyr::budget! {
+            max_events: usize::MAX,
+            max_nodes: usize::MAX,
+            max_documents: usize::MAX,
+            max_total_scalar_bytes: 1 << 30,
+        },
+    };
+    serde_saphyr::from_multiple_with_options(text, options)
+        .map_err(|error| (error.location().map_or(1, |at| at.line() as usize), "YAML"))
 }
 
 /// UTF-8, or UTF-16 as Windows tools save it. Stray bytes are harmless in a comment, and

@@ -68,7 +68,7 @@ pub(super) fn read(file: &Item, bytes: &[u8], found: &mut Found) -> Option<Conte
     if !is_dump && !(has("clusters") && (has("users") || has("certificate-authority"))) {
         return None;
     }
-    let objects = match parse(&text) {
+    let objects = match document::parse_all::<Object>(&text) {
         Ok(objects) => objects,
         Err(_) if text.lines().any(|line| line.starts_with("-----BEGIN ")) && !is_dump => {
             return None;
@@ -86,27 +86,6 @@ pub(super) fn read(file: &Item, bytes: &[u8], found: &mut Found) -> Option<Conte
     let mut reader = Reader { file, found };
     objects.iter().for_each(|object| reader.object(object, ""));
     Some(Content::Document)
-}
-
-fn parse(text: &str) -> Result<Vec<Object>, (usize, &'static str)> {
-    if text.trim_start().starts_with('{') {
-        let objects = serde_json::Deserializer::from_str(text).into_iter();
-        return objects
-            .collect::<Result<_, _>>()
-            .map_err(|error| (error.line(), "JSON"));
-    }
-    // The file's size is limited already. The defaults for aliases and depth stay.
-    let options = serde_saphyr::options! {
-        with_snippet: false,
-        budget: serde_saphyr::budget! {
-            max_events: usize::MAX,
-            max_nodes: usize::MAX,
-            max_documents: usize::MAX,
-            max_total_scalar_bytes: 1 << 30,
-        },
-    };
-    serde_saphyr::from_multiple_with_options(text, options)
-        .map_err(|error| (error.location().map_or(1, |at| at.line() as usize), "YAML"))
 }
 
 struct Reader<'a> {

@@ -1,0 +1,108 @@
+//! Reading OpenShift's `install-config.yaml`. Its pull secret and passwords are never copied.
+
+use ipnet::IpNet;
+use serde_json::Value;
+
+use super::DraftNode;
+use super::read::{OPENSHIFT, POD_RANGE, SERVICE_RANGE, Source, items, text, words};
+use crate::error::Error;
+use crate::profile::Role;
+use crate::text::join;
+
+impl Source<'_> {
+    pub(super) fn install_config(&mut self, config: &Value) -> Result<(), Error> {
+        self.describes(text(&config["metadata"]["name"]), OPENSHIFT)?;
+        let networking = &config["networking"];
+        let cidrs = |key: &str| {
+            items(&networking[key])
+                .iter()
+                .flat_map(|n| text(&n["cidr"]))
+        };
+        let machines =
+            self.ranges(cidrs("machineNetwork").chain(text(&networking["machineCIDR"])))?;
+        let pods = self.ranges(cidrs("clusterNetwork"))?;
+        let services = self.ranges(words(&networking["serviceNetwork"]))?;
+        self.draft.exclude(&pods, POD_RANGE);
+        self.draft.exclude(&services, SERVICE_RANGE);
+        self.draft.machine_networks.extend(&machines);
+        self.draft.replicas = config["controlPlane"]["replicas"].as_u64().or(Some(3));
+        self.proxy(&config["proxy"], &machines);
+
+        let platforms = config["platform"].as_object().into_iter();
+        for platform in platforms.flat_map(|platforms| platforms.values()) {
+            let keys = ["apiVIP", "apiVIPs", "ingressVIP", "ingressVIPs", "dnsVIP"];
+            let vips = self.addresses(keys.iter().flat_map(|key| words(&platform[key])))?;
+            let vips: Vec<IpNet> = vips.iter().map(|vip| vip.ip.into()).collect();
+            self.draft
+                .exclude(&vips, "it is a VIP, which etcd does not use");
+
+            let addresses = self.addresses(words(&platform["bootstrapExternalStaticIP"]))?;
+            self.draft
+                .nodes
+                .extend((!addresses.is_empty()).then(|| DraftNode {
+                    role: Some(Role::Bootstrap),
+                    addresses,
+                    ..DraftNode::named("bootstrap")
+                }));
+            for (index, host) in items(&platform["hosts"]).iter().enumerate() {
+                self.host(index, host)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// One of bare metal, with NMState's settings, or of vSphere, which has no name.
+    fn host(&mut self, index: usize, host: &Value) -> Result<(), Error> {
+        let role = text(&host["role"]);
+        let mut node = match text(&host["name"]) {
+            Some(name) => DraftNode::named(name),
+            None => DraftNode {
+                is_named: false,
+                ..DraftNode::named(&format!("{}-{index}", role.unwrap_or("host")))
+            },
+        };
+        node.role = match role {
+            Some("master" | "control-plane") => Some(Role::ControlPlane),
+            Some("bootstrap") => Some(Role::Bootstrap),
+            Some(_) => Some(Role::Worker),
+            None => None,
+        };
+        node.addresses = self.addresses(words(&host["networkDevice"]["ipAddrs"]))?;
+        let interfaces = items(&host["networkConfig"]["interfaces"]).iter();
+        let families = interfaces.flat_map(|interface| [&interface["ipv4"], &interface["ipv6"]]);
+        for entry in families.flat_map(|family| items(&family["address"])) {
+            for mut address in self.addresses(text(&entry["ip"]))? {
+                address.length = entry["prefix-length"]
+                    .as_u64()
+                    .and_then(|n| n.try_into().ok());
+                node.addresses.push(address);
+            }
+        }
+        self.draft.nodes.push(node);
+        Ok(())
+    }
+
+    fn proxy(&mut self, proxy: &Value, machines: &[IpNet]) {
+        for (theirs, ours) in [("httpsProxy", "https"), ("httpProxy", "http")] {
+            let Some(url) = text(&proxy[theirs]) else {
+                continue;
+            };
+            let (scheme, rest) = url.split_once("://").unwrap_or(("http", url));
+            let host = rest.rsplit('@').next().unwrap_or(rest);
+            if host != rest {
+                (self.draft).remark("Left out the proxy's user and password.".into());
+            }
+            self.draft.set("proxy", ours, format!("{scheme}://{host}"));
+            let own = ["localhost", "127.0.0.1", ".svc", ".cluster.local"].map(str::to_owned);
+            let entries = (words(&proxy["noProxy"]).map(str::to_owned))
+                .chain(machines.iter().map(IpNet::to_string).chain(own));
+            match proxy["noProxy"] == "*" {
+                true => self.draft.set("proxy", "no-proxy", "*"),
+                false => self.draft.set("proxy", "no-proxy", join(entries, ",")),
+            }
+            let remark =
+                "Assumed that no-proxy gains the machine networks, as OpenShift adds them.";
+            self.draft.remark(remark.into());
+        }
+    }
+}

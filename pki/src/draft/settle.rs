@@ -1,0 +1,379 @@
+//! Making one cluster of what several sources said, whatever their order.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::{Address, Draft, DraftNetwork, DraftNode};
+use crate::cluster::can_cover;
+use crate::error::Error;
+use crate::groups::distinct;
+use crate::name::Host;
+use crate::profile::Role;
+use crate::text::list;
+
+impl Draft {
+    /// Merges what is said of one node in several places, leaves out the addresses that are not
+    /// a node's own, and assumes what is missing. The file's comments tell of each.
+    pub fn settle(&mut self) -> Result<(), Error> {
+        let is_declared = !self.networks.is_empty();
+        self.leave_out_addresses(is_declared);
+        self.merge_nodes();
+        self.share_endpoints();
+        if !is_declared {
+            self.assume_networks();
+        }
+        self.assume_roles();
+        self.make_up_for_missing_addresses()?;
+        self.choose_advertised();
+        self.spread_sans();
+        Ok(())
+    }
+
+    fn leave_out_addresses(&mut self, is_declared: bool) {
+        let mut nodes = std::mem::take(&mut self.nodes);
+        for node in nodes.iter_mut().filter(|node| !node.is_given) {
+            let all = std::mem::take(&mut node.addresses);
+            for address in all.iter().filter(|address| !address.ip.is_loopback()) {
+                let Some(why) = self.objection(address, &all, is_declared) else {
+                    node.addresses.push(address.clone());
+                    continue;
+                };
+                let place = (address.interface.as_ref()).map(|name| format!(" on {name}"));
+                let (ip, place, name) = (address.ip, place.unwrap_or_default(), &node.name);
+                self.remark(match address.is_link_local() {
+                    true => "Left out loopback and link-local addresses.".into(),
+                    false => format!("Left out {ip}{place} of {name}: {why}."),
+                });
+            }
+        }
+        self.nodes = nodes;
+    }
+
+    fn objection(
+        &self,
+        address: &Address,
+        all: &[Address],
+        is_declared: bool,
+    ) -> Option<&'static str> {
+        let ip = address.ip;
+        if let Some((_, why)) = self.excluded.iter().find(|(range, _)| range.contains(&ip)) {
+            return Some(why);
+        }
+        let is_on_own_subnet = all
+            .iter()
+            .filter_map(Address::network)
+            .any(|n| n.contains(&ip));
+        match address.interface.as_deref() {
+            _ if address.is_link_local() => Some("it is link-local"),
+            _ if address.is_fleeting => Some("it is temporary or deprecated"),
+            _ if is_declared && self.network_of(ip).is_none() => {
+                Some("it is in no declared network")
+            }
+            Some(interface) if !is_declared && is_for_containers(interface) => {
+                Some("it is a container network's")
+            }
+            _ if ip.is_ipv4() && address.length == Some(32) && is_on_own_subnet => {
+                Some("it looks like a VIP; if it is one, list it under [[shared]]")
+            }
+            _ => None,
+        }
+    }
+
+    /// By name, or else by an address that is not a VIP.
+    fn merge_nodes(&mut self) {
+        let mut nodes = std::mem::take(&mut self.nodes);
+        nodes.sort_by_key(|node| !node.is_named);
+        let (mut by_name, mut by_address) = (HashMap::new(), HashMap::new());
+        for node in nodes {
+            let ips: Vec<_> = node.addresses.iter().map(|address| address.ip).collect();
+            let is_vip = |ip: &IpAddr| {
+                self.endpoints
+                    .iter()
+                    .any(|(host, _)| host.ip() == Some(*ip))
+            };
+            let own = ips.iter().filter(|ip| !is_vip(ip) || ips.len() == 1);
+            let twin = own
+                .filter_map(|ip| by_address.get(ip))
+                .find(|_| !node.is_named);
+            // The same name in two flags is a mistake, for the cluster file's reader to name.
+            let twin = (twin.or(by_name.get(&node.name)).copied())
+                .filter(|twin: &usize| !(node.is_given && self.nodes[*twin].is_given));
+            let index = twin.unwrap_or(self.nodes.len());
+            by_address.extend(ips.iter().map(|ip| (*ip, index)));
+            match twin {
+                Some(twin) => self.nodes[twin].absorb(node),
+                None => {
+                    if !node.is_named {
+                        self.remark(format!(
+                            "Assumed the name {}, as its source gives none; correct it.",
+                            node.name
+                        ));
+                    }
+                    by_name.insert(node.name.clone(), index);
+                    self.nodes.push(DraftNode::named(&node.name));
+                    self.nodes[index].absorb(node);
+                }
+            }
+        }
+    }
+
+    /// An endpoint is shared, unless it is just what one node advertises or is called.
+    fn share_endpoints(&mut self) {
+        for (host, port) in distinct(std::mem::take(&mut self.endpoints)) {
+            let is_own = |node: &DraftNode| match &host {
+                Host::Name(name) => node.name == name.as_str() || node.names.contains(name),
+                Host::Ip(ip) => {
+                    [node.advertised, node.usual].contains(&Some(*ip))
+                        || node.addresses.iter().all(|address| address.ip == *ip) && node.has(*ip)
+                }
+            };
+            let is_known = self.endpoints.iter().any(|(known, _)| *known == host);
+            if !is_known && !self.nodes.iter().any(is_own) {
+                for node in &mut self.nodes {
+                    node.addresses
+                        .retain(|address| Some(address.ip) != host.ip());
+                }
+                self.endpoints.push((host, port));
+            }
+        }
+    }
+
+    fn assume_networks(&mut self) {
+        let addresses: Vec<_> = self
+            .nodes
+            .iter()
+            .flat_map(|n| n.addresses.clone())
+            .collect();
+        for cidr in self.machine_networks.clone() {
+            self.declare("machine", cidr);
+        }
+        for address in &addresses {
+            if let Some(cidr) = address
+                .network()
+                .filter(|_| self.network_of(address.ip).is_none())
+            {
+                self.declare("net", cidr);
+            }
+        }
+        for ip in addresses.iter().map(|address| address.ip) {
+            let usual = IpNet::new(ip, if ip.is_ipv4() { 24 } else { 64 });
+            if let (Ok(usual), None) = (usual, self.network_of(ip)) {
+                self.remark(format!("Assumed that {ip} is on {}.", usual.trunc()));
+                self.declare("net", usual.trunc());
+            }
+        }
+    }
+
+    fn declare(&mut self, kind: &str, cidr: IpNet) {
+        if self.networks.iter().all(|network| network.cidr != cidr) {
+            let name = match (kind, self.networks.len() + 1) {
+                ("machine", 1) => kind.to_owned(),
+                (_, number) => format!("{kind}{number}"),
+            };
+            self.networks.push(DraftNetwork::new(name, cidr));
+        }
+    }
+
+    /// OpenShift fills its control plane from the hosts that have no role.
+    fn assume_roles(&mut self) {
+        let members = self
+            .nodes
+            .iter()
+            .filter(|n| n.role == Some(Role::ControlPlane));
+        let mut room =
+            (self.replicas).map_or(u64::MAX, |n| n.saturating_sub(members.count() as u64));
+        let mut assumed = Vec::new();
+        for node in self.nodes.iter_mut().filter(|node| node.role.is_none()) {
+            let role = if room > 0 {
+                Role::ControlPlane
+            } else {
+                Role::Worker
+            };
+            (node.role, room) = (Some(role), room.saturating_sub(1));
+            assumed.push(format!("{} ({})", node.name, role.name()));
+        }
+        if !assumed.is_empty() {
+            self.remark(format!("Assumed the role of {}.", list(assumed)));
+        }
+    }
+
+    fn make_up_for_missing_addresses(&mut self) -> Result<(), Error> {
+        let is_unplaced = |node: &DraftNode| node.addresses.is_empty() && !node.is_given;
+        let workers = self
+            .nodes
+            .extract_if(.., |n| is_unplaced(n) && !n.is_member());
+        let workers = list(workers.map(|node| node.name));
+        if !workers.is_empty() {
+            self.remark(format!(
+                "Left out the workers {workers}: no address is known."
+            ));
+        }
+        if let Some(replicas) = self.replicas.filter(|_| self.members().next().is_none()) {
+            self.remark("Assumed the names of the control-plane nodes; correct them.".into());
+            let names = (0..replicas.min(MOST_ASSUMED)).map(|index| format!("master-{index}"));
+            self.nodes.extend(names.map(|name| DraftNode::named(&name)));
+        }
+        let unplaced = list(
+            self.nodes
+                .iter()
+                .filter(|n| is_unplaced(n))
+                .map(|n| &n.name),
+        );
+        let is_machines = |cidr: IpNet| self.machine_networks.contains(&cidr) && can_cover(cidr);
+        let cause = match self
+            .networks
+            .iter_mut()
+            .find(|network| is_machines(network.cidr))
+        {
+            _ if self.nodes.is_empty() => "the sources name no node".to_owned(),
+            _ if unplaced.is_empty() => return Ok(()),
+            None => format!("no address is known for {unplaced}"),
+            Some(network) => {
+                network.covers_subnet = true;
+                let remark = format!(
+                    "Assumed that {unplaced} may be anywhere on {}, so each certificate can stand \
+                     in for any host there. Give their addresses and remove `cover` if you can.",
+                    network.cidr
+                );
+                self.remark(remark);
+                return Ok(());
+            }
+        };
+        let help = "add --node NAME=ADDRESS, or --from with the output of `kubectl get nodes -o \
+                    json` or `ip -j addr`";
+        Err(Error::argument(cause, help))
+    }
+
+    /// Leaves `advertised` set only where the cluster file's default might be another, or none.
+    fn choose_advertised(&mut self) {
+        let count_on = |node: &DraftNode, cidr: IpNet| {
+            node.addresses
+                .iter()
+                .filter(|a| cidr.contains(&a.ip))
+                .count()
+        };
+        let placed = || self.members().filter(|node| !node.addresses.is_empty());
+        let mut cidrs = self.networks.iter().map(|network| network.cidr);
+        let default = cidrs.find(|cidr| placed().all(|node| count_on(node, *cidr) > 0));
+        let mut assumed = Vec::new();
+        for node in &mut self.nodes {
+            let ips = node.addresses.iter().map(|address| address.ip);
+            let candidates: Vec<_> = ips
+                .filter(|ip| default.is_none_or(|d| d.contains(ip)))
+                .collect();
+            node.advertised = match node.advertised.or(node.usual).filter(|ip| node.has(*ip)) {
+                _ if !node.is_member() => None,
+                Some(ip) if default.is_some() && candidates == [ip] => None,
+                Some(ip) => Some(ip),
+                None if node.is_given || (default.is_some() && candidates.len() == 1) => None,
+                None => {
+                    assumed.extend(candidates.first().map(|_| node.name.clone()));
+                    candidates.first().copied()
+                }
+            };
+        }
+        if !assumed.is_empty() {
+            self.remark(format!("Assumed what these advertise: {}.", list(assumed)));
+        }
+    }
+
+    /// Nothing says whose kubeadm's further SANs are, or that they answer.
+    fn spread_sans(&mut self) {
+        let mut sans = distinct(std::mem::take(&mut self.sans));
+        sans.retain(|host| {
+            let is_implied = match host {
+                Host::Ip(ip) => ip.is_loopback() || self.nodes.iter().any(|node| node.has(*ip)),
+                Host::Name(name) => {
+                    let is_called =
+                        |n: &DraftNode| n.name == name.as_str() || n.names.contains(name);
+                    name.as_str() == "localhost" || self.nodes.iter().any(is_called)
+                }
+            };
+            !is_implied && self.endpoints.iter().all(|(shared, _)| shared != host)
+        });
+        if !sans.is_empty() {
+            self.remark(format!(
+                "Assumed that nothing dials {}: see `extra-sans`. Move each that is dialled to its \
+                 node or to [[shared]].",
+                list(&sans)
+            ));
+        }
+        for node in self.nodes.iter_mut().filter(|node| node.is_member()) {
+            node.extra_sans = distinct(node.extra_sans.drain(..).chain(sans.iter().cloned()));
+        }
+    }
+
+    fn members(&self) -> impl Iterator<Item = &DraftNode> {
+        self.nodes.iter().filter(|node| node.is_member())
+    }
+
+    fn network_of(&self, ip: IpAddr) -> Option<&DraftNetwork> {
+        self.networks
+            .iter()
+            .find(|network| network.cidr.contains(&ip))
+    }
+}
+
+impl DraftNode {
+    fn absorb(&mut self, other: Self) {
+        for address in other.addresses {
+            match self.addresses.iter_mut().find(|own| own.ip == address.ip) {
+                Some(own) => own.length = own.length.or(address.length),
+                None => self.addresses.push(address),
+            }
+        }
+        self.names = distinct(self.names.drain(..).chain(other.names));
+        self.names.retain(|name| name.as_str() != self.name);
+        let extra = distinct(self.extra_sans.drain(..).chain(other.extra_sans));
+        let is_bound = |host: &Host| host.ip().is_some_and(|ip| self.has(ip));
+        self.extra_sans = extra.into_iter().filter(|host| !is_bound(host)).collect();
+        if other.is_given || self.role.is_none() {
+            self.role = other.role;
+        }
+        self.advertised = self.advertised.or(other.advertised);
+        self.usual = self.usual.or(other.usual);
+        self.join |= other.join;
+        self.is_given |= other.is_given;
+    }
+
+    fn has(&self, ip: IpAddr) -> bool {
+        self.addresses.iter().any(|address| address.ip == ip)
+    }
+
+    fn is_member(&self) -> bool {
+        self.role != Some(Role::Worker)
+    }
+}
+
+fn is_for_containers(interface: &str) -> bool {
+    // OpenShift keeps a node's own address on br-ex, and people name bridges like br-storage.
+    let is_dockers = (interface.strip_prefix("br-")).is_some_and(|id| {
+        id == "int" || id.len() == 12 && id.bytes().all(|b| b.is_ascii_hexdigit())
+    });
+    is_dockers || CONTAINERS.iter().any(|start| interface.starts_with(start))
+}
+
+const MOST_ASSUMED: u64 = 9;
+
+const CONTAINERS: [&str; 18] = [
+    "antrea",
+    "cali",
+    "cbr",
+    "cilium",
+    "cni",
+    "docker",
+    "flannel",
+    "kube-",
+    "lxc",
+    "lxd",
+    "nerdctl",
+    "nodelocaldns",
+    "ovn-k8s",
+    "podman",
+    "tunl",
+    "veth",
+    "virbr",
+    "vxlan.calico",
+];
