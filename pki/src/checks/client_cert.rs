@@ -1,6 +1,8 @@
 //! `client-cert-required`, `client-cert-refused` and `trust-not-loaded`: why a server turned us away.
 
-use super::{CauseId, IdentityId, Judge, Origin, SourceUse, Trust, TrustId, accepts_source};
+use super::{
+    CauseId, Identity, IdentityId, Judge, Origin, SourceUse, Trust, TrustId, accepts_source,
+};
 use crate::observation::{Alert, Ending, Observation};
 use crate::report::{Code, Finding};
 use crate::text::list;
@@ -17,6 +19,8 @@ pub(crate) struct Call<'a> {
     pub(crate) trust: Option<TrustId>,
     /// False where the service is known not to check.
     pub(crate) may_check_source: bool,
+    /// True where it is known to check.
+    pub(crate) is_peer_port: bool,
     /// False where the service is known to use 401 for something else.
     pub(crate) may_refuse_by_status: bool,
     /// Why its own certificate is from a CA that we do not trust, if it is.
@@ -99,6 +103,16 @@ pub(crate) fn refusal(judge: &mut Judge, call: &Call) -> Vec<CauseId> {
     if !was_silent && !call.estranged_by.is_empty() {
         return call.estranged_by.clone();
     }
+    let identity = judge.identity(ours);
+    let has_sans =
+        !identity.leaf().ip_addresses().is_empty() || !identity.leaf().dns_names().is_empty();
+    // A stand-in would have named the source, and a call to ourselves is not translated.
+    let may_be_translated =
+        call.observation.protocol.is_none() && identity.origin.who() != call.server;
+    if was_silent && call.is_peer_port && has_sans && may_be_translated {
+        let (subject, finding) = (identity.origin.name.clone(), translated(identity, call));
+        return vec![judge.state_once(&subject, finding)];
+    }
     let is_about_trust = matches!(
         call.observation.ending,
         Ending::Alert(Alert::UNKNOWN_CA | Alert(42)) | Ending::Answered(_)
@@ -108,6 +122,19 @@ pub(crate) fn refusal(judge: &mut Judge, call: &Call) -> Vec<CauseId> {
         _ => refused(judge, call, ours),
     };
     vec![judge.state_once(call.server, finding)]
+}
+
+/// The certificate covers the address that we called from, so the server saw another.
+fn translated(ours: &Identity, call: &Call) -> Finding {
+    let (server, from, file) = (call.server, ours.origin.who(), &ours.origin.name);
+    let source = list(call.observation.source);
+    Finding::error(Code::PeerSourceUncovered, format!("{server} refuses {from} as a peer, and probably sees another source address"))
+  .detail(format!("{from} reaches {} from {source}, which {file} covers,", call.target))
+  .detail("but etcd closed as it does for a source that is not covered: with NAT, one that belongs to no node")
+  .detail("it does the same for a revoked certificate, or when its CRL file is missing")
+  .about([file])
+  .logged_as("rejected connection")
+  .fix(format!("take the address from that line of {server}'s log, add it to {from}'s `extra-sans`, and run `certspan issue`"))
 }
 
 fn required(call: &Call) -> Finding {

@@ -5,30 +5,29 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustls::client::danger::HandshakeSignatureValid;
-use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::Acceptor;
-use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+
+use rustls::ServerConfig;
 use rustls::sign::SingleCertAndKey;
-use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, ServerConfig};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 
+use super::gate::Gate;
 use super::tls::{self, Credential};
 use super::{Rendezvous, Resolver};
 use crate::blueprint::{Blueprint, Server};
-use crate::checks::{ClusterFiles, Judge, Lookups, Trust, accepts_source};
+use crate::checks::{ClusterFiles, Judge, Lookups, accepts_source};
 use crate::cluster::Cluster;
 use crate::error::Error;
 use crate::inventory::Inventory;
 use crate::observation::Testimony;
 use crate::profile::Protocol;
 use crate::timestamp::Timestamp;
-use crate::verify::verify;
-use crate::x509::{Certificate, Purpose};
+
+use crate::x509::Certificate;
 
 /// Serves a node's certificates on its real ports, in place of its servers, until it is dropped.
 #[derive(Debug)]
@@ -260,63 +259,3 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// Less than a caller's default `--timeout`, so that silent DNS still gives a verdict.
 const DNS_PATIENCE: Duration = Duration::from_secs(3);
 const MOST_CALLS: usize = 128;
-
-#[derive(Debug)]
-struct Gate {
-    trust: Trust,
-    names: Vec<DistinguishedName>,
-    checks_source: bool,
-    clock_offset: i64,
-}
-
-impl ClientCertVerifier for Gate {
-    fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        &self.names
-    }
-
-    fn verify_client_cert(
-        &self,
-        leaf: &CertificateDer<'_>,
-        rest: &[CertificateDer<'_>],
-        _: UnixTime,
-    ) -> Result<ClientCertVerified, rustls::Error> {
-        let chain = tls::parse_chain(leaf, rest)?;
-        match verify(
-            &chain,
-            &self.trust.roots,
-            Some(Purpose::Client),
-            Timestamp::now().shifted(self.clock_offset),
-        )
-        .faults
-        .first()
-        {
-            None => Ok(ClientCertVerified::assertion()),
-            Some(fault) if fault.kind.is_untrusted() => Err(CertificateError::UnknownIssuer.into()),
-            Some(_) => Err(CertificateError::NotValidForName.into()),
-        }
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.verify_tls13_signature(message, leaf, signed)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        let leaf =
-            Certificate::from_der(leaf.to_vec()).map_err(|_| CertificateError::BadEncoding)?;
-        tls::check_possession(&leaf, message, signed)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<rustls::SignatureScheme> {
-        tls::schemes()
-    }
-}

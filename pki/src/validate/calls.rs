@@ -112,6 +112,7 @@ fn judge_one(judge: &mut Judge, call: &Call, broken: Option<CauseId>) -> Judged 
                 ours: dialler.identity.as_ref().map(|(id, _)| *id),
                 trust: call.server_trust,
                 may_check_source: matches!(call.protocol, None | Some(Protocol::EtcdPeer)),
+                is_peer_port: call.protocol == Some(Protocol::EtcdPeer),
                 may_refuse_by_status: matches!(call.protocol, None | Some(Protocol::Kubernetes)),
                 estranged_by,
             },

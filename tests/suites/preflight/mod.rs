@@ -8,4 +8,5 @@ mod membership;
 mod proxies;
 mod rehearsal;
 mod site;
+mod sources;
 mod transport;
