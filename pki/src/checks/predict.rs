@@ -13,6 +13,8 @@ pub(crate) struct Prediction {
     pub(crate) causes: Vec<CauseId>,
     /// Whether something that it depends on was not at hand.
     pub(crate) is_partial: bool,
+    /// Where a name was found to lead.
+    pub(crate) address: Option<std::net::IpAddr>,
 }
 
 impl Prediction {
@@ -82,6 +84,9 @@ impl Prediction {
         let from = blueprint.folders[link.caller.leaf.folder].name;
         let mut entry = blueprint.entry(from, link.service, link.endpoint);
         entry.source = link.endpoint.host.ip().and(link.sources.first().copied());
+        if let Some(network) = self.address.and_then(|a| blueprint.cluster.network_of(a)) {
+            entry.network = Some(network.name.to_string());
+        }
         entry.verdict = self.verdict();
         judge.link(entry, self.causes);
     }

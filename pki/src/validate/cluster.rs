@@ -169,6 +169,7 @@ fn predict_the_rest(
             let mut prediction = Prediction {
                 is_partial: is_silent || causes.clone().next().is_some(),
                 causes: Vec::new(),
+                address: target.addresses.first().copied(),
             };
             for server in &target.endpoint.servers {
                 let known = files

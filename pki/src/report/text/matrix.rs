@@ -24,7 +24,10 @@ pub(super) fn write(page: &mut Page, report: &Report) {
         let services: Groups<_, _> = (links.into_iter())
             .map(|link| (link.service.as_str(), link))
             .collect();
-        for (service, links) in services {
+        for (index, (service, links)) in services.into_iter().enumerate() {
+            if index > 0 {
+                page.gap();
+            }
             write_service(page, service, &links);
         }
     }
@@ -36,11 +39,12 @@ pub(super) fn write(page: &mut Page, report: &Report) {
 }
 
 fn write_service(page: &mut Page, service: &str, links: &[&Link]) {
-    let callers: Groups<_, _> = links.iter().map(|l| (l.from.as_str(), *l)).collect();
+    let mut callers: Groups<_, _> = links.iter().map(|l| (l.from.as_str(), *l)).collect();
     let targets: Groups<_, _> = links.iter().map(|l| (l.to.as_str(), *l)).collect();
     let plain = |text: &str| (Style::new(), text.to_owned());
     let is_narrow = targets.keys().map(|to| to.len() + 2).sum::<usize>() <= 10 * WIDEST;
     if is_narrow && targets.len() <= WIDEST && callers.len() <= MOST {
+        callers.sort_by_key(|from| targets.keys().position(|to| to == from));
         let mut rows = vec![vec![(DIM, service.to_owned())]];
         rows[0].extend(targets.keys().map(|to| (DIM, (*to).to_owned())));
         for (from, links) in callers {
