@@ -20,6 +20,8 @@ use crate::x509::{
 pub(crate) const CURRENT: &str = "ca";
 pub(crate) const NEXT: &str = "next";
 pub(crate) const PREVIOUS: &str = "previous";
+/// Followed by a digest: a CA that a rotation has set aside.
+pub(crate) const RETIRED: &str = "retired";
 /// A key whose request is with another CA.
 pub(crate) const REQUESTED: &str = "requested";
 

@@ -241,7 +241,9 @@ impl CaProblem {
                 format!("restore ca/{name} from a backup; certspan never replaces a CA by itself")
             }
             Self::Expired(_) => {
-                "check this host's clock; if it is right, the CA must be replaced".into()
+                format!(
+                    "check this host's clock. If it is right, nothing that this CA signed works: move ca/{name} out of the store, run `certspan issue --create-ca`, then copy to and restart every node"
+                )
             }
             Self::NotYetValid(_) => "check this host's clock and time zone".into(),
             Self::Unfit(_) => "use a CA without that restriction".into(),

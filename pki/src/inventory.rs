@@ -56,6 +56,13 @@ impl Inventory {
         self.files.insert(path.into(), file);
     }
 
+    #[cfg(feature = "net")]
+    pub(crate) fn rename(&mut self, from: &str, to: String) {
+        if let Some(file) = self.files.remove(from) {
+            self.files.insert(to, file);
+        }
+    }
+
     pub(crate) fn put_unreadable(&mut self, path: impl Into<String>, why: impl ToString) {
         self.unreadable.insert(path.into(), why.to_string());
     }

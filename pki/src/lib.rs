@@ -73,6 +73,8 @@ mod export;
 mod import;
 mod issue;
 mod node_keys;
+mod revoke;
+mod rotation;
 
 // The edge.
 pub mod audit;
@@ -82,6 +84,8 @@ mod host;
 
 #[cfg(feature = "net")]
 mod probe;
+#[cfg(feature = "net")]
+mod rotate;
 mod sources;
 mod store;
 #[cfg(feature = "net")]
@@ -100,9 +104,13 @@ pub use node_keys::{NodeRequests, install_certificates, request_certificates};
 pub use probe::StandIn;
 pub use profile::Profile;
 pub use report::{
-    Action, ActionKind, Basis, CertificateSummary, Code, Finding, Format, Link, Membership, Policy,
-    Report, Severity, Skipped, Step, StepKind, Verdict,
+    Action, ActionKind, Basis, CaStatus, CertificateSummary, Code, Finding, Format, Link,
+    Membership, Policy, Report, Severity, Skipped, Step, StepKind, Verdict,
 };
+pub use revoke::revoke;
+#[cfg(feature = "net")]
+pub use rotate::{RotateOptions, rotate_ca};
+pub use rotation::ca_status;
 pub use store::{Store, read_file};
 pub use timestamp::{TimeError, Timestamp, parse_duration};
 #[cfg(feature = "net")]

@@ -131,6 +131,11 @@ impl State {
         File::public(bytes)
     }
 
+    pub(crate) fn revoked_serials(&self) -> HashSet<String> {
+        let revoked = self.issued.iter().filter(|issued| issued.revoked.is_some());
+        revoked.map(|issued| issued.serial.clone()).collect()
+    }
+
     /// Revokes each certificate that `chosen` picks, and every other one for the same key.
     pub(crate) fn revoke(&mut self, now: Timestamp, chosen: impl Fn(&Issued) -> bool) {
         let keys = self.issued.iter().filter(|issued| chosen(issued));

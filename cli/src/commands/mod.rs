@@ -12,4 +12,5 @@ pub(crate) mod plan;
 pub(crate) mod preflight;
 pub(crate) mod profile;
 pub(crate) mod report;
+pub(crate) mod revoke;
 pub(crate) mod validate;

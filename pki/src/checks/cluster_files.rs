@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::{CauseId, Identity, IdentityId, Judge, KnownCa, Origin, Trust, TrustId, Wanted, files};
+use crate::authority::RETIRED;
 use crate::blueprint::{Blueprint, Caller, Folder, LeafSpec, Slot};
 use crate::crypto::PrivateKey;
 use crate::inventory::{File, Inventory};
@@ -140,7 +141,7 @@ impl ClusterFiles {
             judge.known.extend(certificates.map(|certificate| KnownCa {
                 origin: path.to_owned(),
                 certificate,
-                is_current: true,
+                is_current: !path.contains(&format!("/{RETIRED}-")),
             }));
         }
     }

@@ -1,4 +1,4 @@
-//! The etcd steps for members that start, join, move or leave.
+//! The etcd steps for members that start, leave, move or join.
 
 use super::plan::Plan;
 use super::steps::copy;
@@ -23,199 +23,197 @@ pub(super) fn turns(plan: &Plan, is_first: bool) -> Turns {
         &plan.roster.leaving,
         &plan.inputs.state.members,
     );
-    let mut turns = Turns::default();
-    let has_etcd = cluster
-        .profile
-        .services
-        .iter()
-        .any(|s| s.protocol == Protocol::EtcdPeer);
-    if is_first || !has_etcd {
-        let founders: Vec<_> = after
+    let has_etcd = (cluster.profile.services.iter()).any(|s| s.protocol == Protocol::EtcdPeer);
+    let running: Vec<&Member> = match is_first {
+        true => after
             .iter()
-            .filter(|m| !m.joined || !has_etcd)
-            .map(|m| &m.name)
-            .collect();
-        if is_first && !founders.is_empty() {
-            let text = format!(
-                "Start {}{}.",
-                list(&founders),
-                if founders.len() > 1 { " together" } else { "" }
-            );
-            turns
-                .arrivals
-                .push(Step::new(StepKind::Start, &founders, text));
-        }
-        if !has_etcd {
-            return turns;
-        }
-    } else if before.is_empty() {
-        // With no record of the members, nothing can be said of how they changed.
-        return turns;
-    }
-
-    let was_member = |member: &Member| {
-        before.iter().any(|old| old.name == member.name)
-            && !leaving.iter().any(|old| old.name == member.name)
-    };
-    let mut running: Vec<&Member> = match is_first {
-        true => after.iter().filter(|member| !member.joined).collect(),
+            .filter(|member| !member.joined || !has_etcd)
+            .collect(),
         false => before.iter().filter(|old| !leaving.contains(old)).collect(),
     };
-    let etcdctl = Etcdctl {
-        install_dir: cluster.install_dir(),
-        has_env: cluster.profile.writes("etcdctl.env"),
-    };
+    let mut turns = Turns::default();
+    if is_first && !running.is_empty() {
+        let names: Vec<_> = running.iter().map(|member| &member.name).collect();
+        let text = format!(
+            "Start {}{}.",
+            list(&names),
+            if names.len() > 1 { " together" } else { "" }
+        );
+        turns.arrivals.push(Step::new(StepKind::Start, names, text));
+    }
     let Some(anchor) = running
         .iter()
         .find(|m| !m.bootstrap)
         .or(running.first())
-        .copied()
+        .filter(|_| has_etcd)
     else {
-        let text = "No member would be left to carry etcd's data. Add the new members first, and retire the old ones in a later run.";
-        turns.first.extend(
-            (!is_first)
-                .then(|| Step::new(StepKind::Caution, leaving.iter().map(|m| &m.name), text)),
-        );
+        if has_etcd && !leaving.is_empty() {
+            let text = "No member would be left to carry etcd's data. Add the new members first, and retire the old ones in a later run.";
+            turns.first.push(Step::new(
+                StepKind::Caution,
+                leaving.iter().map(|m| &m.name),
+                text,
+            ));
+        }
         return turns;
     };
-
+    let mut writer = Writer {
+        turns,
+        anchor,
+        running: &running,
+        install_dir: cluster.install_dir(),
+        has_settings: cluster.profile.writes("etcdctl.env"),
+    };
     for (gone, member) in leaving.iter().enumerate() {
-        let size = before.len() - gone;
-        // Those still to leave may be dead already, and cannot be counted on to vote.
-        if running.len() <= size / 2 {
-            turns.first.push(Step::new(StepKind::Caution, [&member.name], format!(
-                "Removing {} needs {} of {size} members, and only {} will stay. Keep {0} running until it is removed; if it is dead, quorum is already lost.",
-                member.name, size / 2 + 1, running.len()
+        writer.leave(member, before.len() - gone);
+    }
+    let old_self = |member: &Member| running.iter().find(|old| old.name == member.name);
+    for (member, old) in after
+        .iter()
+        .filter_map(|member| Some((member, old_self(member)?)))
+    {
+        if old.peer_url != member.peer_url {
+            writer.relocate(member, old);
+        }
+    }
+    for member in after.iter().filter(|member| old_self(member).is_none()) {
+        writer.join(member, is_first);
+    }
+    writer.turns
+}
+
+struct Writer<'a> {
+    turns: Turns,
+    /// The member that commands are run on: one that is there before and after.
+    anchor: &'a Member,
+    running: &'a [&'a Member],
+    install_dir: &'a str,
+    /// Whether etcd's settings are ours. If not, the installer's own join adds the member.
+    has_settings: bool,
+}
+
+impl<'a> Writer<'a> {
+    fn leave(&mut self, member: &Member, size: usize) {
+        let (name, staying) = (&member.name, self.running.len());
+        // Those that leave may be dead already, and cannot be counted on to vote.
+        if staying <= size / 2 {
+            self.turns.first.push(Step::new(StepKind::Caution, [name], format!(
+                "Removing {name} takes {} of {size} members, and only {staying} will stay. Keep it running until it is removed; if it is dead, quorum is already lost.",
+                size / 2 + 1
             )));
         }
-        let text = format!(
-            "On {}, remove the old {} from etcd:",
-            anchor.name, member.name
-        );
-        turns.first.push(etcdctl.on(
-            anchor,
-            text,
-            &format!("member remove {}", id_of(&member.peer_url)),
-        ));
-        turns.first.push(Step::new(
-            StepKind::Stop,
-            [&member.name],
-            format!(
-                "Stop the old {}, and delete its etcd data and its copy of the keys.",
-                member.name
+        let remove = format!("member remove {}", id_of(member));
+        self.turns.first.extend([
+            self.etcdctl(
+                self.anchor,
+                &format!("remove the old {name} from etcd"),
+                &remove,
             ),
-        ));
+            Step::new(
+                StepKind::Stop,
+                [name],
+                format!("Stop the old {name}, and delete its etcd data and its keys."),
+            ),
+        ]);
     }
 
-    for member in after.iter().filter(|member| was_member(member)) {
-        let Some(old) = before
-            .iter()
-            .find(|old| old.name == member.name && old.peer_url != member.peer_url)
-        else {
-            continue;
-        };
+    fn relocate(&mut self, member: &'a Member, old: &Member) {
         let name = member.name.as_str();
-        if running.len() <= 2 {
-            let text = format!(
-                "With {} members, etcd has no quorum while {name} moves.",
-                running.len()
-            );
-            turns
+        if self.running.len() <= 2 {
+            let text =
+                format!("With fewer than three members, etcd has no quorum while {name} moves.");
+            self.turns
                 .arrivals
                 .push(Step::new(StepKind::Caution, [name], text));
         }
-        let host = running
+        // It answers at its old address until its own turn, and at its new one after.
+        let has_moved = |other: &Member| self.turns.handled.contains(&other.name);
+        let mut hosts = self
+            .running
             .iter()
-            .find(|other| other.name != name)
-            .unwrap_or(&anchor);
+            .copied()
+            .filter(|other| !has_moved(other));
+        let host = hosts.find(|other| other.name != name).unwrap_or(old);
         let update = format!(
             "member update {} --peer-urls={}",
-            id_of(&old.peer_url),
+            id_of(old),
             shell_word(&member.peer_url)
         );
-        turns.arrivals.extend([
-            etcdctl.on(
-                host,
-                format!("On {}, tell etcd where {name} moves to:", host.name),
-                &update,
-            ),
-            copy(cluster.install_dir(), &[name]),
+        self.turns.arrivals.extend([
+            self.etcdctl(host, &format!("tell etcd where {name} moves to"), &update),
+            copy(self.install_dir, &[name]),
             Step::new(
                 StepKind::Restart,
                 [name],
                 format!("Restart {name} at its new address, and wait until it is healthy."),
             ),
         ]);
-        turns.handled.push(name.to_owned());
+        self.turns.handled.push(name.to_owned());
+        if self.anchor.name == name {
+            self.anchor = member;
+        }
     }
 
-    for member in after
-        .iter()
-        .filter(|member| !was_member(member) && (member.joined || !is_first))
-    {
+    fn join(&mut self, member: &Member, is_copied: bool) {
         let name = member.name.as_str();
-        if !member.joined {
-            turns.arrivals.push(Step::new(StepKind::Caution, [name], format!(
+        if !member.joined && self.has_settings {
+            self.turns.arrivals.push(Step::new(StepKind::Caution, [name], format!(
                 "{name} is set up to found the cluster with the others. If etcd is already running, set `join = true` on {name} and issue again; otherwise it starts a second cluster."
             )));
-            continue;
+            return;
+        }
+        self.turns.handled.push(name.to_owned());
+        self.turns
+            .arrivals
+            .extend((!is_copied).then(|| copy(self.install_dir, &[name])));
+        if !self.has_settings {
+            let text = format!("Join {name} with your installer, and wait until it is healthy.");
+            return self
+                .turns
+                .arrivals
+                .push(Step::new(StepKind::Start, [name], text));
         }
         // A learner has no vote, so the cluster keeps its quorum even if this one never starts.
         let add = format!(
             "member add {name} --learner --peer-urls={}",
             shell_word(&member.peer_url)
         );
-        turns
-            .arrivals
-            .extend((!is_first).then(|| copy(cluster.install_dir(), &[name])));
-        turns.arrivals.extend([
-            etcdctl.on(
-                anchor,
-                format!("On {}, add {name} as a learner:", anchor.name),
-                &add,
-            ),
+        self.turns.arrivals.extend([
+            self.etcdctl(self.anchor, &format!("add {name} as a learner"), &add),
             Step::new(
                 StepKind::Start,
                 [name],
                 format!("Start {name}, with no etcd data."),
             ),
-            etcdctl.on(
-                anchor,
-                format!(
-                    "On {}, give {name} its vote; repeat this until it has caught up:",
-                    anchor.name
-                ),
-                &format!("member promote {}", id_of(&member.peer_url)),
+            self.etcdctl(
+                self.anchor,
+                &format!("give {name} its vote"),
+                &format!("member promote {}", id_of(member)),
             ),
         ]);
-        turns.handled.push(name.to_owned());
-        running.push(member);
     }
-    turns
-}
 
-struct Etcdctl<'a> {
-    install_dir: &'a str,
-    has_env: bool,
-}
-
-impl Etcdctl<'_> {
-    fn on(&self, member: &Member, text: String, arguments: &str) -> Step {
-        let step = Step::new(StepKind::Run, [&member.name], text);
-        if !self.has_env {
+    fn etcdctl(&self, host: &Member, purpose: &str, arguments: &str) -> Step {
+        // etcd refuses a change while a member is new, or a learner is behind.
+        let text = format!(
+            "On {}, {purpose}; if etcd is not ready for it, try again:",
+            host.name
+        );
+        let step = Step::new(StepKind::Run, [&host.name], text);
+        if !self.has_settings {
             return step.running(format!("etcdctl {arguments}"));
         }
+        let here = if self.install_dir.starts_with('/') {
+            ""
+        } else {
+            "./"
+        };
         let file = shell_word(&format!(
-            "{}/etcdctl.env",
+            "{here}{}/etcdctl.env",
             self.install_dir.trim_end_matches('/')
         ));
-        let file = if self.install_dir.starts_with('/') {
-            file
-        } else {
-            format!("./{file}")
-        };
         // The file lists members that may not have joined yet, or have left.
-        let endpoint = shell_word(&member.client_url);
+        let endpoint = shell_word(&host.client_url);
         step.running(format!(
             "(set -a; . {file}; ETCDCTL_ENDPOINTS={endpoint}; etcdctl {arguments})"
         ))
@@ -223,9 +221,7 @@ impl Etcdctl<'_> {
 }
 
 /// By URL, since a member has no name until it has started.
-fn id_of(peer_url: &str) -> String {
-    format!(
-        "\"$(etcdctl member list | grep -F {} | cut -d, -f1)\"",
-        shell_word(&format!(" {peer_url},"))
-    )
+fn id_of(member: &Member) -> String {
+    let column = shell_word(&format!(" {},", member.peer_url));
+    format!("\"$(etcdctl member list | grep -F {column} | cut -d, -f1)\"")
 }

@@ -4,127 +4,194 @@ use super::membership::{self, Turns};
 use super::plan::Plan;
 use crate::groups::distinct;
 use crate::inventory::folder_of;
+use crate::profile::Protocol;
 use crate::report::{Action, ActionKind, Step, StepKind};
-use crate::text::list;
+use crate::state::State;
+use crate::text::{list, shell_word};
 
 const NOWHERE: [&str; 0] = [];
 
 pub(super) fn after_plan(plan: &Plan, actions: &[Action]) -> Vec<Step> {
     let mut steps = after_issue(plan, actions);
-    if !steps.is_empty() {
-        let options = plan.inputs.options;
-        let mut command = String::from("certspan issue");
-        let needs_ca = plan.inputs.cas.iter().any(|ca| ca.is_new);
-        for (is_set, flag) in [
-            (needs_ca, "create-ca"),
-            (options.renew, "renew"),
-            (options.rekey, "rekey"),
-            (options.drop_sans, "drop-sans"),
-        ] {
-            command.extend(is_set.then(|| format!(" --{flag}")));
-        }
-        for (flag, names) in [("only", &options.only), ("replace", &options.replace)] {
-            command.extend(
-                names
-                    .iter()
-                    .map(|name| format!(" --{flag} {}", crate::text::shell_word(name))),
-            );
-        }
-        steps.insert(
-            0,
-            Step::new(StepKind::Run, NOWHERE, "Write these changes:").running(command),
+    if steps.is_empty() {
+        return steps;
+    }
+    let options = plan.inputs.options;
+    let mut command = String::from("certspan issue");
+    for (is_set, flag) in [
+        (plan.inputs.cas.iter().any(|ca| ca.is_new), "create-ca"),
+        (options.renew, "renew"),
+        (options.rekey, "rekey"),
+        (options.drop_sans, "drop-sans"),
+    ] {
+        command.extend(is_set.then(|| format!(" --{flag}")));
+    }
+    for (flag, names) in [("only", &options.only), ("replace", &options.replace)] {
+        command.extend(
+            names
+                .iter()
+                .map(|name| format!(" --{flag} {}", shell_word(name))),
         );
     }
+    steps.insert(
+        0,
+        Step::new(StepKind::Run, NOWHERE, "Write these changes:").running(command),
+    );
     steps
 }
 
 pub(super) fn after_refusal() -> Vec<Step> {
-    let text = "Nothing was written, because these certificates would not work.";
-    vec![Step::new(StepKind::Caution, NOWHERE, text)]
+    vec![caution(
+        "Nothing was written, because these certificates would not work.",
+    )]
 }
 
 pub(super) fn after_issue(plan: &Plan, actions: &[Action]) -> Vec<Step> {
-    let changes = actions
+    let changes: Vec<&Action> = actions
         .iter()
-        .filter(|action| action.action != ActionKind::Keep);
-    if changes.clone().next().is_none() {
+        .filter(|action| action.action != ActionKind::Keep)
+        .collect();
+    if changes.is_empty() {
         return Vec::new();
     }
-    let (inputs, cluster) = (&plan.inputs, plan.inputs.blueprint.cluster);
+    let inputs = &plan.inputs;
     let is_first =
         plan.roster.before.is_empty() && inputs.inventory.below("nodes").next().is_none();
-    let mut steps = Vec::new();
-    for ca in inputs.cas.iter().filter(|ca| ca.is_new && !is_first) {
-        let text = format!(
+    let new_cas = inputs.cas.iter().filter(|ca| ca.is_new && !is_first);
+    let mut steps: Vec<Step> = new_cas
+        .map(|ca| caution(format!(
             "CA \"{}\" was missing, so this is a new one that nothing trusts yet. If the cluster is running, restore the old CA instead.",
             ca.name
-        );
-        steps.push(Step::new(StepKind::Caution, NOWHERE, text));
-    }
+        )))
+        .collect();
 
     let Turns {
         first,
         arrivals,
         handled,
     } = membership::turns(plan, is_first);
-    steps.extend(first);
-    let retired = |action: &&Action| plan.roster.retired_folders.contains(&action.path);
-    let nodes = changes
-        .clone()
-        .filter(|action| !retired(action))
-        .filter_map(|action| action.node.as_deref());
-    let nodes: Vec<_> = distinct(nodes)
+    let is_ours = |node: &&str| !handled.iter().any(|other| other == node);
+    let mut staying: Vec<_> = changes
         .into_iter()
-        .filter(|node| is_first || !handled.iter().any(|h| h == node))
+        .filter(|c| !plan.roster.retired_folders.contains(&c.path))
         .collect();
-    if !nodes.is_empty() {
-        steps.push(copy(cluster.install_dir(), &nodes));
-    }
-    steps.extend(arrivals);
-
-    let restarts = distinct(
-        changes
-            .clone()
-            .filter(|action| action.restart)
-            .filter_map(|action| action.node.as_deref()),
+    // A node gets its new certificate before the others get the list that revokes its old one.
+    staying.sort_by_key(|change| change.action != ActionKind::Reissue);
+    let copies = distinct(
+        staying
+            .iter()
+            .filter_map(|change| change.node.as_deref())
+            .filter(|node| is_first || is_ours(node)),
     );
-    let restarts: Vec<_> = restarts
-        .into_iter()
-        .filter(|node| !handled.iter().any(|h| h == node))
-        .collect();
-    if !restarts.is_empty() {
-        let files = distinct(
-            changes
-                .clone()
-                .filter(|a| a.restart)
-                .filter_map(|a| a.path.rsplit('/').next()),
-        );
-        steps.push(restart(
-            &restarts,
-            &format!("{} is read only at start", list(files)),
-        ));
-    } else if !is_first && !nodes.is_empty() && handled.is_empty() {
-        if let Some(step) = steps.last_mut() {
-            step.text.push_str(" No restart is needed.");
-        }
-    }
     let clients = distinct(
-        changes
-            .filter(|a| !retired(a))
-            .map(|a| folder_of(&a.path))
+        staying
+            .iter()
+            .map(|change| folder_of(&change.path))
             .filter(|f| f.starts_with("clients/")),
     );
+    let restarts = if is_first {
+        Vec::new()
+    } else {
+        restarts(plan, &staying, &is_ours)
+    };
+
+    steps.extend(first);
     if !clients.is_empty() && !is_first {
-        steps.push(Step::new(
-            StepKind::Copy,
-            NOWHERE,
-            format!("Hand {} to where it is used.", list(clients)),
-        ));
+        let text = format!("Put the new {} wherever it is used.", list(clients));
+        steps.push(Step::new(StepKind::Copy, NOWHERE, text));
     }
+    if !copies.is_empty() {
+        let mut step = copy(inputs.blueprint.cluster.install_dir(), &copies);
+        if !is_first && restarts.is_empty() {
+            step.text.push_str(" They need no restart.");
+        }
+        steps.push(step);
+    }
+    steps.extend(arrivals);
+    steps.extend(restarts);
     steps.push(
         Step::new(StepKind::Run, NOWHERE, "Confirm that every link works:")
             .running("certspan validate --wait 2m"),
     );
+    steps
+}
+
+fn restarts(plan: &Plan, changes: &[&Action], is_ours: &dyn Fn(&&str) -> bool) -> Vec<Step> {
+    let (inputs, cluster) = (&plan.inputs, plan.inputs.blueprint.cluster);
+    let loaded_once = changes
+        .iter()
+        .filter(|change| change.restart && change.node.as_deref().is_some_and(|n| is_ours(&n)));
+    let mut nodes: Vec<_> = loaded_once
+        .clone()
+        .filter_map(|change| change.node.as_deref())
+        .collect();
+    let files = distinct(loaded_once.filter_map(|change| change.path.rsplit('/').next()));
+    let mut reasons: Vec<_> = (!files.is_empty())
+        .then(|| format!("what changed in {} is read only at start", list(files)))
+        .into_iter()
+        .collect();
+    let mut steps = Vec::new();
+
+    let before = State::load(cluster, inputs.inventory)
+        .unwrap_or_default()
+        .revoked_serials();
+    let revoked = inputs
+        .state
+        .issued
+        .iter()
+        .filter(|issued| issued.revoked.is_some() && !before.contains(&issued.serial));
+    let (listed, unlisted): (Vec<usize>, Vec<usize>) = (0..inputs.cas.len())
+        .filter(|ca| {
+            revoked
+                .clone()
+                .any(|issued| issued.ca == inputs.cas[*ca].name)
+        })
+        .partition(|ca| cluster.profile.has_revocation_list(*ca));
+    if !listed.is_empty() {
+        let readers = inputs.blueprint.folders.iter().filter(|folder| {
+            (folder.bundles.iter())
+                .any(|bundle| bundle.crl.is_some() && listed.contains(&bundle.cas[0]))
+        });
+        nodes.extend(readers.map(|folder| folder.name).filter(is_ours));
+        reasons
+            .push("a connection that is already open outlives its certificate's revocation".into());
+    }
+    if !unlisted.is_empty() {
+        steps.push(caution(format!(
+            "No server reads a revocation list for CA {}, so the old certificates work until they expire. If their keys are not destroyed, rotate the CA.",
+            list(unlisted.iter().map(|ca| format!("\"{}\"", inputs.cas[*ca].name)))
+        )));
+    }
+
+    let nodes = distinct(nodes);
+    if nodes.is_empty() {
+        return steps;
+    }
+    let members = &inputs.state.members;
+    let has_etcd = cluster
+        .profile
+        .services
+        .iter()
+        .any(|s| s.protocol == Protocol::EtcdPeer);
+    if has_etcd
+        && members.len() <= 2
+        && members
+            .iter()
+            .any(|member| nodes.contains(&member.name.as_str()))
+    {
+        steps.push(caution(
+            "With fewer than three members, etcd has no quorum during each restart.",
+        ));
+    }
+    let why = reasons.join(", and ");
+    let text = match nodes.as_slice() {
+        [node] => format!("Restart {node}: {why}."),
+        _ => format!(
+            "Restart {}, one at a time, waiting until each is healthy: {why}.",
+            list(&nodes)
+        ),
+    };
+    steps.push(Step::new(StepKind::Restart, nodes, text));
     steps
 }
 
@@ -139,13 +206,6 @@ pub(super) fn copy(install_dir: &str, nodes: &[&str]) -> Step {
     Step::new(StepKind::Copy, nodes, text)
 }
 
-pub(crate) fn restart(nodes: &[&str], why: &str) -> Step {
-    let text = match nodes {
-        [node] => format!("Restart {node}: {why}."),
-        _ => format!(
-            "Restart {}, one at a time, waiting until each is healthy: {why}.",
-            list(nodes)
-        ),
-    };
-    Step::new(StepKind::Restart, nodes, text)
+fn caution(text: impl Into<String>) -> Step {
+    Step::new(StepKind::Caution, NOWHERE, text)
 }

@@ -92,6 +92,10 @@ impl Rules {
         .ok_or_else(|| Error::unknown("CA", name, names))
     }
 
+    pub(crate) fn has_revocation_list(&self, ca: usize) -> bool {
+        (self.bundles.iter()).any(|bundle| bundle.crl.is_some() && bundle.cas[0] == ca)
+    }
+
     /// Whether some rule generates a settings file of this name.
     pub(crate) fn writes(&self, path: &str) -> bool {
         self.files.iter().any(|file| file.path.is(path))

@@ -1,5 +1,6 @@
 //! What every command returns: findings, links, actions and what was not checked.
 
+mod ca_status;
 mod code;
 mod finding;
 mod membership;
@@ -13,6 +14,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+pub use ca_status::CaStatus;
 pub use code::Code;
 pub use finding::{Finding, Severity};
 pub use membership::Membership;
@@ -50,6 +52,9 @@ pub struct Report {
     pub steps: Vec<Step>,
     /// The certificates that were seen.
     pub certificates: Vec<CertificateSummary>,
+    /// The store's CAs, from `ca status` and `ca rotate`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cas: Vec<CaStatus>,
     /// What was not checked.
     pub skipped: Vec<Skipped>,
     /// When `issue` will next have a certificate to renew.
@@ -77,6 +82,7 @@ impl Report {
             actions: Vec::new(),
             steps: Vec::new(),
             certificates: Vec::new(),
+            cas: Vec::new(),
             skipped: Vec::new(),
             next_renewal: None,
             membership: None,

@@ -15,7 +15,7 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 use walkdir::WalkDir;
 
-use super::{TOP, read};
+use super::{TOP, in_shares, read};
 use crate::crypto::sha256;
 use crate::error::Error;
 use crate::inventory::{File, Inventory, folder_of};
@@ -40,16 +40,21 @@ enum Operation {
     Remove,
 }
 
-pub(super) fn recover(dir: &Path) -> Result<(), Error> {
+/// Whether there was a change to finish.
+pub(super) fn recover(dir: &Path) -> Result<bool, Error> {
     discard(&dir.join(STAGING))?;
+    // Its change is all in place, but its command never got to say so.
+    let was_ending = dir.join(DISCARD).exists();
     discard(&dir.join(DISCARD))?;
     let path = dir.join(COMMIT).join(MANIFEST);
     let manifest = match fs::read(&path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return discard(&dir.join(COMMIT)),
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            return discard(&dir.join(COMMIT)).map(|()| was_ending);
+        }
         read => read.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
     };
     tracing::info!(store = %dir.display(), "finishing an interrupted change");
-    apply(dir, &manifest.map_err(Error::io("read", &path))?, true)
+    apply(dir, &manifest.map_err(Error::io("read", &path))?, true).map(|()| true)
 }
 
 pub(super) fn commit(dir: &Path, before: &Inventory, after: &Inventory) -> Result<(), Error> {
@@ -94,7 +99,8 @@ fn stage(
         .map_err(Error::io("create", &staging))?;
     // Opened first, so that it hears of every write error that follows.
     let handle = fs::File::open(&staging).map_err(Error::io("open", &staging))?;
-    let staged = folders.par_iter().map(|(folder, changes)| {
+    let folders = Vec::from_iter(folders.iter().map(|(folder, changes)| (*folder, changes)));
+    let staged = in_shares(&folders).map(|(folder, changes)| {
         let live = dir.join(folder);
         let operation = match fs::symlink_metadata(&live) {
             _ if *folder != state::PATH && after.below(folder).next().is_none() => {
@@ -296,7 +302,7 @@ fn sync_tree(root: &Path, handle: &fs::File, folders: usize) -> Result<(), Error
         .map(|entry| entry.map(walkdir::DirEntry::into_path))
         .collect();
     let paths = paths.map_err(|error| Error::io("list", root)(error.into()))?;
-    paths.par_iter().try_for_each(|path| sync(path))
+    in_shares(&paths).try_for_each(|path| sync(path))
 }
 
 fn sync(path: &Path) -> Result<(), Error> {

@@ -6,6 +6,8 @@ pub(crate) mod read;
 
 use std::path::{Path, PathBuf};
 
+use rayon::prelude::*;
+
 use crate::error::Error;
 use crate::inventory::Inventory;
 use crate::issue::Outcome;
@@ -15,6 +17,11 @@ pub use read::read_file;
 
 /// The folders at the top of a store. Each folder inside one of them changes as a whole.
 const TOP: [&str; 4] = ["ca", "keys", "nodes", "clients"];
+
+/// One share of the items for each thread, since file operations cost about the same.
+fn in_shares<T: Sync>(items: &[T]) -> impl IndexedParallelIterator<Item = &T> {
+    (items.par_iter()).with_min_len(items.len() / rayon::current_num_threads())
+}
 
 /// A directory of CAs, node folders and client folders.
 #[derive(Clone, Debug)]
@@ -37,6 +44,12 @@ impl Store {
     pub fn read(&self) -> Result<Inventory, Error> {
         let _lock = Lock::for_reading(&self.dir);
         read::store(&self.dir)
+    }
+
+    /// Finishes a change that was decided and then cut short, and says whether there was one.
+    pub fn finish_interrupted(&self) -> Result<bool, Error> {
+        let _lock = Lock::for_writing(&self.dir)?;
+        commit::recover(&self.dir)
     }
 
     /// Locks the store, finishes any interrupted change, and durably writes what `change` makes

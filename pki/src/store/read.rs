@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use walkdir::WalkDir;
 use zeroize::Zeroizing;
 
-use super::TOP;
+use super::{TOP, in_shares};
 use crate::cluster::Cluster;
 use crate::error::Error;
 use crate::inventory::{File, Inventory, MAX_FILE_BYTES};
@@ -94,8 +94,7 @@ pub(crate) fn tree(dir: &Path, top: &str, inventory: &mut Inventory) {
             }
         }
     }
-    let files: Vec<_> = paths
-        .par_iter()
+    let files: Vec<_> = in_shares(&paths)
         .map(|path| regular(&dir.join(path), MAX_FILE_BYTES))
         .collect();
     for (path, file) in paths.into_iter().zip(files) {

@@ -154,7 +154,7 @@ impl Vantage {
         let cas = judge
             .known
             .iter()
-            .filter(|ca| ca.origin.starts_with(&folder));
+            .filter(|ca| ca.is_current && ca.origin.starts_with(&folder));
         let roots: Vec<_> = cas.map(|ca| ca.certificate.clone()).collect();
         dialler.trust = match roots.is_empty() {
             true => route

@@ -1,1 +1,9 @@
-//! Membership changes, renewal, revocation and CA rotation.
+//! A cluster's life after its first boot, by following the printed steps and nothing else.
+
+mod crashes;
+mod follower;
+mod kubernetes;
+mod life;
+mod old_stores;
+mod revocation;
+mod rotation;

@@ -2,6 +2,8 @@
 
 mod csr;
 mod import;
+mod rotate;
+mod status;
 
 use certspan::Error;
 use clap::Subcommand;
@@ -19,11 +21,15 @@ pub(crate) struct Args {
 enum Command {
     Import(import::Args),
     Csr(csr::Args),
+    Status(status::Args),
+    Rotate(rotate::Args),
 }
 
 pub(crate) fn run(args: &Args) -> Result<Status, Error> {
     match &args.command {
         Command::Import(args) => import::run(args),
+        Command::Status(args) => status::run(args),
+        Command::Rotate(args) => rotate::run(args),
         Command::Csr(args) => csr::run(args),
     }
 }

@@ -38,6 +38,13 @@ pub(super) fn render(report: &Report, coloured: bool) -> String {
         page.gap();
         page.plain(membership.to_string());
     }
+    if !report.cas.is_empty() {
+        page.heading("CAs");
+        report
+            .cas
+            .iter()
+            .for_each(|ca| page.plain(format!("  {ca}")));
+    }
     findings::write(&mut page, report);
     write_skipped(&mut page, report);
     write_verdict(&mut page, report);

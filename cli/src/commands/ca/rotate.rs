@@ -1,0 +1,64 @@
+//! `certspan ca rotate`
+
+use std::time::Duration;
+
+use certspan::{Error, RotateOptions, Timestamp, parse_duration};
+
+use super::import::SuppliedArgs;
+use crate::options::{ClusterArgs, ReportArgs};
+use crate::output::{Status, print_report, progress};
+use crate::runtime::block_on;
+
+/// Replace a CA with no downtime, one stage a call
+#[derive(clap::Args)]
+#[command(after_help = "\
+The stages: 1 trust both CAs, 2 sign with the new one, 3 trust only the new one, 4 finish.
+Before stages 2 to 4, every listener must show that the last stage is live.
+
+Examples:
+  certspan ca rotate                                    every CA; follow the steps, and call again
+  certspan ca rotate etcd --cert new.crt --key new.key  begin with a CA of your own
+  certspan ca rotate --back                             undo the last stage")]
+pub(crate) struct Args {
+    /// The CA [default: those being rotated, or else all]
+    name: Option<String>,
+
+    /// Undo the last stage
+    #[arg(long, conflicts_with = "cert")]
+    back: bool,
+
+    /// Go on without evidence from the running servers
+    #[arg(long)]
+    force: bool,
+
+    /// How long one dial may take
+    #[arg(long, value_name = "SPAN", default_value = "5s", value_parser = parse_duration)]
+    timeout: Duration,
+
+    #[command(flatten)]
+    successor: SuppliedArgs,
+
+    #[command(flatten)]
+    paths: ClusterArgs,
+
+    #[command(flatten)]
+    report: ReportArgs,
+}
+
+pub(crate) fn run(args: &Args) -> Result<Status, Error> {
+    let (cluster, store) = (args.paths.cluster()?, args.paths.store());
+    let mut options = RotateOptions::default();
+    options.name.clone_from(&args.name);
+    (options.back, options.force, options.timeout) = (args.back, args.force, args.timeout);
+    options.successor = args.successor.load()?;
+    // Running it again after a kill must finish that stage, and not take the next one too.
+    let report = if store.finish_interrupted()? {
+        progress(
+            "note: finished an interrupted change and went no further; copy every node's folder, and restart one at a time",
+        );
+        certspan::ca_status(&cluster, &store.read()?, Timestamp::now())?
+    } else {
+        store.update(|files| block_on(certspan::rotate_ca(&cluster, files, &options)))?
+    };
+    print_report(report, &args.report, Some(&args.paths))
+}

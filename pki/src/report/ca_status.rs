@@ -1,0 +1,50 @@
+//! Where each CA stands.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::timestamp::Timestamp;
+
+/// One CA of a store.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CaStatus {
+    /// Its name in the profile.
+    pub name: String,
+    /// The stage of its rotation, 1 to 3; 0 if none is under way.
+    pub stage: u8,
+    /// The subject of the certificate that signs now.
+    pub subject: String,
+    /// That certificate's digest, in lower-case hex.
+    pub sha256: String,
+    /// That certificate's expiry.
+    pub not_after: Timestamp,
+    /// The subject of the new CA in stage 1, and of the old one in stages 2 and 3.
+    pub other: Option<String>,
+}
+
+impl fmt::Display for CaStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, other) = (
+            &self.name,
+            self.other
+                .as_deref()
+                .unwrap_or("a CA whose file is missing"),
+        );
+        write!(
+            f,
+            "{name}: {} signs, and expires at {}; ",
+            self.subject, self.not_after
+        )?;
+        match self.stage {
+            0 => f.write_str("no rotation is under way"),
+            1 => write!(f, "stage 1 of 4, with the new {other} trusted too"),
+            2 => write!(f, "stage 2 of 4, with the old {other} trusted too"),
+            stage => write!(
+                f,
+                "stage {stage} of 4, with the old {other} no longer trusted"
+            ),
+        }
+    }
+}

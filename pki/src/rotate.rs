@@ -1,0 +1,193 @@
+//! `ca rotate`: gather evidence from the running servers, then move one stage.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use crate::authority::{CURRENT, Issuer};
+use crate::blueprint::Blueprint;
+use crate::cluster::Cluster;
+use crate::error::Error;
+use crate::groups::{Groups, distinct};
+use crate::import::SuppliedCa;
+use crate::inventory::Inventory;
+use crate::issue::Outcome;
+use crate::name::Host;
+use crate::probe::{Credential, Dial, Resolver, dial_all};
+use crate::report::{Skipped, Step, StepKind};
+use crate::rotation::Change;
+use crate::rotation::evidence::{self, Answer, Demand, Kind};
+use crate::timestamp::Timestamp;
+use crate::validate::probe_credential;
+
+/// What [`rotate_ca`] should do. Start from the default, and set fields.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct RotateOptions {
+    /// The CA. With none: those that are being rotated or, if none is, all.
+    pub name: Option<String>,
+    /// Undo the last stage instead.
+    pub back: bool,
+    /// Go on without evidence from the running servers.
+    pub force: bool,
+    /// For the first stage: the new CA, in place of one that is made.
+    pub successor: Option<SuppliedCa>,
+    /// How long one dial may take.
+    pub timeout: Duration,
+}
+
+impl Default for RotateOptions {
+    fn default() -> Self {
+        Self {
+            name: None,
+            back: false,
+            force: false,
+            successor: None,
+            timeout: Duration::from_secs(5),
+        }
+    }
+}
+
+/// Moves a CA's rotation one stage, if every listener shows that the present stage is live.
+/// Otherwise the outcome has the same files, and a `rotation-blocked` finding for each node.
+///
+/// It dials on the caller's tokio runtime, and blocks briefly while it signs.
+pub async fn rotate_ca(
+    cluster: &Cluster,
+    inventory: &Inventory,
+    options: &RotateOptions,
+) -> Result<Outcome, Error> {
+    let blueprint = Blueprint::expand(&cluster.0)?;
+    let (name, successor) = (options.name.as_deref(), options.successor.as_ref());
+    let change = Change::choose(
+        &blueprint,
+        inventory,
+        name,
+        options.back,
+        successor,
+        Timestamp::now(),
+    )?;
+    if change.is_membership_changing() {
+        return Ok(change.refuse(vec![evidence::membership_blocker()]));
+    }
+    let demands: Vec<_> = change
+        .moves
+        .iter()
+        .flat_map(|step| evidence::demands(&blueprint, step))
+        .collect();
+    let is_forced = options.force && !demands.is_empty();
+    if !options.force {
+        let answers = ask(
+            &change,
+            &demands,
+            options.timeout.min(Duration::from_secs(3600)),
+        )
+        .await?;
+        let blockers = evidence::blockers(&blueprint, &answers);
+        if !blockers.is_empty() {
+            return Ok(change.refuse(blockers));
+        }
+    }
+    let mut unobserved: Vec<Skipped> = change
+        .moves
+        .iter()
+        .flat_map(|step| evidence::unobservable(&blueprint, step))
+        .collect();
+    unobserved.dedup();
+    if is_forced {
+        unobserved.insert(
+            0,
+            Skipped {
+                what: "what the running servers trust and serve".into(),
+                why: "--force was given".into(),
+            },
+        );
+    }
+    let mut outcome = change.apply(unobserved)?;
+    if is_forced {
+        let text = "No evidence was gathered, because of --force. A node that missed the last stage will be cut off by this one.";
+        outcome
+            .report
+            .steps
+            .insert(0, Step::new(StepKind::Caution, [""; 0], text));
+    }
+    Ok(outcome)
+}
+
+async fn ask<'m>(
+    change: &Change<'_>,
+    demands: &[Demand<'m>],
+    timeout: Duration,
+) -> Result<Vec<Answer<'m>>, Error> {
+    let (blueprint, cluster) = (change.blueprint, change.blueprint.cluster);
+    let advertised = cluster
+        .nodes
+        .iter()
+        .filter(|node| node.advertised.ip().is_none() && !demands.is_empty());
+    let names = Resolver::System
+        .resolve(
+            advertised.map(|node| node.advertised.to_string()).collect(),
+            timeout,
+        )
+        .await;
+    let (mut dials, mut asked) = (Vec::new(), Vec::new());
+    for (index, demand) in demands.iter().enumerate() {
+        let (service, credential) = (
+            &cluster.profile.services[demand.service],
+            credential(change, demand)?,
+        );
+        let endpoints = blueprint.routes[demand.service].endpoints.iter();
+        for (node, endpoint) in endpoints.filter_map(|endpoint| Some((endpoint.node?, endpoint))) {
+            for address in addresses(&endpoint.host, &names) {
+                dials.push(Dial::new(
+                    endpoint.host.clone(),
+                    (address, endpoint.port).into(),
+                    Some(service),
+                    credential.clone(),
+                ));
+                asked.push((index, node));
+            }
+        }
+    }
+    let mut seen: HashMap<_, _> = (asked.into_iter().zip(dial_all(dials, timeout).await))
+        .collect::<Groups<_, _>>()
+        .into_iter()
+        .collect();
+    let mut answers = Vec::new();
+    for (index, demand) in demands.iter().enumerate() {
+        // A node with nothing to dial still owes an answer.
+        for node in distinct(
+            blueprint.routes[demand.service]
+                .endpoints
+                .iter()
+                .filter_map(|endpoint| endpoint.node),
+        ) {
+            answers.push(Answer {
+                demand: *demand,
+                node,
+                seen: seen.remove(&(index, node)).unwrap_or_default(),
+            });
+        }
+    }
+    Ok(answers)
+}
+
+fn addresses(host: &Host, names: &HashMap<String, Vec<IpAddr>>) -> Vec<IpAddr> {
+    match host {
+        Host::Ip(address) => vec![*address],
+        Host::Name(name) => names.get(name.as_str()).cloned().unwrap_or_default(),
+    }
+}
+
+/// To see what is served, we come as a welcome client, so that the server logs no refusal.
+fn credential(change: &Change, demand: &Demand) -> Result<Option<Credential>, Error> {
+    let profile = &change.blueprint.cluster.profile;
+    let welcome = &profile.cas[profile.bundles[profile.services[demand.service].trust].cas[0]].name;
+    let issuer = match demand.kind {
+        Kind::Serves(_) => Issuer::load(change.inventory, welcome, CURRENT, None)?,
+        _ => Some(demand.issuer().clone()),
+    };
+    issuer
+        .map(|issuer| Ok(probe_credential(&issuer)?.1))
+        .transpose()
+}

@@ -1,0 +1,259 @@
+//! What running servers must show before a rotation may move, and whether they showed it.
+
+use super::Move;
+use crate::authority::Issuer;
+use crate::blueprint::{Blueprint, Route};
+use crate::groups::{Groups, distinct};
+use crate::observation::{Ending, Observation};
+use crate::profile::Protocol;
+use crate::report::{Code, Finding, Skipped};
+use crate::text::list;
+
+/// What one service must show of one CA's move.
+#[derive(Clone, Copy)]
+pub(crate) struct Demand<'m> {
+    pub(crate) step: &'m Move,
+    pub(crate) service: usize,
+    pub(crate) kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Kind {
+    Accepts(Age),
+    Refuses(Age),
+    Serves(Age),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Age {
+    Old,
+    New,
+}
+
+pub(crate) fn demands<'m>(blueprint: &Blueprint, step: &'m Move) -> Vec<Demand<'m>> {
+    use {Age::*, Kind::*};
+    let kinds: &[Kind] = match (step.from, step.to) {
+        (1, 2) => &[Accepts(New)],
+        (2, 3) => &[Accepts(New), Serves(New)],
+        // A server that refuses everyone refuses the old CA too, which proves nothing.
+        (3, 4) => &[Accepts(New), Serves(New), Refuses(Old)],
+        (2, 1) => &[Accepts(Old)],
+        (1, 0) => &[Accepts(Old), Serves(Old)],
+        // Adding trust breaks nothing.
+        _ => &[],
+    };
+    let profile = &blueprint.cluster.profile;
+    let applies = |route: &Route, kind: &Kind| {
+        let service = &profile.services[route.service];
+        match kind {
+            Serves(_) => profile.certificates[service.certificate].ca == step.ca,
+            _ => profile.bundles[service.trust].cas.contains(&step.ca),
+        }
+    };
+    let routes = blueprint
+        .routes
+        .iter()
+        .filter(|route| !route.endpoints.is_empty());
+    let demands = routes.flat_map(|route| {
+        let kinds = kinds.iter().filter(move |kind| applies(route, kind));
+        kinds.map(|kind| Demand {
+            step,
+            service: route.service,
+            kind: *kind,
+        })
+    });
+    demands.collect()
+}
+
+impl<'m> Demand<'m> {
+    /// The CA that the demand is about.
+    pub(crate) fn issuer(&self) -> &'m Issuer {
+        match self.kind {
+            Kind::Accepts(Age::Old) | Kind::Refuses(Age::Old) | Kind::Serves(Age::Old) => {
+                &self.step.old
+            }
+            _ => &self.step.new,
+        }
+    }
+
+    /// None if this dial says nothing either way.
+    fn is_met_by(&self, seen: &Observation, protocol: Protocol) -> Option<bool> {
+        let is_accepted = match seen.ending {
+            _ if seen.asked_for.is_none() => None,
+            Ending::Answered(status) => {
+                Some(protocol != Protocol::Kubernetes || status != Some(401))
+            }
+            Ending::Alert(_) | Ending::ClosedInHandshake | Ending::ClosedAfterHandshake => {
+                Some(false)
+            }
+            _ => None,
+        };
+        match self.kind {
+            Kind::Accepts(_) => is_accepted,
+            Kind::Refuses(_) => is_accepted.map(|is_accepted| !is_accepted),
+            Kind::Serves(_) => Some(seen.chain.first()?.is_signed_by(&self.issuer().certificate)),
+        }
+    }
+
+    fn complaint(&self, service: &str) -> String {
+        let name = &self.step.name;
+        let age = |age| if age == Age::Old { "old" } else { "new" };
+        match self.kind {
+            Kind::Accepts(which) => format!(
+                "{service} refuses a certificate from the {} CA \"{name}\"",
+                age(which)
+            ),
+            Kind::Refuses(which) => format!(
+                "{service} still accepts a certificate from the {} CA \"{name}\"",
+                age(which)
+            ),
+            Kind::Serves(which) => format!(
+                "{service} serves a certificate that is not from the {} CA \"{name}\"",
+                age(which)
+            ),
+        }
+    }
+}
+
+/// What the dials to one node showed of one demand.
+pub(crate) struct Answer<'m> {
+    pub(crate) demand: Demand<'m>,
+    pub(crate) node: usize,
+    pub(crate) seen: Vec<Observation>,
+}
+
+/// One finding for each node that stands in the way. One address that answers is enough, and one
+/// that answers wrongly is too many.
+pub(crate) fn blockers(blueprint: &Blueprint, answers: &[Answer]) -> Vec<Finding> {
+    let complaints = answers.iter().filter_map(|Answer { demand, node, seen }| {
+        let service = &blueprint.cluster.profile.services[demand.service];
+        let verdicts: Vec<bool> = seen
+            .iter()
+            .filter_map(|seen| demand.is_met_by(seen, service.protocol))
+            .collect();
+        match verdicts.as_slice() {
+            [] if seen
+                .iter()
+                .any(|seen| matches!(seen.ending, Ending::Answered(_))) =>
+            {
+                Some((
+                    *node,
+                    (
+                        false,
+                        format!(
+                            "{} asks for no client certificate, so its trust cannot be seen",
+                            service.name
+                        ),
+                    ),
+                ))
+            }
+            [] => Some((
+                *node,
+                (
+                    false,
+                    format!(
+                        "{} cannot be reached, or gives no answer, on any address",
+                        service.name
+                    ),
+                ),
+            )),
+            _ if verdicts.contains(&false) => {
+                Some((*node, (true, demand.complaint(&service.name))))
+            }
+            _ => None,
+        }
+    });
+    let explain = |(node, complaints): (usize, Vec<(bool, String)>)| {
+        let name = &blueprint.cluster.nodes[node].name;
+        let (headline, fix) = match complaints.iter().any(|(has_answered, _)| *has_answered) {
+            true => (
+                format!("{name} has not loaded the present stage"),
+                format!("copy nodes/{name} to {name} and restart {name}, then run this again"),
+            ),
+            false => (
+                format!("there is no evidence of what {name} trusts"),
+                format!(
+                    "start {name}, or run this from a host that reaches it; if it is gone for good, retire it"
+                ),
+            ),
+        };
+        let lines = distinct(complaints.into_iter().map(|(_, line)| line));
+        let finding = Finding::error(Code::RotationBlocked, headline)
+            .about([name])
+            .fix(fix);
+        lines
+            .iter()
+            .fold(finding, Finding::detail)
+            .evidence("complaints", &lines)
+    };
+    complaints
+        .collect::<Groups<_, _>>()
+        .into_iter()
+        .map(explain)
+        .collect()
+}
+
+pub(crate) fn membership_blocker() -> Finding {
+    Finding::error(
+        Code::RotationBlocked,
+        "the cluster file's members are not the store's",
+    )
+    .detail("a member that joins while the CA changes may get one stage's files and meet another's")
+    .fix("run `certspan issue` and follow its steps first")
+}
+
+/// The trust in this CA that no listener reveals, which a person must see to.
+pub(crate) fn unobservable(blueprint: &Blueprint, step: &Move) -> Vec<Skipped> {
+    let profile = &blueprint.cluster.profile;
+    let mut files = Vec::new();
+    for route in &blueprint.routes {
+        let service = &profile.services[route.service];
+        // A member dials its peers with the same bundle that its listener has loaded.
+        let is_concerned = profile.certificates[service.certificate].ca == step.ca
+            || profile.bundles[service.trust].cas.contains(&step.ca);
+        if !is_concerned || service.protocol == Protocol::EtcdPeer {
+            continue;
+        }
+        let callers = route.callers.iter().map(|caller| {
+            let (folder, leaf) = (
+                &blueprint.folders[caller.leaf.folder],
+                blueprint.leaf(caller.leaf),
+            );
+            match (folder.node, leaf.packaging.key_path() == leaf.path()) {
+                (None, _) => folder.path.clone(),
+                (Some(_), true) => folder.relative(leaf.path()).to_owned(),
+                (Some(_), false) => format!(
+                    "{} with {}",
+                    folder.relative(&folder.bundles[caller.trust.index].path),
+                    folder.relative(leaf.path())
+                ),
+            }
+        });
+        files.push((
+            format!("what callers of {} trust and present", service.name),
+            distinct(callers),
+        ));
+    }
+    let is_served = |bundle: usize| {
+        profile
+            .services
+            .iter()
+            .any(|service| service.trust == bundle)
+    };
+    let idle = profile
+        .bundles
+        .iter()
+        .enumerate()
+        .filter(|(index, bundle)| bundle.cas.contains(&step.ca) && !is_served(*index));
+    files.push((
+        format!("who has loaded CA \"{}\"", step.name),
+        idle.map(|(_, bundle)| format!("the bundle \"{}\"", bundle.name))
+            .collect(),
+    ));
+    (files.into_iter().filter(|(_, files)| !files.is_empty()))
+        .map(|(what, files)| Skipped {
+            what,
+            why: format!("no listener shows it; see that whatever uses {}, or any copy in people's hands, has this stage's", list(files)),
+        })
+        .collect()
+}
