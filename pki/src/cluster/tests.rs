@@ -269,7 +269,7 @@ fn each_mistake_has_its_line_cause_and_suggestion() {
             last,
             "addresses = [\"10.1.0.12]".into(),
             21,
-            "string",
+            "unclosed",
             "TOML",
         ),
     ] {

@@ -78,7 +78,19 @@ pub(super) fn json(text: &str) -> Result<Value, Refusal> {
     }
 }
 
+/// On a stack of its own: unoptimised, the parser needs more than a thread's usual 2 MiB to reach
+/// the depth limit.
 pub(super) fn yaml(text: &str) -> Result<Value, Refusal> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(32 << 20);
+        match thread.spawn_scoped(scope, || parse_yaml(text)).map(|parser| parser.join()) {
+            Ok(Ok(parsed)) => parsed,
+            _ => parse_yaml(text),
+        }
+    })
+}
+
+fn parse_yaml(text: &str) -> Result<Value, Refusal> {
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,
