@@ -36,11 +36,17 @@ pub(crate) struct ReportArgs {
     #[arg(long, value_enum, default_value = "text", ignore_case = true)]
     pub(crate) format: OutputFormat,
 
-    /// The least severity that makes the exit status 1
+    #[command(flatten)]
+    policy: PolicyArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct PolicyArgs {
+    /// The least severity that fails the run
     #[arg(long, value_enum, default_value = "error", ignore_case = true)]
     fail_on: FailOn,
 
-    /// Keep a finding from making the exit status 1 (repeatable)
+    /// Keep a finding from failing the run (repeatable)
     #[arg(long, value_name = "CODE[:SUBJECT]", value_parser = parse_ignore)]
     ignore: Vec<(Code, Option<String>)>,
 }
@@ -49,6 +55,9 @@ pub(crate) struct ReportArgs {
 pub(crate) enum OutputFormat {
     Text,
     Json,
+    Junit,
+    Prometheus,
+    Html,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -58,6 +67,12 @@ enum FailOn {
 }
 
 impl ReportArgs {
+    pub(crate) fn policy(&self) -> Policy {
+        self.policy.policy()
+    }
+}
+
+impl PolicyArgs {
     pub(crate) fn policy(&self) -> Policy {
         let policy = Policy::fail_on(match self.fail_on {
             FailOn::Error => Severity::Error,

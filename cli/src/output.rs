@@ -27,6 +27,9 @@ pub(crate) fn print_report(
     print(&report.render(match args.format {
         OutputFormat::Text => text_format(),
         OutputFormat::Json => Format::Json,
+        OutputFormat::Junit => Format::Junit,
+        OutputFormat::Prometheus => Format::Prometheus,
+        OutputFormat::Html => Format::Html,
     }))?;
     Ok(if report.ok {
         Status::Passed

@@ -22,6 +22,10 @@ impl<K: Eq + Hash, V> Groups<K, V> {
         self.0.len()
     }
 
+    pub(crate) fn contains(&self, key: &K) -> bool {
+        self.0.contains_key(key)
+    }
+
     pub(crate) fn keys(&self) -> impl Iterator<Item = &K> + Clone {
         self.0.keys()
     }

@@ -90,6 +90,8 @@ mod sources;
 mod store;
 #[cfg(feature = "net")]
 mod validate;
+#[cfg(feature = "net")]
+mod watch;
 
 pub use cluster::Cluster;
 pub use crypto::{KeyAlgorithm, SignError, Signer, UnknownAlgorithm};
@@ -104,8 +106,8 @@ pub use node_keys::{NodeRequests, install_certificates, request_certificates};
 pub use probe::StandIn;
 pub use profile::Profile;
 pub use report::{
-    Action, ActionKind, Basis, CaStatus, CertificateSummary, Code, Finding, Format, Link,
-    Membership, Policy, Report, Severity, Skipped, Step, StepKind, Verdict,
+    Action, ActionKind, Basis, CaStatus, CertificateSummary, Change, Code, Finding, Format, Link,
+    Membership, Policy, Report, Severity, Skipped, Step, StepKind, Tracker, Verdict,
 };
 pub use revoke::revoke;
 #[cfg(feature = "net")]
@@ -115,6 +117,8 @@ pub use store::{Store, read_file};
 pub use timestamp::{TimeError, Timestamp, parse_duration};
 #[cfg(feature = "net")]
 pub use validate::Validation;
+#[cfg(feature = "net")]
+pub use watch::Watch;
 
 /// Makes a property test try the same cases on every run.
 #[cfg(test)]

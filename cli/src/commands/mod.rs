@@ -14,3 +14,4 @@ pub(crate) mod profile;
 pub(crate) mod report;
 pub(crate) mod revoke;
 pub(crate) mod validate;
+pub(crate) mod watch;

@@ -435,6 +435,7 @@ impl<'a> Judge<'a> {
     }
 
     fn summaries(&self) -> Vec<CertificateSummary> {
+        let signers = distinct(self.known.iter().map(|ca| &ca.certificate));
         let mut seen = std::collections::HashSet::new();
         let known = (self.known.iter()).filter(|ca| seen.insert(&ca.certificate));
         let cas = known.map(|ca| {
@@ -442,12 +443,13 @@ impl<'a> Judge<'a> {
             let trusting = trusts.filter(|trust| trust.roots.contains(&ca.certificate));
             CertificateSummary {
                 trusted_by: trusting.map(|trust| trust.origin.name.clone()).collect(),
-                ..CertificateSummary::new(&ca.origin, &ca.certificate)
+                ..CertificateSummary::among(&signers, &ca.origin, &ca.certificate)
             }
         });
         let leaves = self.identities.iter().enumerate().map(|(index, identity)| {
             let path = self.paths.get(&IdentityId(index)).into_iter().flatten();
-            let mut summary = CertificateSummary::new(&identity.origin.name, identity.leaf());
+            let mut summary =
+                CertificateSummary::among(&signers, &identity.origin.name, identity.leaf());
             summary.chain_not_after = path
                 .map(Certificate::not_after)
                 .fold(summary.not_after, Ord::min);

@@ -110,6 +110,11 @@ impl Finding {
         self
     }
 
+    /// Like `error[expired]: the headline`.
+    pub(super) fn title(&self) -> String {
+        format!("{}[{}]: {}", self.severity, self.code, self.headline())
+    }
+
     /// The first line of the message.
     pub fn headline(&self) -> &str {
         self.message.lines().next().unwrap_or_default()

@@ -3,10 +3,16 @@
 mod ca_status;
 mod code;
 mod finding;
+mod html;
+mod junit;
+mod link;
+mod markup;
 mod membership;
 mod merge;
 mod policy;
+mod prometheus;
 mod text;
+mod tracker;
 
 use std::fmt;
 use std::net::IpAddr;
@@ -17,8 +23,12 @@ use serde::{Deserialize, Serialize};
 pub use ca_status::CaStatus;
 pub use code::Code;
 pub use finding::{Finding, Severity};
+pub use link::{Basis, Link, Verdict};
 pub use membership::Membership;
 pub use policy::Policy;
+#[cfg(feature = "net")]
+pub(crate) use prometheus::Metrics;
+pub use tracker::{Change, Tracker};
 
 use crate::text::{hex, join, shell_word};
 use crate::timestamp::Timestamp;
@@ -66,6 +76,9 @@ pub struct Report {
     /// The nodes whose reports, merged, cover the whole cluster.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub expected: Vec<String>,
+    /// The last policy that was applied.
+    #[serde(skip)]
+    policy: Policy,
 }
 
 impl Report {
@@ -87,6 +100,7 @@ impl Report {
             next_renewal: None,
             membership: None,
             expected: Vec::new(),
+            policy: Policy::default(),
         }
     }
 
@@ -96,6 +110,7 @@ impl Report {
             finding.ignored = policy.ignores(finding);
         }
         self.ok = !self.findings.iter().any(|finding| policy.fails(finding));
+        self.policy = policy.clone();
     }
 
     /// Adds `-f` and `-d` to the commands that it suggests, where these are not the defaults.
@@ -135,6 +150,9 @@ impl Report {
             Format::Text => text::render(self, false),
             Format::ColouredText => text::render(self, true),
             Format::Json => serde_json::to_string_pretty(self).unwrap_or_default() + "\n",
+            Format::Junit => junit::render(self),
+            Format::Prometheus => prometheus::render(self),
+            Format::Html => html::render(self),
         }
     }
 
@@ -181,64 +199,12 @@ pub enum Format {
     ColouredText,
     /// The whole report.
     Json,
-}
-
-/// One directed connection that must work.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Link {
-    /// The calling node or client.
-    pub from: String,
-    /// The address that it calls from, where that is known.
-    pub source: Option<IpAddr>,
-    /// The node, shared address or URL that is called.
-    pub to: String,
-    /// The service's name in the profile.
-    pub service: String,
-    /// The declared network that the call goes to, where that is known.
-    pub network: Option<String>,
-    /// The name or address that is dialled.
-    pub host: String,
-    /// The address behind `host`, if that is a name and it was dialled.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub address: Option<IpAddr>,
-    /// The port that is dialled.
-    pub port: u16,
-    /// How the verdict was reached.
-    pub basis: Basis,
-    /// Whether it works.
-    pub verdict: Verdict,
-    /// The TLS version that a dial agreed on, like `1.3`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub tls: Option<String>,
-    /// Indices into [`Report::findings`].
-    pub findings: Vec<usize>,
-}
-
-/// How a link's verdict was reached.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Basis {
-    /// The connection was made.
-    Dialled,
-    /// It follows from the certificates and bundles on both sides.
-    Predicted,
-}
-
-/// Whether a link works.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Verdict {
-    /// Each side accepts the other.
-    Accepted,
-    /// One side refuses the other.
-    Refused,
-    /// No TLS conversation took place.
-    Unreachable,
-    /// There is too little evidence.
-    Unknown,
+    /// JUnit XML, for a CI system.
+    Junit,
+    /// Prometheus' text format.
+    Prometheus,
+    /// One self-contained page.
+    Html,
 }
 
 /// What was, or would be, done to one file or folder of the store.
@@ -272,6 +238,12 @@ pub enum ActionKind {
     Keep,
     /// It leaves the store.
     Retire,
+}
+
+impl fmt::Display for ActionKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 /// One thing for a person or an installer to do.
@@ -344,6 +316,9 @@ pub struct CertificateSummary {
     pub subject: String,
     /// Its issuer.
     pub issuer: String,
+    /// The `sha256` of the certificate whose key signed it, if that was seen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub issuer_sha256: Option<String>,
     /// Its DNS names, then its addresses.
     pub sans: Vec<String>,
     /// Whether it is a CA.
@@ -369,12 +344,22 @@ impl CertificateSummary {
             serial: hex(certificate.serial()),
             subject: certificate.subject().to_string(),
             issuer: certificate.issuer().to_string(),
+            issuer_sha256: None,
             sans: (certificate.dns_names().iter().cloned().chain(addresses)).collect(),
             ca: certificate.is_ca(),
             not_before: certificate.not_before(),
             not_after: certificate.not_after(),
             chain_not_after: certificate.not_after(),
             trusted_by: Vec::new(),
+        }
+    }
+
+    /// The same, with its signer looked for among `cas`.
+    pub(crate) fn among(cas: &[&Certificate], origin: &str, certificate: &Certificate) -> Self {
+        let signer = cas.iter().find(|ca| certificate.is_signed_by(ca));
+        Self {
+            issuer_sha256: signer.map(|ca| hex(ca.sha256())),
+            ..Self::new(origin, certificate)
         }
     }
 }

@@ -3,11 +3,15 @@
 use std::collections::HashMap;
 
 use super::Review;
+use crate::groups::distinct;
 use crate::report::CertificateSummary;
 use crate::x509::{Certificate, Purpose};
 
 /// Every certificate of every leaf's file and bundle, in order of path.
 pub(super) fn list(review: &Review<'_>) -> Vec<CertificateSummary> {
+    let bundles = review.survey.bundles.values();
+    let above = (review.leaves.iter()).flat_map(|presented| presented.chain.iter().skip(1));
+    let signers = distinct(bundles.flat_map(|b| b.item.certificates()).chain(above));
     let mut rows = Vec::new();
     for presented in &review.leaves {
         let layout = presented
@@ -23,7 +27,7 @@ pub(super) fn list(review: &Review<'_>) -> Vec<CertificateSummary> {
             })
             .collect();
         for (index, certificate) in presented.chain.iter().enumerate() {
-            let mut row = CertificateSummary::new(presented.path(), certificate);
+            let mut row = CertificateSummary::among(&signers, presented.path(), certificate);
             row.chain_not_after = ends.get(certificate).copied().unwrap_or(row.not_after);
             row.purpose = Some(match (index, presented.leaf.usage, layout) {
                 (0, Some(usage), Some(layout)) => format!("{layout} {}", usage.name()),
@@ -42,7 +46,8 @@ pub(super) fn list(review: &Review<'_>) -> Vec<CertificateSummary> {
                 .iter()
                 .map(|certificate| CertificateSummary {
                     purpose: Some(bundle.role.unwrap_or("CA").into()),
-                    ..CertificateSummary::new(&bundle.item.path, certificate)
+                    trusted_by: vec![bundle.item.path.clone()],
+                    ..CertificateSummary::among(&signers, &bundle.item.path, certificate)
                 }),
         );
     }

@@ -11,19 +11,8 @@ use crate::text::count;
 const WIDEST: usize = 10;
 
 pub(super) fn write(page: &mut Page, report: &Report) {
-    let mut sections: Groups<_, _> = (report.links.iter())
-        .map(|link| (link.network.as_deref(), link))
-        .collect();
-    sections.sort_by_key(|network| network.is_none());
-    for (network, links) in sections {
-        page.heading(match network {
-            Some(network) => format!("Network \"{network}\""),
-            None if report.cluster.is_some() => "By name, or outside the declared networks".into(),
-            None => "Endpoints".into(),
-        });
-        let services: Groups<_, _> = (links.into_iter())
-            .map(|link| (link.service.as_str(), link))
-            .collect();
+    for (title, services) in report.links_by_network() {
+        page.heading(title);
         for (index, (service, links)) in services.into_iter().enumerate() {
             if index > 0 {
                 page.gap();
@@ -83,17 +72,15 @@ fn write_service(page: &mut Page, service: &str, links: &[&Link]) {
 
 /// The worst verdict of some links.
 fn cell<'a>(links: impl Iterator<Item = &'a &'a Link>) -> (Style, String) {
-    let gravity = |verdict| match verdict {
-        Verdict::Accepted => (0, GOOD, "ok"),
-        Verdict::Unknown => (1, DOUBTFUL, "unknown"),
-        Verdict::Unreachable => (2, BAD, "UNREACHABLE"),
-        Verdict::Refused => (3, BAD, "REFUSED"),
-    };
-    let worst = links.max_by_key(|link| (gravity(link.verdict).0, link.basis == Basis::Dialled));
-    let Some(link) = worst else {
+    let Some(link) = links.max_by_key(|link| link.gravity()) else {
         return (DIM, "-".into());
     };
-    let (_, style, word) = gravity(link.verdict);
+    let (style, word) = match link.verdict {
+        Verdict::Accepted => (GOOD, "ok"),
+        Verdict::Unknown => (DOUBTFUL, "unknown"),
+        Verdict::Unreachable => (BAD, "UNREACHABLE"),
+        Verdict::Refused => (BAD, "REFUSED"),
+    };
     match link.basis {
         Basis::Dialled => (style, word.into()),
         Basis::Predicted => (style, format!("({word})")),

@@ -64,13 +64,18 @@ fn write_skipped(page: &mut Page, report: &Report) {
 }
 
 fn write_verdict(page: &mut Page, report: &Report) {
+    let verdict = match report.ok {
+        true => page.paint(GOOD.bold(), "ok"),
+        false => page.paint(BAD, "failed"),
+    };
+    page.gap();
+    page.line(format!("{verdict}: {}", join(summary(report), "; ")));
+}
+
+/// What changed, what works and what was found, in a few words each.
+pub(super) fn summary(report: &Report) -> Vec<String> {
     let mut parts = actions::summary(report);
-    for (verdict, word) in [
-        (Verdict::Accepted, "accepted"),
-        (Verdict::Refused, "refused"),
-        (Verdict::Unreachable, "unreachable"),
-        (Verdict::Unknown, "unknown"),
-    ] {
+    for verdict in Verdict::ALL {
         let links = report.links.iter().filter(|link| link.verdict == verdict);
         let dialled = links.clone().filter(|l| l.basis == Basis::Dialled).count();
         let basis = match (dialled, links.clone().count() - dialled) {
@@ -79,7 +84,10 @@ fn write_verdict(page: &mut Page, report: &Report) {
             (0, _) => "predicted".into(),
             (dialled, predicted) => format!("{dialled} dialled, {predicted} predicted"),
         };
-        parts.push(format!("{} {word} ({basis})", count(links.count(), "link")));
+        parts.push(format!(
+            "{} {verdict} ({basis})",
+            count(links.count(), "link")
+        ));
     }
     for severity in [Severity::Error, Severity::Warning, Severity::Note] {
         let findings = report.findings.iter().filter(|f| f.severity == severity);
@@ -94,12 +102,7 @@ fn write_verdict(page: &mut Page, report: &Report) {
     if !report.skipped.is_empty() {
         parts.push(format!("{} not checked", report.skipped.len()));
     }
-    let verdict = match report.ok {
-        true => page.paint(GOOD.bold(), "ok"),
-        false => page.paint(BAD, "failed"),
-    };
-    page.gap();
-    page.line(format!("{verdict}: {}", join(parts, "; ")));
+    parts
 }
 
 /// Text that is not ours reaches the page only through [`Page::paint`] or [`Page::plain`].

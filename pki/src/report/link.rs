@@ -1,0 +1,124 @@
+//! The verdict on one connection.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::Report;
+use crate::groups::Groups;
+
+/// One directed connection that must work.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Link {
+    /// The calling node or client.
+    pub from: String,
+    /// The address that it calls from, where that is known.
+    pub source: Option<IpAddr>,
+    /// The node, shared address or URL that is called.
+    pub to: String,
+    /// The service's name in the profile.
+    pub service: String,
+    /// The declared network that the call goes to, where that is known.
+    pub network: Option<String>,
+    /// The name or address that is dialled.
+    pub host: String,
+    /// The address behind `host`, if that is a name and it was dialled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<IpAddr>,
+    /// The port that is dialled.
+    pub port: u16,
+    /// How the verdict was reached.
+    pub basis: Basis,
+    /// Whether it works.
+    pub verdict: Verdict,
+    /// The TLS version that a dial agreed on, like `1.3`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls: Option<String>,
+    /// Indices into [`Report::findings`].
+    pub findings: Vec<usize>,
+}
+
+/// How a link's verdict was reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Basis {
+    /// The connection was made.
+    Dialled,
+    /// It follows from the certificates and bundles on both sides.
+    Predicted,
+}
+
+/// Whether a link works.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Verdict {
+    /// Each side accepts the other.
+    Accepted,
+    /// One side refuses the other.
+    Refused,
+    /// No TLS conversation took place.
+    Unreachable,
+    /// There is too little evidence.
+    Unknown,
+}
+
+impl Link {
+    /// `HOST:PORT`, as in a URL.
+    pub(super) fn endpoint(&self) -> String {
+        match self.host.contains(':') {
+            true => format!("[{}]:{}", self.host, self.port),
+            false => format!("{}:{}", self.host, self.port),
+        }
+    }
+
+    /// Of several links, the greatest speaks for all.
+    pub(super) fn gravity(&self) -> impl Ord + use<> {
+        let rank = Verdict::ALL.iter().rev().position(|v| *v == self.verdict);
+        let is_accepted = self.verdict == Verdict::Accepted;
+        (!is_accepted, rank, self.basis == Basis::Dialled)
+    }
+}
+
+impl Verdict {
+    /// After the good one, the gravest first.
+    pub(super) const ALL: [Self; 4] = [
+        Self::Accepted,
+        Self::Refused,
+        Self::Unreachable,
+        Self::Unknown,
+    ];
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for Basis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl Report {
+    /// Under each network's title, the links by service.
+    pub(super) fn links_by_network(&self) -> Vec<(String, Groups<&str, &Link>)> {
+        let mut networks: Groups<_, _> = (self.links.iter())
+            .map(|link| (link.network.as_deref(), (link.service.as_str(), link)))
+            .collect();
+        networks.sort_by_key(|network| network.is_none());
+        let title = |network| match network {
+            Some(network) => format!("Network \"{network}\""),
+            None if self.cluster.is_some() => "By name, or outside the declared networks".into(),
+            None => "Endpoints".into(),
+        };
+        (networks.into_iter())
+            .map(|(network, links)| (title(network), Groups::from_iter(links)))
+            .collect()
+    }
+}
