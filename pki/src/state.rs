@@ -8,6 +8,7 @@ use crate::cluster::Description;
 use crate::crypto::PublicKey;
 use crate::error::Error;
 use crate::inventory::{File, Inventory};
+use crate::name::Host;
 use crate::text::hex;
 use crate::timestamp::Timestamp;
 
@@ -89,16 +90,23 @@ impl State {
         Ok(state)
     }
 
-    /// The digests of the keys that a store is not meant to hold.
-    pub(crate) fn keys_elsewhere(inventory: &Inventory) -> HashSet<String> {
+    /// What `inventory` remembers, for a reader that can do without.
+    pub(crate) fn peek(inventory: &Inventory) -> Self {
         let state = inventory
             .get(PATH)
             .and_then(|bytes| Self::parse(bytes).ok());
-        let issued = state.unwrap_or_default().issued.into_iter();
-        issued
-            .filter(|issued| issued.key_elsewhere)
-            .map(|issued| issued.key)
-            .collect()
+        state.unwrap_or_default()
+    }
+
+    /// The digests of the keys that the store is not meant to hold.
+    pub(crate) fn keys_elsewhere(&self) -> HashSet<String> {
+        let elsewhere = self.issued.iter().filter(|issued| issued.key_elsewhere);
+        elsewhere.map(|issued| issued.key.clone()).collect()
+    }
+
+    /// The SANs that the certificate at `path` keeps from an adopted folder.
+    pub(crate) fn adopted(&self, path: &str) -> impl Iterator<Item = Host> {
+        (self.adopted_sans.get(path).into_iter().flatten()).filter_map(|san| Host::from_san(san))
     }
 
     fn parse(bytes: &[u8]) -> Result<Self, Error> {

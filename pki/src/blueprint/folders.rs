@@ -101,6 +101,7 @@ fn client_folder<'a>(cluster: &'a Description, client: &'a Client) -> Folder<'a>
             name: "ca",
             path: format!("{path}/ca.crt"),
             cas: std::slice::from_ref(&profile.certificates[service.certificate].ca),
+            with_root: true,
             crl: None,
             ca_key: None,
             reloads: true,
@@ -166,6 +167,7 @@ impl<'a> NodeExpansion<'a> {
             name: &rule.name,
             path: self.claim(&rule.path)?,
             cas: &rule.cas,
+            with_root: rule.with_root,
             crl: rule.crl.as_ref().map(|crl| self.claim(crl)).transpose()?,
             ca_key: match &rule.ca_key {
                 Some((path, scope)) if self.applies(scope)? => Some(self.claim(path)?),

@@ -165,6 +165,7 @@ pub(crate) struct BundleSpec<'a> {
     pub(crate) name: &'a str,
     pub(crate) path: String,
     pub(crate) cas: &'a [usize],
+    pub(crate) with_root: bool,
     pub(crate) crl: Option<String>,
     pub(crate) ca_key: Option<String>,
     pub(crate) reloads: bool,

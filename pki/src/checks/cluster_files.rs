@@ -71,7 +71,8 @@ impl ClusterFiles {
             })
             .collect();
         let known = &judge.known;
-        let on_nodes = State::keys_elsewhere(inventory);
+        let state = State::peek(inventory);
+        let on_nodes = state.keys_elsewhere();
         let pairs = slots.par_iter().map(|slot| {
             let reader = Reader {
                 folder: &blueprint.folders[slot.folder],
@@ -111,7 +112,15 @@ impl ClusterFiles {
                 .collect();
             pair.exposure.map(|finding| judge.state(finding));
             let identity = identity(blueprint, slot, pair.origin, pair.chain);
-            let id = identity.map(|identity| judge.add_identity(identity));
+            let id = identity.map(|mut identity| {
+                let is_needed = false;
+                identity.wanted.extend(
+                    state
+                        .adopted(spec.path())
+                        .map(|host| Wanted { host, is_needed }),
+                );
+                judge.add_identity(identity)
+            });
             self.leaves.insert(slot, Loaded { id, flaws });
             self.keys.extend(pair.key.map(|key| (slot, key)));
         }

@@ -4,9 +4,10 @@ use super::advice::names;
 use super::{Explained, Identity, Judge};
 use crate::blueprint::MAX_CHAIN_BYTES;
 use crate::groups::Groups;
-use crate::report::{Code, Finding};
+use crate::profile::Protocol;
+use crate::report::{Code, Finding, Severity};
 use crate::text::{join, list};
-use crate::verify::Objection;
+use crate::verify::{Objection, ROOT_NOT_TRUSTED};
 
 pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
     let groups: Groups<_, _> = (judge.objections.iter())
@@ -24,7 +25,15 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
             join(*by, " and "),
             list(names(&origins))
         );
-        Finding::warning(Code::VerifiersDiffer, headline)
+        // A store does this on purpose, so it is a warning only where a server may not be Go.
+        let is_chosen = *reason == ROOT_NOT_TRUSTED && origins.iter().all(|o| o.folder.is_some());
+        let mut services = judge.cluster.iter().flat_map(|c| &c.profile.services);
+        let (severity, fix) = match (is_chosen, services.any(|s| s.protocol == Protocol::Tls)) {
+            (false, _) => (Severity::Warning, *fix),
+            (true, true) => (Severity::Warning, WITH_ROOT),
+            (true, false) => (Severity::Note, GIVE_ROOT),
+        };
+        Finding::new(Code::VerifiersDiffer, severity, headline)
             .detail(format!("{} {reason}", certificate.subject()))
             .about(names(&origins))
             .evidence("verifiers", by)
@@ -69,4 +78,7 @@ fn too_large(identity: &Identity) -> Option<Finding> {
     )
 }
 
+const WITH_ROOT: &str =
+    "import the CA with its root, and set `with-root = true` on the profile's bundle";
+const GIVE_ROOT: &str = "give it the root too; nodes trust only the intermediate, so that the root's other CAs cannot enter";
 const GO_LIMIT: usize = 262_144;

@@ -1,5 +1,7 @@
 //! A first cluster file, from flags, this host, or files that the user already has.
 
+mod assume;
+mod kubeadm;
 mod openshift;
 mod read;
 mod settle;
@@ -158,6 +160,12 @@ impl Draft {
             .extend(ranges.iter().map(|range| (*range, why)));
     }
 
+    fn network_of(&self, ip: IpAddr) -> Option<&DraftNetwork> {
+        self.networks
+            .iter()
+            .find(|network| network.cidr.contains(&ip))
+    }
+
     fn remark(&mut self, remark: String) {
         self.remarks.insert(remark);
     }
@@ -174,6 +182,14 @@ impl DraftNetwork {
 }
 
 impl DraftNode {
+    fn has(&self, ip: IpAddr) -> bool {
+        self.addresses.iter().any(|address| address.ip == ip)
+    }
+
+    fn is_member(&self) -> bool {
+        self.role != Some(Role::Worker)
+    }
+
     fn named(name: &str) -> Self {
         Self {
             name: name.trim().to_ascii_lowercase(),

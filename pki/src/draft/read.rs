@@ -11,8 +11,6 @@ use crate::document;
 use crate::error::Error;
 use crate::name::{Host, parse_network};
 use crate::profile::Role;
-use crate::timestamp::{DAY, parse_duration};
-use crate::url::Url;
 
 impl Draft {
     /// Adds what a file says: a kubeadm configuration, an OpenShift `install-config.yaml`, or the
@@ -86,112 +84,6 @@ impl Source<'_> {
             _ => return Ok(false),
         }
         Ok(true)
-    }
-
-    fn kubeadm_cluster(&mut self, config: &Value) -> Result<(), Error> {
-        self.describes(text(&config["clusterName"]), KUBEADM)?;
-        let networking = &config["networking"];
-        let services = self.ranges(words(&networking["serviceSubnet"]))?;
-        let pods = self.ranges(words(&networking["podSubnet"]))?;
-        self.draft.exclude(&services, SERVICE_RANGE);
-        self.draft.exclude(&pods, POD_RANGE);
-        if !services.is_empty() {
-            let ranges: Vec<_> = services.iter().map(IpNet::to_string).collect();
-            self.draft.set("kubernetes", "service-cidrs", ranges);
-        }
-        if let Some(domain) = text(&networking["dnsDomain"]) {
-            self.draft.set("kubernetes", "dns-domain", domain);
-        }
-        if let Some(algorithm) = text(&config["encryptionAlgorithm"]) {
-            self.draft
-                .set("keys", "algorithm", algorithm.to_lowercase());
-        }
-        for (theirs, ours) in [
-            ("certificateValidityPeriod", "leaf-validity"),
-            ("caCertificateValidityPeriod", "ca-validity"),
-        ] {
-            if let Some(span) = text(&config[theirs]) {
-                let seconds = parse_duration(span).map_or(1, |span| span.as_secs());
-                let days = (seconds % DAY == 0).then(|| format!("{}d", seconds / DAY));
-                self.draft
-                    .set("keys", ours, days.as_deref().unwrap_or(span));
-            }
-        }
-        if let Some(dir) = text(&config["certificatesDir"]) {
-            match dir.trim_end_matches('/').strip_suffix("/pki") {
-                Some(parent) => self.draft.install_dir = Some(parent.to_owned()),
-                None => self
-                    .draft
-                    .remark(format!("Copy each node's pki/ to {dir}.")),
-            }
-        }
-        self.endpoint(&config["controlPlaneEndpoint"])?;
-
-        let etcd = &config["etcd"]["local"];
-        let lists = [
-            &config["apiServer"]["certSANs"],
-            &etcd["serverCertSANs"],
-            &etcd["peerCertSANs"],
-        ];
-        for san in lists.into_iter().flat_map(words) {
-            match Host::parse(san) {
-                Ok(host) => self.draft.sans.push(host),
-                Err(error) => self
-                    .draft
-                    .remark(format!("Left out a SAN: {}.", error.cause)),
-            }
-        }
-        if config["etcd"]["external"].is_object() {
-            let remark = "Left out the external etcd: describe it in a cluster file of its own.";
-            self.draft.remark(remark.into());
-        }
-        Ok(())
-    }
-
-    fn kubeadm_node(&mut self, config: &Value) -> Result<(), Error> {
-        self.describes(None, KUBEADM)?;
-        let joins = config["kind"] == "JoinConfiguration";
-        let member = if joins {
-            &config["controlPlane"]
-        } else {
-            config
-        };
-        let (endpoint, registration) = (&member["localAPIEndpoint"], &config["nodeRegistration"]);
-        if let Some(port) = endpoint["bindPort"].as_u64().filter(|port| *port != 0) {
-            self.draft.api_port = u16::try_from(port).ok();
-        }
-        self.endpoint(&config["discovery"]["bootstrapToken"]["apiServerEndpoint"])?;
-
-        let mut node = self.node(text(&registration["name"]));
-        node.role = Some(if member.is_object() {
-            Role::ControlPlane
-        } else {
-            Role::Worker
-        });
-        node.join = joins && member.is_object();
-        // A list since v1beta4, and a map before.
-        let arguments = &registration["kubeletExtraArgs"];
-        let listed = items(arguments).iter().find(|arg| arg["name"] == "node-ip");
-        let node_ip = listed.map_or(&arguments["node-ip"], |argument| &argument["value"]);
-        node.advertised = text(&endpoint["advertiseAddress"])
-            .and_then(Address::parse)
-            .map(|a| a.ip);
-        let addresses = words(&endpoint["advertiseAddress"]).chain(words(node_ip));
-        node.addresses = self.addresses(addresses)?;
-        if node.is_named || !node.addresses.is_empty() {
-            self.draft.nodes.push(node);
-        }
-        Ok(())
-    }
-
-    fn endpoint(&mut self, endpoint: &Value) -> Result<(), Error> {
-        if let Some(text) = text(endpoint) {
-            let url = Url::parse(text).map(|url| (url.host, Some(url.port)));
-            let endpoint = url.or_else(|| Some((Host::parse(text).ok()?, None)));
-            let refusal = || self.refuse(format!("{text:?} is not a host and port"));
-            self.draft.endpoints.push(endpoint.ok_or_else(refusal)?);
-        }
-        Ok(())
     }
 
     fn kubernetes_node(&mut self, object: &Value) -> Result<(), Error> {
@@ -302,7 +194,7 @@ impl Source<'_> {
         .collect()
     }
 
-    fn refuse(&self, cause: String) -> Error {
+    pub(super) fn refuse(&self, cause: String) -> Error {
         Error::Unusable {
             path: self.file.to_owned(),
             cause,
@@ -330,7 +222,7 @@ pub(super) fn words(value: &Value) -> impl Iterator<Item = &str> {
     (texts.flat_map(|text| text.split(',')).map(str::trim)).filter(|word| !word.is_empty())
 }
 
-const KUBEADM: &str = "kubeadm";
+pub(super) const KUBEADM: &str = "kubeadm";
 pub(super) const OPENSHIFT: &str = "openshift-etcd";
 pub(super) const SERVICE_RANGE: &str = "it is a service's";
 pub(super) const POD_RANGE: &str = "it is in the pods' range";

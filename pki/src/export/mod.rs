@@ -33,12 +33,11 @@ pub fn export_secrets(
     options: &ExportOptions,
 ) -> Result<String, Error> {
     let blueprint = Blueprint::expand(&cluster.0)?;
-    State::load(&cluster.0, inventory)?;
     let export = Export {
         blueprint: &blueprint,
         inventory,
         common: cluster.0.context(),
-        keys_elsewhere: State::keys_elsewhere(inventory),
+        keys_elsewhere: State::load(&cluster.0, inventory)?.keys_elsewhere(),
     };
     let rules = &cluster.0.profile.export;
     let mut objects = Vec::new();

@@ -144,7 +144,7 @@ impl Import<'_> {
             ),
             other => other,
         })?;
-        if let Some(root) = issuer.above.last() {
+        if let Some(root) = issuer.above.last().filter(|_| !spec.with_root) {
             self.caution(format!(
                 "After `issue`, {name} trusts CA \"{rule}\" alone, and no longer all that {} signs.",
                 root.subject()

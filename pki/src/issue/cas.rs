@@ -25,6 +25,8 @@ pub(super) struct Ca<'a> {
     pub(super) issuer: Issuer,
     /// The older first, so that a bundle does not change when the signer does.
     pub(super) trusted: Vec<Certificate>,
+    /// The CAs above those.
+    pub(super) above: Vec<Certificate>,
     pub(super) is_new: bool,
 }
 
@@ -82,11 +84,11 @@ pub(super) fn load<'a>(
                     )))
                 };
                 certificates
-                    .and_then(|found| found.into_iter().next())
+                    .filter(|chain| !chain.is_empty())
                     .ok_or_else(why)
             };
-            let own = issuer.certificate.clone();
-            let trusted = match stage {
+            let own: Vec<_> = issuer.chain().cloned().collect();
+            let chains = match stage {
                 Some(1) => vec![own, neighbour(NEXT)?],
                 Some(2) => vec![neighbour(PREVIOUS)?, own],
                 _ => vec![own],
@@ -94,7 +96,11 @@ pub(super) fn load<'a>(
             Ok(Ca {
                 name,
                 issuer,
-                trusted,
+                trusted: chains.iter().map(|chain| chain[0].clone()).collect(),
+                above: chains
+                    .iter()
+                    .flat_map(|chain| chain[1..].to_vec())
+                    .collect(),
                 is_new,
             })
         });

@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::leaf::{LeafKey, LeafPlan};
+use super::key::LeafKey;
+use super::leaf::LeafPlan;
+use super::package::{bundle_of, package};
 use super::plan::{Change, Inputs, Work};
 use super::roster::Roster;
 use super::settings::Renderer;
@@ -11,11 +13,11 @@ use crate::authority::{self, CURRENT, to_pem};
 use crate::blueprint::{BundleSpec, Folder, LeafSpec};
 use crate::error::Error;
 use crate::inventory::File;
-use crate::kubeconfig::{self, Key, Kubeconfig};
+use crate::kubeconfig;
 use crate::profile::Packaging;
 use crate::report::{Action, ActionKind};
 use crate::state::key_pair_path;
-use crate::x509::{Certificate, read_certificates, read_key};
+use crate::x509::{read_certificates, read_key};
 
 /// New CAs and key pairs, and folders that leave.
 pub(super) fn outside_folders(inputs: &Inputs, roster: &Roster) -> Vec<Change> {
@@ -75,7 +77,7 @@ pub(super) fn changes(
         wanted: HashSet::new(),
     };
     for spec in &folder.bundles {
-        changes.bundle(folder, spec, shared)?;
+        changes.bundle(spec, shared)?;
     }
     for (spec, plan) in folder.leaves.iter().zip(leaves[index].iter().flatten()) {
         changes.leaf(folder, spec, plan)?;
@@ -170,64 +172,6 @@ fn changed_settings(old: &[u8], new: &[u8]) -> Vec<String> {
     crate::groups::distinct([only(&new, &old), only(&old, &new)].concat())
 }
 
-/// The CAs in a bundle. A node trusts the signing CA and not the root above it, so that the
-/// root's other certificates cannot enter the cluster; a client gets the root too, for OpenSSL.
-pub(super) fn bundle_of<'c>(
-    inputs: &'c Inputs,
-    folder: &Folder,
-    spec: &BundleSpec,
-) -> Vec<&'c Certificate> {
-    let cas = spec.cas.iter().map(|ca| &inputs.cas[*ca]);
-    let mut trusted: Vec<_> = cas.clone().flat_map(|ca| &ca.trusted).collect();
-    if folder.node.is_none() {
-        trusted.extend(cas.flat_map(|ca| &ca.issuer.above));
-    } else if spec.ca_key.is_some() {
-        // Whoever signs with the key takes the first certificate to be the key's.
-        trusted.sort_by_key(|ca| **ca != inputs.cas[spec.cas[0]].issuer.certificate);
-    }
-    trusted
-}
-
-/// The file that holds `certificate` and, in a kubeconfig, `key` or the path that it has on its node.
-pub(super) fn package(
-    inputs: &Inputs,
-    folder: &Folder,
-    spec: &LeafSpec,
-    certificate: &Certificate,
-    key: Option<&File>,
-) -> File {
-    let chain = to_pem(
-        [certificate]
-            .into_iter()
-            .chain(inputs.cas[spec.ca].issuer.intermediates()),
-    );
-    let Packaging::Kubeconfig { server, bundle, .. } = &spec.packaging else {
-        return File::public(chain);
-    };
-    let trust = to_pem(bundle_of(inputs, folder, &folder.bundles[*bundle]));
-    let key_path = spec.packaging.own_key_path();
-    let key_path = match inputs.blueprint.cluster.install_dir() {
-        dir if dir.starts_with('/') => {
-            format!(
-                "{}/{}",
-                dir.trim_end_matches('/'),
-                folder.relative(&key_path)
-            )
-        }
-        // A relative path starts at the kubeconfig.
-        _ => key_path.rsplit('/').next().unwrap_or_default().to_owned(),
-    };
-    let kubeconfig = Kubeconfig {
-        cluster: inputs.blueprint.cluster.name.as_str(),
-        server,
-        user: spec.subject.common_name().unwrap_or(spec.name),
-        trust: trust.as_bytes(),
-        certificate: chain.as_bytes(),
-        key: key.map_or(Key::Named(&key_path), |key| Key::Embedded(key.bytes())),
-    };
-    File::secret(kubeconfig.render())
-}
-
 struct Changes<'c> {
     inputs: &'c Inputs<'c>,
     folder: Option<&'c Folder<'c>>,
@@ -236,8 +180,8 @@ struct Changes<'c> {
 }
 
 impl Changes<'_> {
-    fn bundle(&mut self, folder: &Folder, spec: &BundleSpec, shared: &Shared) -> Result<(), Error> {
-        let trusted = bundle_of(self.inputs, folder, spec);
+    fn bundle(&mut self, spec: &BundleSpec, shared: &Shared) -> Result<(), Error> {
+        let trusted = bundle_of(self.inputs, spec);
         let file = File::public(to_pem(trusted.iter().copied()));
         let old = self
             .inputs

@@ -1,18 +1,16 @@
-//! Whether one leaf can stay, and if not, why and with which key.
+//! Whether one leaf can stay, and if not, why.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::HashSet;
 
+use super::key::{KeyChoice, KeyOwners, LeafKey};
 use super::plan::Inputs;
 use crate::blueprint::{Folder, LeafSpec};
 use crate::checks::renewal_time;
-use crate::crypto::{PrivateKey, PublicKey};
 use crate::error::Error;
-use crate::inventory::File;
 use crate::name::Host;
-use crate::state::{Issued, State, key_digest};
-use crate::text::{list, suggest};
+use crate::text::list;
 use crate::timestamp::describe_span;
-use crate::x509::{Certificate, Purpose, read_certificates, read_key, read_request_key};
+use crate::x509::{Certificate, Purpose, read_certificates};
 
 pub(super) struct LeafPlan {
     /// The certificate that is there, sound or not.
@@ -21,38 +19,6 @@ pub(super) struct LeafPlan {
     pub(super) sans: Vec<Host>,
     /// Why it is signed; none if it stays.
     pub(super) reason: Option<String>,
-}
-
-#[derive(Clone)]
-pub(super) enum LeafKey {
-    /// As it is saved.
-    Kept(PrivateKey, File),
-    /// The node has the private half.
-    Elsewhere(PublicKey),
-    New,
-}
-
-impl LeafKey {
-    pub(super) fn public(&self) -> Option<&PublicKey> {
-        match self {
-            Self::Kept(key, _) => Some(key.public_key()),
-            Self::Elsewhere(key) => Some(key),
-            Self::New => None,
-        }
-    }
-}
-
-/// The state's certificates by key. A key is its first holder's.
-pub(super) struct KeyOwners<'s>(HashMap<&'s str, &'s Issued>);
-
-impl<'s> KeyOwners<'s> {
-    pub(super) fn of(state: &'s State) -> Self {
-        Self(
-            (state.issued.iter().rev())
-                .map(|issued| (issued.key.as_str(), issued))
-                .collect(),
-        )
-    }
 }
 
 pub(super) fn plan(
@@ -67,17 +33,15 @@ pub(super) fn plan(
         .as_ref()
         .and_then(|file| file.certificates.first())
         .cloned();
-    let key_file = (inputs.inventory.read(spec.packaging.key_path())?)
-        .and_then(|file| spec.packaging.key_in(file));
-    let (key, key_flaw) = choose_key(inputs, owners, (folder, spec), key_file, current.as_ref())?;
+    let choice = KeyChoice {
+        inputs,
+        owners,
+        folder,
+        spec,
+    };
+    let (key, key_flaw) = choice.make(current.as_ref())?;
 
-    let adopted = inputs
-        .state
-        .adopted_sans
-        .get(spec.path())
-        .into_iter()
-        .flatten();
-    let adopted = adopted.filter_map(|san| Host::from_san(san));
+    let adopted = inputs.state.adopted(spec.path());
     let sans = crate::groups::distinct(spec.sans.iter().map(|san| san.host.clone()).chain(adopted));
     let reason = match (&file, &current) {
         (None, _) if inputs.inventory.below(&folder.path).next().is_none() => Some("new".into()),
@@ -102,140 +66,6 @@ pub(super) fn plan(
         sans,
         reason,
     })
-}
-
-/// A request that nothing would read is a mistake, and its node would get keys made here.
-pub(super) fn refuse_stray_requests(inputs: &Inputs) -> Result<(), Error> {
-    let given = inputs.options.requests.iter().map(|(path, _)| path);
-    let mut given = given.filter(|path| path.ends_with(".csr")).peekable();
-    if given.peek().is_none() {
-        return Ok(());
-    }
-    let nodes = inputs.blueprint.folders.iter().filter(|f| f.node.is_some());
-    let wanted: BTreeSet<_> = nodes
-        .flat_map(|folder| folder.leaves.iter().map(|spec| folder.request_path(spec)))
-        .collect();
-    given
-        .find(|path| !wanted.contains(*path))
-        .map_or(Ok(()), |path| {
-            Err(Error::Unusable {
-                path: path.to_owned(),
-                cause: "it is not NODE/NAME.csr for any certificate of this cluster".into(),
-                help: suggest(path, wanted.iter().map(String::as_str)),
-            })
-        })
-}
-
-/// The key to certify, and why the one that is there will not do.
-fn choose_key(
-    inputs: &Inputs,
-    owners: &KeyOwners,
-    (folder, spec): (&Folder, &LeafSpec),
-    file: Option<File>,
-    current: Option<&Certificate>,
-) -> Result<(LeafKey, Option<String>), Error> {
-    let objection = |key: &PublicKey| {
-        let digest = key_digest(key);
-        let owner = owners.0.get(digest.as_str());
-        if inputs.state.revoked_keys.contains(&digest) {
-            Some("its key is revoked".to_owned())
-        } else if inputs
-            .cas
-            .iter()
-            .any(|ca| ca.issuer.certificate.public_key() == key)
-        {
-            Some("its key is a CA's".to_owned())
-        } else {
-            let other = owner
-                .filter(|owner| owner.holder != folder.path || owner.certificate != spec.name)?;
-            Some(format!(
-                "its key is that of {} in {}",
-                other.certificate, other.holder
-            ))
-        }
-    };
-    let cluster = inputs.blueprint.cluster;
-    let is_usable = |key: &PublicKey| key.algorithm().is_some_and(|a| cluster.profile.takes(a));
-    let request_path = folder.request_path(spec);
-    let refuse = |cause: String| Error::Unusable {
-        path: request_path.clone(),
-        cause,
-        help: format!(
-            "run `certspan csr --rekey --node {}` on the node, then `certspan issue --csr DIR`",
-            folder.name
-        ),
-    };
-    if let Some(request) = inputs
-        .options
-        .requests
-        .read(&request_path)?
-        .filter(|_| folder.node.is_some())
-    {
-        let key = read_request_key(request.bytes()).map_err(|error| refuse(error.to_string()))?;
-        if !is_usable(&key) {
-            return Err(refuse(format!("this profile takes no {key} key")));
-        }
-        objection(&key).map_or(Ok(()), |why| Err(refuse(why)))?;
-        let is_new = current.is_none_or(|leaf| *leaf.public_key() != key);
-        // The store may be the very folder that the key was made in.
-        let here = file.and_then(|file| Some((read_key(file.bytes()).ok()?.key, file)));
-        let key = match here.filter(|(here, _)| *here.public_key() == key) {
-            Some((key, file)) => LeafKey::Kept(key, file),
-            None => LeafKey::Elsewhere(key),
-        };
-        return Ok((key, is_new.then(|| "the node sent a new key".into())));
-    }
-    let stays_on_node = |key: &&PublicKey| {
-        owners
-            .0
-            .get(key_digest(key).as_str())
-            .is_some_and(|i| i.key_elsewhere)
-    };
-    if let (None, Some(key)) = (
-        &file,
-        current.map(Certificate::public_key).filter(stays_on_node),
-    ) {
-        let why = objection(key).or(inputs
-            .options
-            .rekey
-            .then(|| "a new key was asked for".into()));
-        why.map_or(Ok(()), |why| {
-            Err(refuse(format!("a request is needed, since {why}")))
-        })?;
-        return Ok((LeafKey::Elsewhere(key.clone()), None));
-    }
-
-    let wanted = cluster.keys.algorithm;
-    // A default is for new keys, and no reason to replace one that came with an adopted folder.
-    let suits = |key: &PublicKey| match cluster.keys.is_algorithm_given {
-        true => key.algorithm() == Some(wanted),
-        false => is_usable(key),
-    };
-    let why = match file.as_ref().map(|file| (read_key(file.bytes()), file)) {
-        None => "its key is missing".to_owned(),
-        Some((Err(error), _)) => format!("its key is unusable: {error}"),
-        Some((Ok(found), file)) => match objection(found.key.public_key()) {
-            Some(objection) => objection,
-            None if inputs.options.rekey => "a new key was asked for".to_owned(),
-            None if !suits(found.key.public_key()) => {
-                format!(
-                    "the algorithm changes from {} to {wanted}",
-                    found.key.public_key()
-                )
-            }
-            None if found.damage.is_empty() => {
-                return Ok((LeafKey::Kept(found.key, file.clone()), None));
-            }
-            None => {
-                let clean = File::secret(found.key.to_pem());
-                return Ok((
-                    LeafKey::Kept(found.key, clean),
-                    Some("its key file is damaged".into()),
-                ));
-            }
-        },
-    };
-    Ok((LeafKey::New, Some(why)))
 }
 
 /// How `chain` differs from what would be issued now.

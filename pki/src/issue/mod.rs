@@ -2,8 +2,10 @@
 
 mod cas;
 mod files;
+mod key;
 mod leaf;
 mod membership;
+mod package;
 mod plan;
 mod roster;
 mod settings;

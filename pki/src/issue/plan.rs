@@ -5,7 +5,8 @@ use std::collections::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::cas::{self, Ca, Missing};
-use super::leaf::{self, KeyOwners, LeafKey, LeafPlan};
+use super::key::{self, KeyOwners, LeafKey};
+use super::leaf::{self, LeafPlan};
 use super::roster::{self, Roster};
 use super::settings::Renderer;
 use super::shared::{self, Shared};
@@ -87,7 +88,7 @@ impl<'a> Plan<'a> {
             cas,
         };
 
-        leaf::refuse_stray_requests(&inputs)?;
+        key::refuse_stray_requests(&inputs)?;
         let owners = KeyOwners::of(&inputs.state);
         let leaves = blueprint
             .folders

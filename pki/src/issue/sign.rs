@@ -4,8 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use rayon::prelude::*;
 
-use super::files::package;
-use super::leaf::{LeafKey, LeafPlan};
+use super::key::LeafKey;
+use super::leaf::LeafPlan;
+use super::package::package;
 use super::plan::{Inputs, Plan, Work};
 use crate::authority::CURRENT;
 use crate::blueprint::{Folder, LeafSpec, MAX_CHAIN_BYTES, chain_too_large};

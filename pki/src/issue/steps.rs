@@ -1,5 +1,7 @@
 //! What is left to do once the store has changed, in an order that keeps the cluster up.
 
+use std::collections::HashSet;
+
 use super::membership::{self, Turns};
 use super::plan::Plan;
 use crate::groups::distinct;
@@ -23,6 +25,7 @@ pub(super) fn after_plan(plan: &Plan, actions: &[Action]) -> Vec<Step> {
         (options.renew, "renew"),
         (options.rekey, "rekey"),
         (options.drop_sans, "drop-sans"),
+        (options.requests.iter().next().is_some(), "csr DIR"),
     ] {
         command.extend(is_set.then(|| format!(" --{flag}")));
     }
@@ -105,8 +108,12 @@ pub(super) fn after_issue(plan: &Plan, actions: &[Action]) -> Vec<Step> {
         if !is_first && restarts.is_empty() {
             step.text.push_str(" They need no restart.");
         }
+        if inputs.options.requests.iter().next().is_some() {
+            step.text.push_str(" On a node that sent requests, let `certspan csr --node NODE --install FOLDER` do it.");
+        }
         steps.push(step);
     }
+    steps.extend(leftovers(plan, &staying));
     steps.extend(arrivals);
     steps.extend(restarts);
     steps.push(
@@ -114,6 +121,23 @@ pub(super) fn after_issue(plan: &Plan, actions: &[Action]) -> Vec<Step> {
             .running("certspan validate --wait 2m"),
     );
     steps
+}
+
+/// A copy removes nothing, and what the store has taken back may be a CA's key.
+fn leftovers(plan: &Plan, changes: &[&Action]) -> Option<Step> {
+    let leaves = plan.inputs.blueprint.folders.iter().flat_map(|f| &f.leaves);
+    // Such a key has left the store because the node has its own under that name.
+    let own_keys: HashSet<_> = leaves.map(|leaf| leaf.packaging.key_path()).collect();
+    let gone =
+        (changes.iter()).filter(|c| c.action == ActionKind::Retire && !own_keys.contains(&c.path));
+    let nodes = distinct(gone.clone().filter_map(|change| change.node.as_deref()));
+    let files = distinct(gone.filter_map(|change| change.path.splitn(3, '/').nth(2)));
+    let text = format!(
+        "On {}, delete what has left the store once nothing uses it: {}.",
+        list(&nodes),
+        list(files)
+    );
+    (!nodes.is_empty()).then(|| Step::new(StepKind::Caution, nodes, text))
 }
 
 fn restarts(plan: &Plan, changes: &[&Action], is_ours: &dyn Fn(&&str) -> bool) -> Vec<Step> {

@@ -162,6 +162,8 @@ pub(crate) struct BundleRule {
     pub(crate) scope: Scope,
     pub(crate) path: Template,
     pub(crate) cas: Vec<usize>,
+    /// It also holds the CAs above an intermediate.
+    pub(crate) with_root: bool,
     pub(crate) crl: Option<Template>,
     /// For the few nodes that sign for themselves: where the first CA's key goes.
     pub(crate) ca_key: Option<(Template, Scope)>,

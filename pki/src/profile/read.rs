@@ -144,7 +144,15 @@ impl Reader {
 
     fn bundle(&mut self, field: Field) -> Option<BundleRule> {
         let keys = [
-            "name", "roles", "when", "path", "cas", "crl", "ca-key", "reloads",
+            "name",
+            "roles",
+            "when",
+            "path",
+            "cas",
+            "with-root",
+            "crl",
+            "ca-key",
+            "reloads",
         ];
         let table = field.table("a bundle", &keys)?;
         let ca_key = table.get("ca-key").and_then(|field| {
@@ -155,6 +163,7 @@ impl Reader {
             ca_key,
             scope: self.scope(&table),
             cas: table.require_list("cas", |field| refer(field, "CA", &self.cas)),
+            with_root: table.flag("with-root"),
             crl: table.get("crl").and_then(|f| self.templates.compile(f)),
             reloads: table.flag("reloads"),
             name: read_name(&table)?,

@@ -67,12 +67,15 @@ impl Served {
                 .for_each(|id| files.check_leaf(judge, blueprint, slot, *id));
             let is_faulty =
                 judge.cause_count() > before || served.iter().any(|id| faulty.contains(id));
+            // OpenSSL servers add the CAs from their bundle.
+            let extends =
+                |one, disk| (judge.identity(one).chain()).starts_with(judge.identity(disk).chain());
             let finding = match (served.as_slice(), disk) {
                 ([one, other, ..], _) => Some(served_differs::from_itself(
                     judge.identity(*one),
                     judge.identity(*other),
                 )),
-                ([one], Some(disk)) if *one != disk => Some(served_differs::from_disk(
+                ([one], Some(disk)) if !extends(*one, disk) => Some(served_differs::from_disk(
                     judge.identity(*one),
                     judge.identity(disk),
                     is_faulty,

@@ -17,6 +17,8 @@ pub(crate) struct Objection {
     pub(crate) fix: &'static str,
 }
 
+pub(crate) const ROOT_NOT_TRUSTED: &str = "is an intermediate, trusted without its root";
+
 /// The objections that no other path escapes.
 pub(crate) fn objections(verdict: &Verdict, purpose: Option<Purpose>) -> Vec<Objection> {
     let mut found = objections_to(&verdict.path, purpose);
@@ -144,7 +146,7 @@ const RULES: [Rule; 20] = [
     },
     Rule {
         by: &[OPENSSL],
-        reason: "is an intermediate, trusted without its root",
+        reason: ROOT_NOT_TRUSTED,
         fix: "add its root to the bundle, or have OpenSSL clients allow partial chains",
         applies: |at| !at.is_leaf() && at.is_anchor() && !at.certificate.is_self_issued(),
     },
