@@ -1,0 +1,167 @@
+//! `ca import --from`: taking over what kubeadm made.
+
+use certspan_tests::{ApiServer, Etcd, Host, Lab, copy_folder, lab};
+
+use super::kubeadm::kubeadm;
+use super::{append, assert_has, cluster_file, facts, files, hosts, run, sh};
+
+const FOLDER: &str = "old/etc/kubernetes";
+
+fn begun_by_kubeadm(lab: &Lab, settings: &str) -> Host {
+    let [cp1] = hosts(lab);
+    kubeadm(lab, &cp1, "old", settings);
+    lab.write("cluster.toml", cluster_file("kubeadm", 1));
+    cp1
+}
+
+#[test]
+fn a_running_cluster_gains_a_second_address() {
+    let lab = lab!("kubeadm", "kube-apiserver", "kubectl");
+    let cp1 = begun_by_kubeadm(&lab, "");
+    lab.set_hosts_file("10.1.0.11 cp1");
+    let folder = lab.path(FOLDER);
+    let _etcd = Etcd::start_stacked(&cp1, &folder, &[("cp1", "10.1.0.11")]);
+    let server = ApiServer::start(&cp1, &folder, "10.1.0.11");
+    server.wait_until_ready();
+    let root = cp1.kubectl(folder.join("super-admin.conf"));
+    for words in [
+        "create clusterrolebinding admins --clusterrole=cluster-admin --group=kubeadm:cluster-admins",
+        "create serviceaccount robot",
+    ] {
+        root.clone().args(words.split(' ')).run().success();
+    }
+    let token = root
+        .args(["create", "token", "robot"])
+        .until_success()
+        .stdout;
+    let old_admin = cp1.kubectl(lab.write("old.conf", lab.read(folder.join("admin.conf"))));
+    let second = old_admin
+        .clone()
+        .args(["--server=https://10.2.0.11:6443", "get", "ns"]);
+    second.run().failure().says("not 10.2.0.11");
+
+    let before = files(&folder);
+    run(&lab, &format!("ca import --from {FOLDER}")).success();
+    run(&lab, "issue")
+        .success()
+        .says("add 10.2.0.11")
+        .says("need no restart");
+    // Every key, RSA as kubeadm made it, and every other file is as it was.
+    let mut changed = files(lab.path("certs/nodes/cp1"));
+    changed.retain(|name, bytes| before.get(name) != Some(bytes));
+    let changed: Vec<_> = changed.keys().collect();
+    assert_eq!(
+        changed,
+        [
+            "pki/apiserver.crt",
+            "pki/etcd/peer.crt",
+            "pki/etcd/server.crt"
+        ]
+    );
+
+    copy_folder(lab.path("certs/nodes/cp1"), &folder);
+    second.until_success().says("kube-system");
+    old_admin.args(["get", "ns"]).run().success();
+    (cp1.kubectl(lab.write("empty.conf", "")))
+        .args([
+            "--server=https://10.2.0.11:6443",
+            "--token",
+            token.trim(),
+            "auth",
+            "whoami",
+        ])
+        .arg("--certificate-authority=certs/ca/kubernetes/ca.crt")
+        .run()
+        .says("system:serviceaccount:default:robot");
+    cp1.certspan(["validate"]).report().assert_clean();
+}
+
+#[test]
+fn old_sans_stay_until_they_are_dropped_by_name() {
+    let lab = lab!("kubeadm", "openssl");
+    let settings = "encryptionAlgorithm: ECDSA-P384\n\
+                    apiServer: {certSANs: [lb.example, '*.apps.example', 192.0.2.9, 0.0.0.0]}";
+    begun_by_kubeadm(&lab, settings);
+    let old = [
+        "DNS:lb.example",
+        "DNS:*.apps.example",
+        "IP Address:192.0.2.9",
+        "IP Address:0.0.0.0",
+    ];
+    let path = lab.path("certs/nodes/cp1/pki/apiserver.crt");
+
+    // The pki folder alone will do.
+    run(&lab, &format!("ca import --from {FOLDER}/pki"))
+        .success()
+        .says("lb.example");
+    for command in ["issue", "issue --renew", "issue --rekey"] {
+        run(&lab, command).success();
+        assert_has(&path, &old);
+    }
+    run(&lab, "plan --check").success();
+    let audit = lab.certspan(["audit"]).report();
+    assert!(
+        audit.assert_clean().findings("san-surplus").is_empty(),
+        "{audit}"
+    );
+
+    run(&lab, "issue --drop-sans")
+        .success()
+        .says("drop *.apps.example, lb.example");
+    assert!(facts(&path).iter().all(|fact| !old.contains(&&**fact)));
+    append(&lab, "[keys]\nalgorithm = 'ecdsa-p384'");
+    run(&lab, "plan")
+        .success()
+        .says("the algorithm changes from ecdsa-p256 to ecdsa-p384");
+}
+
+#[test]
+fn a_folder_that_cannot_be_adopted_whole_changes_nothing() {
+    let lab = lab!("kubeadm", "openssl");
+    let cp1 = begun_by_kubeadm(&lab, "encryptionAlgorithm: ECDSA-P256");
+    let with_uri = "openssl req -new -x509 -key pki/apiserver.key -subj /CN=x -CA pki/ca.crt \
+        -CAkey pki/ca.key -addext subjectAltName=URI:spiffe://lab/api -out pki/apiserver.crt";
+    for (damage, cause) in [
+        ("rm -r pki", "the folder has no pki/ca.crt"),
+        ("rm pki/sa.key", "pki/sa.key: it is missing"),
+        ("rm pki/etcd/ca.crt", "pki/etcd/ca.crt: it is missing"),
+        ("rm pki/ca.key", "certspan ca import kubernetes --cert"),
+        ("echo > pki/apiserver.crt", "its SANs are unknown"),
+        (
+            "rm pki/apiserver.crt pki/etcd/server.crt pki/etcd/peer.crt",
+            "--node",
+        ),
+        (with_uri, "spiffe://lab/api"),
+    ] {
+        sh(
+            &lab,
+            &format!("rm -rf copy; cp -a {FOLDER} copy; cd copy; {damage}"),
+        );
+        run(&lab, "ca import --from copy").exits(2).says(cause);
+        assert!(files(lab.path("certs")).is_empty(), "{damage}");
+    }
+    run(&lab, "ca import --from copy --drop-sans -d dropped").success();
+
+    // A CA whose key is kept elsewhere is imported first.
+    sh(&lab, &format!("mv {FOLDER}/pki/ca.key ."));
+    run(
+        &lab,
+        &format!("ca import kubernetes --cert {FOLDER}/pki/ca.crt --key ca.key"),
+    )
+    .success();
+    run(&lab, &format!("ca import --from {FOLDER}")).success();
+
+    let before = files(lab.path("certs"));
+    kubeadm(&lab, &cp1, "other", "encryptionAlgorithm: ECDSA-P256");
+    run(&lab, "ca import --from other/etc/kubernetes")
+        .exits(2)
+        .says("already has a CA");
+    sh(
+        &lab,
+        &format!("cp other/etc/kubernetes/pki/sa.* {FOLDER}/pki"),
+    );
+    run(&lab, &format!("ca import --from {FOLDER}"))
+        .exits(2)
+        .says("which these nodes share");
+    assert!(files(lab.path("certs")) == before);
+}

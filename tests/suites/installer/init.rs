@@ -1,0 +1,198 @@
+//! `init --from`.
+
+use certspan_tests::{Scratch, copy_folder, lab, repository};
+use serde_json::{Value, json};
+
+use super::{run, sh};
+
+fn with_samples(scratch: &Scratch) {
+    copy_folder(repository().join("testdata/init"), scratch.dir());
+}
+
+/// The cluster file that these arguments give: its settings, and its text.
+#[track_caller]
+fn draft(scratch: &Scratch, arguments: &str) -> (Value, String) {
+    let text = run(scratch, &format!("init -f - {arguments}"))
+        .success()
+        .stdout;
+    (toml::from_str(&text).unwrap(), text)
+}
+
+#[test]
+fn sources_merge_in_any_order() {
+    let lab = lab!("kubeadm");
+    with_samples(&lab);
+    let cp1 = lab.host("cp1", &["10.1.0.11/24", "10.2.0.11/23", "fd00:1::11/64"]);
+    cp1.command("kubeadm")
+        .args(["config", "validate", "--config", "kubeadm.yaml"])
+        .run()
+        .success();
+    for (interface, address) in [
+        ("docker0", "172.17.0.1/16"),
+        ("pods", "10.244.0.1/24"),
+        ("services", "10.100.0.10/32"),
+        ("dns", "169.254.20.10/32"),
+    ] {
+        cp1.ip(&format!("link add {interface} type bridge"));
+        cp1.ip(&format!("address add {address} dev {interface}"));
+    }
+    cp1.ip("address add 10.1.0.5/24 dev eth0");
+    cp1.ip("address add 10.1.0.6/32 dev eth0");
+    cp1.ip("address add fd00:1::99/64 dev eth2 nodad preferred_lft 0");
+    cp1.sh("ip -j addr > addr.json").run().success();
+
+    let (file, text) = draft(
+        &lab,
+        "--from kubeadm.yaml --from nodes.yaml --from addr.json",
+    );
+    let expected = json!({
+        "version": 1, "name": "lab", "profile": "kubeadm",
+        "networks": [
+            {"name": "net1", "cidr": "10.2.0.0/23"}, {"name": "net2", "cidr": "10.1.0.0/24"},
+            {"name": "net3", "cidr": "fd00:1::/64"}, {"name": "net4", "cidr": "10.3.0.0/24"},
+        ],
+        "nodes": [
+            {"name": "cp1", "addresses": ["10.2.0.11", "10.1.0.11", "fd00:1::11"],
+             "hostnames": ["cp1.lab.example"], "extra-sans": ["192.0.2.11", "api.lab.example"],
+             "advertise": "10.2.0.11"},
+            {"name": "cp2", "addresses": ["10.1.0.12"], "extra-sans": ["api.lab.example"]},
+            {"name": "w1", "addresses": ["10.3.0.21"], "role": "worker"},
+        ],
+        "shared": [{"name": "api", "service": "kube-apiserver", "addresses": ["10.1.0.5"], "port": 6443}],
+        "ports": {"kube-apiserver": 7443},
+        "keys": {"algorithm": "ecdsa-p384", "leaf-validity": "90d"},
+        "kubernetes": {"dns-domain": "lab.internal", "service-cidrs": ["10.100.0.0/16", "fd00:100::/112"]},
+    });
+    assert_eq!(file, expected, "{text}");
+    for remark in [
+        "172.17.0.1 on docker0 of addr: it is a container network's",
+        "10.244.0.1 on pods of addr: it is in the pods' range",
+        "10.100.0.10 on services of addr: it is a service's",
+        "10.1.0.6 on eth0 of addr: it looks like a VIP",
+        "fd00:1::99 on eth2 of addr: it is temporary or deprecated",
+        "Left out loopback and link-local addresses",
+        "\"*.lab.example\" is not a legal hostname",
+        "Assumed that 10.3.0.21 is on 10.3.0.0/24",
+    ] {
+        assert!(text.contains(remark), "no {remark:?} in\n{text}");
+    }
+    assert!(!text.contains("abcdef"), "the bootstrap token is a secret");
+
+    let (mut other, _) = draft(
+        &lab,
+        "--from addr.json --from nodes.yaml --from kubeadm.yaml",
+    );
+    other["nodes"][0]["addresses"]
+        .as_array_mut()
+        .unwrap()
+        .swap(0, 1);
+    assert_eq!(
+        (&other["nodes"], &other["shared"]),
+        (&file["nodes"], &file["shared"])
+    );
+    lab.write("cluster.toml", text);
+    run(&lab, "issue --create-ca").success();
+
+    // Alone, a host's addresses need a name, and declared networks rule the rest out.
+    let (file, text) = draft(&lab, "--from addr.json");
+    assert!(file["nodes"][0]["name"] == "addr" && text.contains("Assumed the name addr"));
+    let (file, _) = draft(
+        &lab,
+        "--from etcd-0=addr.json --network storage=10.2.0.0/23",
+    );
+    assert_eq!(
+        file["nodes"],
+        json!([{"name": "etcd-0", "addresses": ["10.2.0.11"]}])
+    );
+}
+
+#[test]
+fn an_install_config_gives_its_hosts_and_no_secret() {
+    let scratch = Scratch::new();
+    with_samples(&scratch);
+    let (file, text) = draft(&scratch, "--from install-config.yaml");
+    assert_eq!(
+        (&file["name"], &file["profile"]),
+        (&json!("ocp"), &json!("openshift-etcd"))
+    );
+    let networks = json!([{"name": "machine", "cidr": "10.1.0.0/24"}, {"name": "net2", "cidr": "10.2.0.0/23"}]);
+    assert_eq!(file["networks"], networks);
+    let nodes = json!([
+        {"name": "bootstrap", "addresses": ["10.1.0.10"], "role": "bootstrap"},
+        {"name": "cp1", "addresses": ["10.1.0.11", "10.2.0.11"]},
+        {"name": "cp2", "addresses": ["10.1.0.12"]},
+    ]);
+    assert_eq!(file["nodes"], nodes);
+    assert_eq!(file["proxy"]["https"], "http://proxy.example.test:3128");
+    assert!(
+        !text.contains("made-up-password") && text.contains("Left out the workers w1"),
+        "{text}"
+    );
+}
+
+#[test]
+fn unknown_addresses_are_covered_only_on_a_small_network() {
+    let scratch = Scratch::new();
+    let config = "baseDomain: example.test\nmetadata: {name: ocp}\nplatform: {none: {}}\n\
+                  networking: {machineNetwork: [{cidr: 10.1.0.0/26}]}";
+    scratch.write("config.yaml", config);
+    let (file, text) = draft(&scratch, "--from config.yaml");
+    assert_eq!(file["networks"][0]["cover"], "subnet");
+    assert_eq!(file["nodes"][2], json!({"name": "master-2"}));
+    assert!(text.contains("can stand in for any host"));
+
+    scratch.edit("config.yaml", "/26", "/16");
+    run(&scratch, "init --from config.yaml")
+        .exits(2)
+        .says("no address is known for master-0");
+    let (file, _) = draft(
+        &scratch,
+        "--from config.yaml --node cp1=10.1.7.1 --name mine",
+    );
+    assert_eq!(
+        (&file["name"], &file["networks"][0]["cidr"]),
+        (&json!("mine"), &json!("10.1.0.0/16"))
+    );
+}
+
+#[test]
+fn a_joining_node_and_an_older_api_version_are_read() {
+    let scratch = Scratch::new();
+    with_samples(&scratch);
+    let join = "kind: JoinConfiguration\napiVersion: kubeadm.k8s.io/v1beta3\ncontrolPlane: {}\n\
+                nodeRegistration: {kubeletExtraArgs: {node-ip: '10.1.0.12,fd00:1::12'}}";
+    // As PowerShell's `>` saves it.
+    let utf16: Vec<u8> = format!("\u{feff}{join}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    scratch.write("join.yaml", utf16);
+    let (file, _) = draft(&scratch, "--from join.yaml --from nodes.yaml");
+    let cp2 = json!({"name": "cp2", "addresses": ["10.1.0.12", "fd00:1::12"], "join": true});
+    assert_eq!(file["nodes"][1], cp2);
+}
+
+#[test]
+fn a_source_that_makes_no_sense_writes_nothing() {
+    let scratch = Scratch::new();
+    with_samples(&scratch);
+    sh(&scratch, "touch empty; echo 'kind: Pod' > pod.yaml; echo '[{' > cut.json
+        sed s/10.2.0.11/10.2.0/ kubeadm.yaml > typo.yaml; echo 'kind: ClusterConfiguration' > bare.yaml");
+    for (arguments, cause) in [
+        ("empty", "none of the kinds"),
+        ("pod.yaml", "none of the kinds"),
+        ("cut.json", "not valid JSON"),
+        ("absent", "cannot read absent"),
+        ("typo.yaml", "\"10.2.0\" is not an address"),
+        ("bare.yaml", "the sources name no node"),
+        (
+            "kubeadm.yaml --from install-config.yaml",
+            "files of one cluster",
+        ),
+    ] {
+        run(&scratch, &format!("init --from {arguments}"))
+            .exits(2)
+            .says(cause);
+        assert!(!scratch.path("cluster.toml").exists());
+    }
+}
