@@ -89,6 +89,12 @@ impl Inventory {
         }
     }
 
+    /// A writer that cannot list a folder would take it for absent.
+    pub(crate) fn require_listed(&self) -> Result<(), Error> {
+        let mut folders = (self.unreadable.keys()).filter(|path| folder_of(path) == *path);
+        folders.try_for_each(|folder| self.read(folder).map(drop))
+    }
+
     /// The files below a folder, with their whole paths.
     pub(crate) fn below(&self, folder: &str) -> impl Iterator<Item = (&str, &File)> + use<'_> {
         let folder = folder.trim_end_matches('/');

@@ -43,6 +43,8 @@ pub(crate) struct Member {
     pub(crate) bootstrap: bool,
     /// It entered a running cluster.
     pub(crate) joined: bool,
+    /// It followed a bootstrap node or replaced a member, whatever the cluster file says later.
+    pub(crate) must_join: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -130,6 +132,15 @@ impl State {
                 known: FORMAT,
             }),
             _ => serde_json::from_slice(bytes).map_err(damaged),
+        }
+    }
+
+    /// Refuses another cluster's store, or a newer one. A reader can do without a state that it
+    /// may not read.
+    pub(crate) fn check(cluster: &Description, inventory: &Inventory) -> Result<(), Error> {
+        match inventory.why_unreadable(PATH) {
+            Some(_) => Ok(()),
+            None => Self::load(cluster, inventory).map(drop),
         }
     }
 

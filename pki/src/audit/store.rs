@@ -8,6 +8,7 @@ use crate::error::Error;
 use crate::inventory::Inventory;
 use crate::membership::Survey;
 use crate::report::Report;
+use crate::state::State;
 
 /// Judges a store: its CAs, and every file and link that the cluster file calls for.
 pub fn store(cluster: &Cluster, inventory: &Inventory, at: Timestamp) -> Result<Report, Error> {
@@ -15,6 +16,7 @@ pub fn store(cluster: &Cluster, inventory: &Inventory, at: Timestamp) -> Result<
         let why = "the store is empty; name the files to audit, or the store with --dir".into();
         return Err(Error::NothingToCheck { why });
     }
+    State::check(&cluster.0, inventory)?;
     let blueprint = Blueprint::expand(&cluster.0)?;
     let folders = Vec::from_iter(0..blueprint.folders.len());
     let mut judge = Judge::new(Some(&cluster.0), at);

@@ -83,7 +83,10 @@ pub(super) fn json(text: &str) -> Result<Value, Refusal> {
 pub(super) fn yaml(text: &str) -> Result<Value, Refusal> {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(32 << 20);
-        match thread.spawn_scoped(scope, || parse_yaml(text)).map(|parser| parser.join()) {
+        match thread
+            .spawn_scoped(scope, || parse_yaml(text))
+            .map(|parser| parser.join())
+        {
             Ok(Ok(parsed)) => parsed,
             _ => parse_yaml(text),
         }

@@ -125,14 +125,15 @@ pub(super) fn update(
     arriving.sort_by_key(|member| (member.joined, !member.bootstrap));
     let staying = staying
         .iter()
-        .filter_map(|old| Some(member(cluster, node_of(old)?, old.joined)));
+        .filter_map(|old| Some(member(cluster, node_of(old)?, old.must_join)));
     state.members = staying.chain(arriving).collect();
     roster.leaving = leaving;
     Ok(roster)
 }
 
-fn member(cluster: &Description, node: &Node, has_joined: bool) -> Member {
+fn member(cluster: &Description, node: &Node, must_join: bool) -> Member {
     let bootstrap = node.role == Role::Bootstrap;
+    let must_join = !bootstrap && (must_join || cluster.bootstrap().is_some());
     let url = |protocol| {
         let service = cluster
             .profile
@@ -147,7 +148,8 @@ fn member(cluster: &Description, node: &Node, has_joined: bool) -> Member {
         peer_url: url(Protocol::EtcdPeer),
         client_url: url(Protocol::EtcdClient),
         bootstrap,
-        joined: !bootstrap && (has_joined || node.join || cluster.bootstrap().is_some()),
+        joined: must_join || node.join,
+        must_join,
     }
 }
 

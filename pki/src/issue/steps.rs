@@ -180,6 +180,9 @@ fn restarts(plan: &Plan, changes: &[&Action], is_ours: &dyn Fn(&&str) -> bool) -
         reasons
             .push("a connection that is already open outlives its certificate's revocation".into());
     }
+    if !listed.is_empty() && plan.leaves.iter().any(Option::is_none) {
+        steps.push(caution("The folders that were left out do not have this revocation until `certspan issue` runs for all."));
+    }
     if !unlisted.is_empty() {
         steps.push(caution(format!(
             "No server reads a revocation list for CA {}, so the old certificates work until they expire. If their keys are not destroyed, rotate the CA.",

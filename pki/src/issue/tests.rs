@@ -227,7 +227,9 @@ fn each_damaged_or_missing_file_is_mended_alone() {
         ] {
             let mut bench = sound.clone();
             bench.files.remove(path);
-            damage.map(|bytes| bench.files.insert(path, bytes));
+            if let Some(bytes) = damage {
+                bench.files.insert(path, bytes);
+            }
             bench.issue();
             let stem = &path[..path.len() - 3];
             let changed: Vec<_> = bench

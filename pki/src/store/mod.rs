@@ -61,6 +61,7 @@ impl Store {
         let _lock = Lock::for_writing(&self.dir)?;
         commit::recover(&self.dir)?;
         let before = read::store(&self.dir)?;
+        before.require_listed()?;
         let Outcome { inventory, report } = change(&before)?;
         commit::commit(&self.dir, &before, &inventory)?;
         Ok(report)

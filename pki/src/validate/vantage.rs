@@ -37,9 +37,7 @@ impl Vantage {
             Files::InMemory(inventory) => inventory.clone(),
             Files::OnDisk(store) => store.read()?,
         };
-        if store.why_unreadable(crate::state::PATH).is_none() {
-            State::load(cluster, &store)?;
-        }
+        State::check(cluster, &store)?;
         // A default that is not there was never chosen; a stated one that is not there is a fault.
         let dir = Path::new(cluster.install_dir());
         let is_installed = matches!(options.files, Files::OnDisk(_))

@@ -8,7 +8,6 @@ use super::files::first_der;
 use super::pem::blocks;
 use super::signature::Signed;
 use super::{Certificate, DistinguishedName, ParseError};
-use crate::Timestamp;
 use crate::crypto::der;
 
 #[derive(Clone, Debug)]
@@ -16,7 +15,6 @@ pub(crate) struct RevocationList {
     der: Vec<u8>,
     issuer: DistinguishedName,
     serials: BTreeSet<Vec<u8>>,
-    next_update: Option<Timestamp>,
 }
 
 impl RevocationList {
@@ -32,7 +30,6 @@ impl RevocationList {
             serials: (list.iter_revoked_certificates())
                 .map(|revoked| der::magnitude(revoked.raw_serial()).to_vec())
                 .collect(),
-            next_update: (list.next_update()).map(|time| Timestamp::from_unix(time.timestamp())),
             der: der.to_vec(),
         })
     }
@@ -50,10 +47,6 @@ impl RevocationList {
     pub(crate) fn is_signed_by(&self, issuer: &Certificate) -> bool {
         self.issuer == *issuer.subject()
             && Signed::parse(&self.der).is_some_and(|list| list.verify(issuer.public_key()).is_ok())
-    }
-
-    pub(crate) fn next_update(&self) -> Option<Timestamp> {
-        self.next_update
     }
 }
 
