@@ -4,10 +4,12 @@ mod commands;
 mod options;
 mod output;
 mod runtime;
+#[cfg(test)]
+mod tests;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use output::Status;
 
@@ -36,6 +38,8 @@ enum Command {
     Explain(commands::explain::Args),
     Preflight(commands::preflight::Args),
     Report(commands::report::Args),
+    Completions(commands::completions::Args),
+    Man(commands::completions::ManArgs),
 }
 
 fn main() -> ExitCode {
@@ -55,6 +59,8 @@ fn main() -> ExitCode {
         Command::Explain(args) => commands::explain::run(&args),
         Command::Preflight(args) => commands::preflight::run(&args),
         Command::Report(args) => commands::report::run(&args),
+        Command::Completions(args) => commands::completions::run(&args, Cli::command()),
+        Command::Man(args) => commands::completions::run_man(&args, Cli::command()),
     };
     match outcome {
         Ok(Status::Passed) => ExitCode::SUCCESS,

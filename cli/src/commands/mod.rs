@@ -2,6 +2,7 @@
 
 pub(crate) mod audit;
 pub(crate) mod ca;
+pub(crate) mod completions;
 pub(crate) mod csr;
 pub(crate) mod demo;
 pub(crate) mod explain;

@@ -1,1 +1,140 @@
-//! The manual's examples.
+//! The manual's examples work, and its links lead somewhere.
+
+use std::path::PathBuf;
+
+use certspan_tests::{Etcd, Scratch, certspan_binary, copy_folder, lab, repository};
+
+fn pages() -> Vec<PathBuf> {
+    let docs = std::fs::read_dir(repository().join("docs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    docs.chain([repository().join("README.md")])
+        .filter(|path| path.is_file())
+        .collect()
+}
+
+fn blocks(page: &str, language: &str) -> Vec<String> {
+    let text = std::fs::read_to_string(repository().join(page)).unwrap();
+    let fence = format!("```{language}\n");
+    let starts = text.split(&fence).skip(1);
+    starts
+        .map(|rest| rest.split("```").next().unwrap().to_owned())
+        .collect()
+}
+
+#[test]
+fn the_installers_page_boots_etcd_and_day_two_goes_on_from_there() {
+    let lab = lab!();
+    let host = |name: &str, last: u8| {
+        lab.host(
+            name,
+            &[&format!("10.1.0.{last}/24"), &format!("10.2.0.{last}/24")],
+        )
+    };
+    let (installer, nodes) = (
+        host("installer", 99),
+        [host("cp1", 11), host("cp2", 12), host("cp3", 13)],
+    );
+    let run = |script: &String| {
+        let script = format!("certspan() {{ \"$CERTSPAN\" \"$@\"; }}\n{script}");
+        installer
+            .sh(&script)
+            .env("CERTSPAN", certspan_binary())
+            .run()
+            .success()
+    };
+    let [init, issue, validate] = &blocks("docs/installer.md", "sh")[..] else {
+        panic!("the page has other steps than this test knows");
+    };
+    run(init);
+    // The one departure: the lab's hosts share /etc.
+    lab.edit(
+        "cluster.toml",
+        "# install-dir = \"/etc/etcd/pki\"",
+        &format!("install-dir = {:?}", lab.local_dir()),
+    );
+    lab.edit(
+        "cluster.toml",
+        "# [[clients]]",
+        "[[clients]]\nname = \"backup\"\n#",
+    );
+    run(issue);
+    let _members = nodes.each_ref().map(|node| {
+        copy_folder(lab.path("certs/nodes").join(node.name()), node.dir());
+        Etcd::start(node, node.dir())
+    });
+    run(validate).says("links accepted");
+    let outputs: String = blocks("docs/day-two.md", "sh")
+        .iter()
+        .map(|block| run(block).stdout)
+        .collect();
+    assert!(
+        outputs.contains("revoked 1 certificate") && outputs.contains("stage 1 of 4"),
+        "{outputs}"
+    );
+}
+
+#[test]
+fn the_cluster_file_page_issues() {
+    let scratch = Scratch::new();
+    scratch.write("cluster.toml", &blocks("docs/cluster-file.md", "toml")[0]);
+    scratch
+        .certspan(["issue", "--create-ca"])
+        .report()
+        .assert_clean();
+}
+
+#[test]
+fn the_readme_shows_what_the_demo_prints() {
+    let output = Scratch::new().certspan(["demo"]).run().success().stdout;
+    for line in blocks("README.md", "text")[0].lines() {
+        assert!(
+            output.lines().any(|printed| printed == line),
+            "{line}\n{output}"
+        );
+    }
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_the_readme_to_every_page() {
+    let readme = std::fs::read_to_string(repository().join("README.md")).unwrap();
+    for page in pages() {
+        let name = page.file_name().unwrap().to_str().unwrap();
+        assert!(
+            name == "README.md" || readme.contains(&format!("(docs/{name})")),
+            "{name}"
+        );
+        let text = std::fs::read_to_string(&page).unwrap();
+        let targets = text
+            .split("](")
+            .skip(1)
+            .filter_map(|rest| rest.split([')', '#']).next());
+        for target in targets.filter(|target| !target.contains("://")) {
+            assert!(
+                page.parent().unwrap().join(target).exists(),
+                "{name}: {target}"
+            );
+        }
+    }
+}
+
+#[test]
+fn completions_and_man_pages_know_the_commands() {
+    let scratch = Scratch::new();
+    scratch
+        .certspan(["completions", "bash"])
+        .run()
+        .success()
+        .says("--create-ca");
+    scratch.certspan(["man", "man1"]).run().success();
+    assert!(
+        scratch
+            .read("man1/certspan-ca-rotate.1")
+            .contains("Undo the last stage")
+    );
+    scratch
+        .certspan(["--version"])
+        .run()
+        .success()
+        .says(env!("CARGO_PKG_VERSION"));
+}
