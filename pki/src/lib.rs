@@ -73,6 +73,7 @@ mod export;
 mod import;
 mod issue;
 mod node_keys;
+pub mod operator;
 mod revoke;
 mod rotation;
 

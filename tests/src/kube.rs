@@ -94,6 +94,17 @@ impl Etcd {
         members: &[(&str, &str)],
         [server, peer, ca]: [&str; 3],
     ) -> Self {
+        Self::start_on_two_cas(host, folder, members, [server, peer, ca, ca])
+    }
+
+    /// The same, with a bundle of their own for peers.
+    #[track_caller]
+    pub fn start_on_two_cas(
+        host: &Host,
+        folder: impl AsRef<Path>,
+        members: &[(&str, &str)],
+        [server, peer, ca, peer_ca]: [&str; 4],
+    ) -> Self {
         let own = members.iter().find(|(name, _)| *name == host.name());
         let (name, address) = own.expect("the host is a member");
         let cluster: Vec<_> = (members.iter())
@@ -106,7 +117,7 @@ impl Etcd {
              --initial-advertise-peer-urls=https://{address}:2380
              --cert-file={server}.crt --key-file={server}.key
              --peer-cert-file={peer}.crt --peer-key-file={peer}.key
-             --trusted-ca-file={ca} --peer-trusted-ca-file={ca}
+             --trusted-ca-file={ca} --peer-trusted-ca-file={peer_ca}
              --client-cert-auth --peer-client-cert-auth",
             cluster.join(",")
         );

@@ -31,7 +31,9 @@ pub use kube::ApiServer;
 pub use lab::{Host, Lab};
 pub use process::{Outcome, Process};
 pub use report::{Finding, Report};
-pub use tools::{NAMESPACES, available, certspan_binary, go_program, repository, tool};
+pub use tools::{
+    NAMESPACES, OPERATOR, available, certspan_binary, go_program, operator_binary, repository, tool,
+};
 pub use wait::{PATIENCE, eventually};
 
 /// Leaves the test, listed as skipped, unless these programs (or [`NAMESPACES`]) are at hand.

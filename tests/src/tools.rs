@@ -13,11 +13,15 @@ use crate::{Command, lab};
 /// The need for network and mount namespaces, to list beside the names of programs.
 pub const NAMESPACES: &str = "permission to create namespaces";
 
+/// The need for the example operator, which is built only on request.
+pub const OPERATOR: &str = "cargo's --features certspan/operator-example";
+
 /// Whether every need is met. If not, the test is listed as skipped, or fails when `CI=true`.
 #[track_caller]
 pub fn available(needs: &[&str]) -> bool {
     let is_met = |need: &str| match need {
         NAMESPACES => lab::is_possible(),
+        OPERATOR => operator_binary().is_file(),
         program => find(program).is_some(),
     };
     let missing: Vec<&str> = needs.iter().copied().filter(|need| !is_met(need)).collect();
@@ -82,6 +86,11 @@ pub fn certspan_binary() -> PathBuf {
         binary.display()
     );
     binary
+}
+
+/// The example operator; see [`OPERATOR`].
+pub fn operator_binary() -> PathBuf {
+    build_folder().join("examples/operator")
 }
 
 /// Builds `tests/go/NAME`, which may use only Go's standard library, once a run.

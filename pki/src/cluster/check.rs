@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::read::{NodeEntry, SharedEntry};
-use super::{Description, Network, network_of};
+use super::{Description, Members, Network, network_of};
 use crate::document::{Located, Mistakes, Table};
 use crate::name::{Host, is_kubernetes_name};
 use crate::profile::Role;
@@ -110,8 +110,8 @@ pub(super) fn addresses_are_declared(
     }
 }
 
-pub(super) fn roles(nodes: &[NodeEntry], root: &Table, mistakes: &Mistakes) {
-    if nodes.iter().all(|node| node.role == Role::Worker) {
+pub(super) fn roles(nodes: &[NodeEntry], members: Members, root: &Table, mistakes: &Mistakes) {
+    if members == Members::Listed && nodes.iter().all(|node| node.role == Role::Worker) {
         mistakes.add(
             root.get("nodes").map_or(root.line(), |nodes| nodes.line()),
             "no active node is a control-plane or bootstrap node",

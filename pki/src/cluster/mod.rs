@@ -5,6 +5,7 @@ mod check;
 mod context;
 mod read;
 mod settings;
+mod source;
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -14,15 +15,20 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 use crate::crypto::KeyAlgorithm;
+use crate::document;
 use crate::error::Error;
 use crate::name::{Host, Hostname};
 use crate::profile::{Client, Profile, Role, Rules};
 use crate::proxy::ProxyVariables;
+use source::Source;
 
 /// A cluster file with its profile, checked: a `Cluster` has no mistake that could be seen in
 /// them alone. Cloning is cheap.
-#[derive(Clone, Debug)]
-pub struct Cluster(pub(crate) Arc<Description>);
+///
+/// It serialises as its cluster file, so it can be built from data or be a field of your own
+/// configuration. That includes any password in a proxy's URL.
+#[derive(Clone)]
+pub struct Cluster(pub(crate) Arc<Description>, Arc<Source>);
 
 impl Cluster {
     /// Reads a cluster file in TOML, YAML or JSON that names a built-in profile. `file` is its
@@ -37,8 +43,28 @@ impl Cluster {
         text: impl AsRef<[u8]>,
         find_profile: impl FnOnce(&str) -> Result<Option<Profile>, Error>,
     ) -> Result<Self, Error> {
-        let description = read::read(file, text.as_ref(), find_profile)?;
-        Ok(Self(Arc::new(description)))
+        Self::read(file, text.as_ref(), Members::Listed, find_profile)
+    }
+
+    pub(crate) fn read(
+        file: &str,
+        text: &[u8],
+        members: Members,
+        find_profile: impl FnOnce(&str) -> Result<Option<Profile>, Error>,
+    ) -> Result<Self, Error> {
+        let (document, mut profile_file) = (document::parse(file, text)?, None);
+        let description = read::read(file, &document, members, |name| {
+            profile_file = find_profile(name)?;
+            Ok(profile_file.clone())
+        })?;
+        let file = document.fields();
+        let source = Source { file, profile_file };
+        Ok(Self(Arc::new(description), Arc::new(source)))
+    }
+
+    /// The cluster file as it was written.
+    pub(crate) fn source(&self) -> &serde_json::Map<String, serde_json::Value> {
+        &self.1.file
     }
 
     /// The cluster's name.
@@ -50,6 +76,14 @@ impl Cluster {
     pub fn node_names(&self) -> impl Iterator<Item = &str> + Clone {
         self.0.nodes.iter().map(|node| node.name.as_str())
     }
+}
+
+/// Where a cluster's members come from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Members {
+    Listed,
+    /// The file may have none, and nothing can be issued until they are added.
+    Discovered,
 }
 
 #[derive(Debug)]

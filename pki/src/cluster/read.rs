@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Description, Network, Node, Shared, advertise, can_cover, check, settings};
+use super::{Description, Members, Network, Node, Shared, advertise, can_cover, check, settings};
 use crate::document::{self, Field, Located, Mistakes, Table};
 use crate::error::Error;
 use crate::name::{Host, Hostname, parse_address, parse_network};
@@ -15,12 +15,12 @@ const MAX_NODES: usize = 20_000;
 
 pub(super) fn read(
     file: &str,
-    bytes: &[u8],
+    document: &document::Value,
+    members: Members,
     find_profile: impl FnOnce(&str) -> Result<Option<Profile>, Error>,
 ) -> Result<Description, Error> {
-    let document = document::parse(file, bytes)?;
     let mistakes = Mistakes::new(file);
-    let root = mistakes.root(&document);
+    let root = mistakes.root(document);
     let root = (root.require_version(1)).and_then(|()| root.table("the cluster file", &ROOT_KEYS));
     let Some(root) = root else {
         return mistakes.finish(None);
@@ -36,7 +36,7 @@ pub(super) fn read(
         Some(field) => read_profile(field, find_profile)?,
         None => None,
     };
-    let description = read_root(&root, profile, &mistakes)?;
+    let description = read_root(&root, profile, members, &mistakes)?;
     mistakes.finish(description)
 }
 
@@ -61,6 +61,7 @@ fn read_profile(
 fn read_root(
     root: &Table,
     profile: Option<Profile>,
+    members: Members,
     mistakes: &Mistakes,
 ) -> Result<Option<Description>, Error> {
     let name = root.require("name").and_then(|f| f.parsed(Hostname::parse));
@@ -76,7 +77,11 @@ fn read_root(
     // An address may belong to the network that could not be read.
     let known_networks = (mistakes.count() == before).then_some(networks.as_slice());
 
-    let entries = root.require_list("nodes", |field| read_node(field, domain.as_ref()));
+    let node = |field| read_node(field, domain.as_ref());
+    let entries = match members {
+        Members::Listed => root.require_list("nodes", node),
+        Members::Discovered => root.list("nodes", node),
+    };
     let (retired, active): (Vec<_>, Vec<_>) = entries.into_iter().partition(|node| node.retired);
     let shared = root.list("shared", |field| read_shared(field, rules));
     let owners = check::hosts_are_unique(&active, &shared, mistakes);
@@ -85,7 +90,7 @@ fn read_root(
     }
     // With a node or an address unread, the rest would be guesses.
     let advertised = if mistakes.count() == before {
-        check::roles(&active, root, mistakes);
+        check::roles(&active, members, root, mistakes);
         advertise::choose(root.get("advertise"), &networks, &active, mistakes)
     } else {
         Vec::new()
@@ -93,7 +98,7 @@ fn read_root(
     let keys = settings::keys(root, rules);
     let kubernetes = settings::kubernetes(root);
     let proxy = settings::proxy(root);
-    let Some(Profile(profile)) = profile else {
+    let Some(Profile(profile, _)) = profile else {
         return Ok(None);
     };
     let clients = settings::clients(root, &profile);

@@ -33,6 +33,29 @@ enum Kind {
     Table(Vec<(Located<String>, Value)>),
 }
 
+impl Value {
+    /// Its keys and values as JSON, if it is a table.
+    pub(crate) fn fields(&self) -> serde_json::Map<String, serde_json::Value> {
+        let Kind::Table(entries) = &self.kind else {
+            return serde_json::Map::new();
+        };
+        (entries.iter())
+            .map(|(key, value)| (key.value.clone(), value.to_json()))
+            .collect()
+    }
+
+    fn to_json(&self) -> serde_json::Value {
+        match &self.kind {
+            Kind::Null | Kind::Other(_) => serde_json::Value::Null,
+            Kind::Flag(flag) => (*flag).into(),
+            Kind::Integer(number) => (*number).into(),
+            Kind::Text(text) => text.as_str().into(),
+            Kind::List(items) => items.iter().map(Self::to_json).collect(),
+            Kind::Table(_) => self.fields().into(),
+        }
+    }
+}
+
 /// Parses by `file`'s extension or, without a known one, by the look of the text.
 pub(crate) fn parse(file: &str, bytes: &[u8]) -> Result<Value, Error> {
     if bytes.len() > MAX_BYTES {

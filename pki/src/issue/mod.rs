@@ -17,6 +17,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::blueprint::Blueprint;
 use crate::checks::{ClusterFiles, Judge, predict};
 use crate::cluster::Cluster;
@@ -29,27 +31,37 @@ use crate::timestamp::Timestamp;
 use plan::Plan;
 
 /// What [`plan`] and [`issue`] may do. Start from [`Self::at`], and set fields.
-#[derive(Clone)]
+///
+/// It serialises without [`Self::signers`] and [`Self::requests`].
+#[derive(Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct IssueOptions {
     /// The present time.
     pub now: Timestamp,
     /// Create a CA that is missing. Off by default, since a mistyped path would mint a second root.
+    #[serde(default)]
     pub create_ca: bool,
     /// Reissue certificates whether they are due or not.
+    #[serde(default)]
     pub renew: bool,
     /// Reissue certificates with new keys. By default a reissue keeps the key, so that a running
     /// server never reads half of a pair.
+    #[serde(default)]
     pub rekey: bool,
     /// Let go of SANs that came with an adopted folder.
+    #[serde(default)]
     pub drop_sans: bool,
     /// Touch only these nodes' and clients' folders; all if it is empty.
+    #[serde(default)]
     pub only: Vec<String>,
     /// Nodes that were rebuilt: their certificates are revoked, and they get new keys.
+    #[serde(default)]
     pub replace: Vec<String>,
     /// By CA name: the holder of a CA key that is not in the inventory.
+    #[serde(skip)]
     pub signers: BTreeMap<String, Arc<dyn Signer>>,
     /// Certificate requests made on the nodes, as `NODE/NAME.csr`. Only their keys are used.
+    #[serde(skip)]
     pub requests: Inventory,
 }
 

@@ -8,6 +8,8 @@ mod template;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 pub(crate) use export::{ExportRules, Holds};
 pub(crate) use read::read_client;
 pub(crate) use template::{Template, Templates};
@@ -29,15 +31,38 @@ const BUILT_IN: [(&str, &str); 3] = [
 
 /// What a kind of cluster needs: its CAs, certificates, services, links and settings files.
 ///
-/// A cluster file names a built-in profile or a profile file. Cloning is cheap.
-#[derive(Clone, Debug)]
-pub struct Profile(pub(crate) Arc<Rules>);
+/// A cluster file names a built-in profile or a profile file. Cloning is cheap. It serialises as
+/// its `file` name and its `text`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "Source", into = "Source")]
+pub struct Profile(pub(crate) Arc<Rules>, pub(crate) Source);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Source {
+    file: Arc<str>,
+    text: Arc<str>,
+}
+
+impl From<Profile> for Source {
+    fn from(profile: Profile) -> Self {
+        profile.1
+    }
+}
+
+impl TryFrom<Source> for Profile {
+    type Error = Error;
+
+    fn try_from(source: Source) -> Result<Self, Error> {
+        Self::parse(&source.file, source.text.as_bytes())
+    }
+}
 
 impl Profile {
     /// Reads a profile in TOML, YAML or JSON. `file` is its name, for the syntax and for errors.
     pub fn parse(file: &str, text: impl AsRef<[u8]>) -> Result<Self, Error> {
         let rules = read::read(file, &document::parse(file, text.as_ref())?)?;
-        Ok(Self(Arc::new(rules)))
+        let (file, text) = (file.into(), document::decode(text.as_ref()).into());
+        Ok(Self(Arc::new(rules), Source { file, text }))
     }
 
     /// The text of a built-in profile, to start one's own from.

@@ -1,9 +1,11 @@
 //! Which findings fail a report.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Code, Finding, Severity};
 
 /// Which findings fail a report. By default, every error does.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Policy {
     fail_on: Severity,
     ignored: Vec<(Code, Option<String>)>,

@@ -1,6 +1,8 @@
 //! The operator, metrics and report formats.
 
 mod formats;
+mod library;
+mod operator;
 mod watch;
 
 use certspan_tests::{Command, Etcd, Host, Lab, copy_folder};

@@ -22,11 +22,8 @@ pub(super) fn networks(report: &Report) -> Value {
 }
 
 fn table(service: &str, links: &[&Link], report: &Report) -> Value {
-    let columns = Side::of(links.iter().copied(), |link| &link.to);
-    // Callers take the targets' order, so that a mesh has its diagonal.
-    let mut by_caller = links.to_vec();
-    by_caller.sort_by_key(|link| columns.place(&link.from));
-    let rows = Side::of(by_caller, |link| &link.from);
+    let rows = Side::of(links, |link| &link.from);
+    let columns = Side::of(links, |link| &link.to);
     let mut cells = vec![vec![Vec::new(); columns.labels.len()]; rows.labels.len()];
     for link in links {
         cells[rows.place(&link.from)][columns.place(&link.to)].push(*link);
@@ -74,11 +71,13 @@ struct Side<'a> {
 }
 
 impl<'a> Side<'a> {
-    fn of(links: impl IntoIterator<Item = &'a Link>, name: fn(&'a Link) -> &'a String) -> Self {
-        let groups: Groups<_, _> = (links.into_iter())
+    fn of(links: &[&'a Link], name: fn(&'a Link) -> &'a String) -> Self {
+        let groups: Groups<_, _> = (links.iter())
             .map(|link| (name(link).as_str(), link.verdict != Verdict::Accepted))
             .collect();
         let mut names = Vec::from_iter(groups);
+        // Shorter first, so that cp10 follows cp9.
+        names.sort_by_key(|(name, _)| (name.len(), *name));
         let total = names.len();
         if total > LONGEST_SIDE {
             names.sort_by_cached_key(|(_, faults)| Reverse(faults.iter().filter(|f| **f).count()));

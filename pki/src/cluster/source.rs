@@ -1,0 +1,41 @@
+//! A cluster as data: it serialises as its cluster file, and is checked again when it is read.
+
+use std::fmt;
+
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::{Map, Value};
+
+use super::Cluster;
+use crate::profile::Profile;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) struct Source {
+    #[serde(flatten)]
+    pub(super) file: Map<String, Value>,
+    /// A profile that is not built in travels with the cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) profile_file: Option<Profile>,
+}
+
+impl Serialize for Cluster {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.1.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Cluster {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Source { file, profile_file } = Source::deserialize(deserializer)?;
+        let text = format!("{:#}", Value::Object(file));
+        Self::parse_with("cluster.json", text, |_| Ok(profile_file)).map_err(D::Error::custom)
+    }
+}
+
+/// A proxy's URL may hold a password.
+impl fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Cluster").field("name", &self.name())).finish_non_exhaustive()
+    }
+}

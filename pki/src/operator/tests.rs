@@ -1,0 +1,271 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::report::{Code, Membership, Severity};
+use crate::timestamp::{Timestamp, parse_duration};
+use crate::x509::read_certificates;
+
+const FILE: &str = r#"
+    version = 1
+    name = "lab"
+    profile = "etcd"
+    networks = [
+        { name = "machine", cidr = "10.1.0.0/24" },
+        { name = "storage", cidr = "10.2.0.0/24" },
+    ]
+    shared = [{ name = "vip", addresses = ["10.1.0.5"], hostnames = ["etcd"] }]
+"#;
+const BOOTSTRAP: &str = "nodes = [{ name = 'boot', role = 'bootstrap', addresses = ['10.1.0.9'] }]";
+
+#[test]
+fn an_address_is_certified_only_for_the_node_that_may_have_it() {
+    let mut api = Api::new(FILE);
+    api.converge(&[("cp2", "10.1.0.12")]);
+    // cp1 sorts first, but cp2 was there before.
+    let round = api.converge(&[
+        (
+            "cp1",
+            "10.1.0.11 10.1.0.12 10.1.0.5 192.0.2.1 10.2.0.7 junk",
+        ),
+        ("cp2", "10.1.0.12"),
+        ("cp3", "10.1.0.13 10.2.0.7 10.2.0.13 ::ffff:10.1.0.12"),
+    ]);
+    assert_eq!(addresses(&round, "cp1"), "10.1.0.11");
+    assert_eq!(addresses(&round, "cp2"), "10.1.0.12");
+    assert_eq!(addresses(&round, "cp3"), "10.1.0.13 10.2.0.13");
+    let about = |address: &str| {
+        let mut findings = round.report.findings.iter();
+        findings.find(|f| f.subjects == ["cp1", address]).unwrap()
+    };
+    assert!(about("10.1.0.12").message.ends_with("it is cp2's"));
+    assert!(about("10.1.0.5").message.contains("shared"));
+    assert!(about("10.2.0.7").message.contains("another Node"));
+    assert_eq!(about("192.0.2.1").severity, Severity::Note);
+
+    let round = api.converge(&[("cp1", "10.1.0.11 10.1.0.12"), ("cp2", "10.1.0.22")]);
+    assert_eq!(addresses(&round, "cp1"), "10.1.0.11 10.1.0.12");
+    assert_eq!(
+        api.endpoints(),
+        "https://10.1.0.11:2379,https://10.1.0.22:2379"
+    );
+}
+
+#[test]
+fn a_node_that_cannot_be_admitted_holds_up_no_other() {
+    let mut api = Api::new(FILE);
+    let unfit = [
+        ("etcd", "10.1.0.20"),
+        ("10.1.0.12", "10.1.0.21"),
+        ("new", ""),
+    ];
+    let round = api.converge(&[&unfit[..], &[("cp1", "10.1.0.11")]].concat());
+    assert_eq!(Vec::from_iter(round.cluster.node_names()), ["cp1"]);
+    let findings = round.report.findings.iter();
+    assert_eq!(findings.filter(|f| f.code == Code::FileMissing).count(), 3);
+}
+
+#[test]
+fn a_blank_status_or_an_empty_list_ends_no_identity() {
+    let mut api = Api::new(FILE);
+    api.converge(&[("cp1", "10.1.0.11"), ("cp2", "10.1.0.12")]);
+    for status in ["", "192.0.2.1", "10.1.0.11"] {
+        let round = api.converge(&[("cp1", "10.1.0.11 10.1.0.12"), ("cp2", status)]);
+        assert!(round.writes.is_empty(), "{status}: {:?}", round.writes);
+    }
+    assert!(matches!(api.round(&[]), Err(Error::NothingToCheck { .. })));
+}
+
+#[test]
+fn a_departed_node_is_revoked_and_returns_with_new_keys() {
+    let mut api = Api::new(FILE);
+    let both = [("cp1", "10.1.0.11"), ("cp2", "10.1.0.12")];
+    let mut keys = Vec::new();
+    for _ in 0..2 {
+        let before = api.converge(&both).inventory;
+        keys.push(before.get("nodes/cp2/peer.key").unwrap().to_vec());
+        let round = api.converge(&both[..1]);
+        assert!(api.names().iter().all(|name| !name.contains("cp2")));
+        let list = "nodes/cp1/peer-ca.crl";
+        assert!(round.inventory.get(list).unwrap().len() > before.get(list).unwrap().len());
+    }
+    assert_ne!(keys[0], keys[1]);
+}
+
+#[test]
+fn the_bootstrap_node_is_forgotten_on_a_quorums_word_or_the_files() {
+    let nodes = [("cp1", "10.1.0.11 10.1.0.9")];
+    let mut api = Api::new(&format!("{FILE}{BOOTSTRAP}"));
+    assert_eq!(addresses(&api.converge(&nodes), "cp1"), "10.1.0.11");
+    assert_eq!(api.endpoints(), "https://10.1.0.11:2379");
+    for (member, margin, stays) in [
+        ("boot (1, url)", Some(0), true),
+        ("other (1, https://10.1.0.9:2380)", Some(0), true),
+        ("cp1 (2, url)", None, true),
+        ("cp1 (2, url)", Some(0), false),
+    ] {
+        let mut live = Report::new("validate", api.now);
+        let view = json!({
+            "cluster_id": "1", "members": [member], "voters": 1, "up": 1, "unknown": 0,
+            "margin": margin,
+        });
+        live.membership = Some(serde_json::from_value::<Membership>(view).unwrap());
+        api.observed.live = Some(live);
+        api.converge(&nodes);
+        assert_eq!(api.names().contains(&"lab-boot-peer"), stays);
+    }
+    api.observed.live = None;
+    assert!(api.converge(&nodes).writes.is_empty());
+
+    let mut api = Api::new(&format!("{FILE}{BOOTSTRAP}"));
+    api.converge(&nodes);
+    api.reconciler = Reconciler::parse("cluster.toml", FILE).unwrap();
+    api.converge(&nodes);
+    assert!(!api.names().contains(&"lab-boot-peer"));
+}
+
+#[test]
+fn a_round_cut_off_anywhere_is_finished_under_the_same_ca() {
+    let nodes = [("cp1", "10.1.0.11")];
+    for done in 1..Api::new(FILE).round(&nodes).unwrap().writes.len() {
+        let mut api = Api::new(FILE);
+        let first = api.round(&nodes).unwrap();
+        api.apply(&first.writes[..done]);
+        let second = api.converge(&nodes);
+        assert!(first.inventory.iter().eq(second.inventory.iter()));
+        assert_eq!(second.writes.len(), first.writes.len() - done);
+    }
+}
+
+#[test]
+fn a_lost_or_damaged_store_never_leads_to_a_second_ca() {
+    let (mut api, nodes) = (Api::new(FILE), [("cp1", "10.1.0.11")]);
+    // As from a mistyped path.
+    api.observed.seed = Some(Inventory::new());
+    assert!(matches!(api.round(&nodes), Err(Error::Ca { .. })));
+    api.observed.seed = None;
+
+    let first = api.converge(&nodes);
+    for data in [json!({}), json!({ "store.json": "e30=" }), json!(7)] {
+        api.observed.objects[0]["data"] = data;
+        assert!(matches!(api.round(&nodes), Err(Error::Unusable { .. })));
+    }
+    api.observed.objects.remove(0);
+    api.observed.seed = Some(Inventory::new());
+    let error = api.round(&nodes).unwrap_err().to_string();
+    assert!(error.contains("lab-store: it is missing"), "{error}");
+
+    api.observed.seed = Some(first.inventory);
+    let writes = api.converge(&nodes).writes;
+    assert_eq!(format!("{writes:?}"), "[Write(create Secret lab-store)]");
+}
+
+#[test]
+fn an_installers_store_is_taken_over_as_it_is() {
+    for profile in ["etcd", "openshift-etcd"] {
+        let file = FILE.replace("profile = \"etcd\"", &format!("profile = {profile:?}"));
+        let file = file + "keys = { algorithm = 'ecdsa-p256' }\n";
+        let mut api = Api::new(&file);
+        let text = file + "nodes = [{ name = 'cp1', addresses = ['10.1.0.11'] }]";
+        let cluster = Cluster::parse("cluster.toml", text).unwrap();
+        let options = IssueOptions::at(api.now).creating_ca();
+        let installed = issue(&cluster, &Inventory::new(), &options).unwrap();
+        api.observed.seed = Some(installed.inventory);
+        let round = api.converge(&[("cp1", "10.1.0.11")]);
+        assert_eq!(round.report.changes().count(), 0);
+    }
+}
+
+#[test]
+fn renewal_comes_at_the_time_announced_and_keeps_others_metadata() {
+    let (mut api, nodes) = (Api::new(FILE), [("cp1", "10.1.0.11")]);
+    let due = api.converge(&nodes).report.next_renewal.unwrap();
+    for object in &mut api.observed.objects {
+        object["metadata"]["annotations"] = json!({ "theirs": "kept" });
+    }
+    api.now = due.minus(parse_duration("1s").unwrap());
+    assert!(api.converge(&nodes).writes.is_empty());
+    api.now = due;
+    let writes = api.converge(&nodes).writes;
+    assert!(writes.iter().any(|write| write.name == "lab-cp1-peer"));
+    assert!(
+        writes
+            .iter()
+            .all(|w| w.object["metadata"]["annotations"]["theirs"] == "kept")
+    );
+}
+
+#[test]
+fn subnet_cover_is_refused() {
+    let file = FILE.replace("\"storage\",", "\"storage\", cover = \"subnet\",");
+    let error = Reconciler::parse("cluster.toml", file).unwrap_err();
+    assert!(error.to_string().contains("pass for any other"));
+}
+
+/// An API server that does as it is told.
+struct Api {
+    reconciler: Reconciler,
+    observed: Observed,
+    now: Timestamp,
+}
+
+impl Api {
+    fn new(file: &str) -> Self {
+        Self {
+            reconciler: Reconciler::parse("cluster.toml", file).unwrap(),
+            observed: Observed::default(),
+            now: Timestamp::from_unix(1_800_000_000),
+        }
+    }
+
+    /// Makes one round's writes, and checks that the next has none.
+    #[track_caller]
+    fn converge(&mut self, nodes: &[(&str, &str)]) -> Round {
+        let round = self.round(nodes).unwrap();
+        assert!(round.report.ok, "{}", round.report);
+        self.apply(&round.writes);
+        let again = self.round(nodes).unwrap().writes;
+        assert!(again.is_empty(), "{again:?}");
+        round
+    }
+
+    fn round(&mut self, nodes: &[(&str, &str)]) -> Result<Round, Error> {
+        self.observed.nodes = Vec::from_iter(nodes.iter().map(|(name, addresses)| {
+            let addresses = (addresses.split_whitespace())
+                .map(|address| json!({ "type": "InternalIP", "address": address }));
+            let status = json!({ "addresses": Value::from_iter(addresses) });
+            json!({ "metadata": { "name": name }, "status": status })
+        }));
+        (self.reconciler).reconcile(&self.observed, &IssueOptions::at(self.now).creating_ca())
+    }
+
+    fn apply(&mut self, writes: &[Write]) {
+        let objects = &mut self.observed.objects;
+        for write in writes {
+            let at = (objects.iter()).position(|o| o["metadata"]["name"] == *write.name);
+            match (write.verb, at) {
+                (Verb::Create, None) => objects.push(write.object.clone()),
+                (Verb::Replace, Some(at)) => objects[at] = write.object.clone(),
+                (Verb::Delete, Some(at)) => drop(objects.remove(at)),
+                _ => panic!("cannot {write}"),
+            }
+        }
+    }
+
+    fn names(&self) -> Vec<&str> {
+        let objects = self.observed.objects.iter();
+        objects
+            .filter_map(|o| o["metadata"]["name"].as_str())
+            .collect()
+    }
+
+    fn endpoints(&self) -> &str {
+        let mut objects = self.observed.objects.iter();
+        (objects.find_map(|object| object["data"]["ETCDCTL_ENDPOINTS"].as_str())).unwrap()
+    }
+}
+
+fn addresses(round: &Round, node: &str) -> String {
+    let file = round.inventory.get(&format!("nodes/{node}/peer.crt"));
+    let chain = read_certificates(file.unwrap()).certificates;
+    crate::text::join(chain[0].ip_addresses(), " ")
+}
