@@ -70,10 +70,13 @@ pub(crate) fn run(args: &Args) -> Result<Status, Error> {
         true => "",
         false => ", naming that file with -f",
     };
+    let nodes = match cluster.node_names().collect::<Vec<_>>() {
+        names if names.len() > 8 => format!("{} nodes", names.len()),
+        names => format!("the nodes {}", names.join(", ")),
+    };
     print(&format!(
-        "Wrote {:?}, with the nodes {}.\n\nNext: read it, then run this{flag}\n  certspan issue --create-ca\n",
-        args.file,
-        cluster.node_names().collect::<Vec<_>>().join(", ")
+        "Wrote {:?}, with {nodes}.\n\nNext: read it, then run this{flag}\n  certspan issue --create-ca\n",
+        args.file
     ))?;
     Ok(Status::Passed)
 }

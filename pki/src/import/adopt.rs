@@ -264,8 +264,8 @@ impl Import<'_> {
         let others = list(others.map(|folder| folder.name));
         if !others.is_empty() {
             let text = format!(
-                "Adopt the folder of each of {others} that is running too, or it gets new keys and \
-                 only the SANs of the cluster file:"
+                "Not adopted yet: {others}. Such a node gets new keys, and only the SANs of the \
+                 cluster file, so if it is running, adopt its folder too:"
             );
             self.advise(&text, "certspan ca import --from DIR".into());
         }

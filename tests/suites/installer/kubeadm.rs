@@ -62,12 +62,7 @@ fn kubeadm_uses_every_file_as_it_is() {
         assert_eq!(reused(&certs), 11, "{certs}");
         assert_eq!(reused(&configs), kubeconfigs, "{configs}");
         certs.never_says("Generating").never_says("WARNING");
-        // kubeadm points a member's kubelet at its own API server, then warns of that very choice.
-        let mut warnings = configs.stderr.lines().filter(|l| l.contains("API Server"));
-        assert!(
-            warnings.all(|l| root == "external" && l.contains("kubelet.conf")),
-            "{configs}"
-        );
+        configs.never_says("API Server");
 
         let mut after = files(&folder);
         // Without `kubelet-certs`, that one is kubeadm's to make.

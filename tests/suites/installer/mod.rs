@@ -3,6 +3,7 @@
 mod adoption;
 mod control_plane;
 mod init;
+mod join;
 mod kubeadm;
 mod node_keys;
 mod openshift;
