@@ -36,7 +36,9 @@ impl Source<'_> {
         ] {
             if let Some(span) = text(&config[theirs]) {
                 let seconds = parse_duration(span).map_or(1, |span| span.as_secs());
-                let days = (seconds % DAY == 0).then(|| format!("{}d", seconds / DAY));
+                let days = seconds
+                    .is_multiple_of(DAY)
+                    .then(|| format!("{}d", seconds / DAY));
                 self.draft
                     .set("keys", ours, days.as_deref().unwrap_or(span));
             }

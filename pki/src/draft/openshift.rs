@@ -25,7 +25,10 @@ impl Source<'_> {
         self.draft.exclude(&pods, POD_RANGE);
         self.draft.exclude(&services, SERVICE_RANGE);
         self.draft.machine_networks.extend(&machines);
-        self.draft.replicas = config["controlPlane"]["replicas"].as_u64().or(Some(3));
+        let replicas = &config["controlPlane"]["replicas"];
+        let count = replicas.as_u64().or(replicas.is_null().then_some(3));
+        let refusal = || self.refuse("controlPlane.replicas is not a whole number".into());
+        self.draft.replicas = Some(count.ok_or_else(refusal)?);
         self.proxy(&config["proxy"], &machines);
 
         let platforms = config["platform"].as_object().into_iter();
@@ -61,10 +64,13 @@ impl Source<'_> {
                 ..DraftNode::named(&format!("{}-{index}", role.unwrap_or("host")))
             },
         };
-        node.role = match role {
+        node.role = match role.map(str::to_ascii_lowercase).as_deref() {
             Some("master" | "control-plane") => Some(Role::ControlPlane),
             Some("bootstrap") => Some(Role::Bootstrap),
-            Some(_) => Some(Role::Worker),
+            Some("worker" | "compute") => Some(Role::Worker),
+            // It runs etcd, and nothing else of the control plane.
+            Some("arbiter") => Some(Role::ControlPlane),
+            Some(other) => return Err(self.refuse(format!("{other:?} is not a host's role"))),
             None => None,
         };
         node.addresses = self.addresses(words(&host["networkDevice"]["ipAddrs"]))?;

@@ -110,10 +110,10 @@ impl Export<'_> {
                         objects.push(self.files(name()?, &paths)?);
                     }
                 }
-                (Holds::Client(index), None) => {
-                    if profile.clients[*index].name.value.as_str() == folder.name {
-                        objects.push(self.leaf(name()?, folder, &folder.leaves[0])?);
-                    }
+                (Holds::Client(index), None)
+                    if profile.clients[*index].name.value.as_str() == folder.name =>
+                {
+                    objects.push(self.leaf(name()?, folder, &folder.leaves[0])?);
                 }
                 _ => {}
             }

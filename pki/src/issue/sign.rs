@@ -224,6 +224,7 @@ fn save_state(inputs: &Inputs, records: Vec<Issued>, inventory: &mut Inventory) 
     for issued in &mut state.issued {
         issued.key_elsewhere = *places.get(&issued.key).unwrap_or(&issued.key_elsewhere);
     }
+    let seen: HashSet<_> = records.iter().map(|record| record.holder.clone()).collect();
     state.issued.extend(
         records
             .into_iter()
@@ -231,9 +232,11 @@ fn save_state(inputs: &Inputs, records: Vec<Issued>, inventory: &mut Inventory) 
     );
     // Forgetting is never the only thing that a run does.
     if inventory.changes_from(inputs.inventory).next().is_some() {
-        state
-            .issued
-            .retain(|issued| issued.not_after >= inputs.options.now);
+        // Nothing else says that a node left out of this run keeps its own keys.
+        let is_only_record =
+            |i: &Issued| i.key_elsewhere && i.revoked.is_none() && !seen.contains(&i.holder);
+        (state.issued)
+            .retain(|issued| issued.not_after >= inputs.options.now || is_only_record(issued));
     }
     let file = state.to_file();
     if inventory.get(state::PATH) != Some(file.bytes()) {

@@ -165,3 +165,23 @@ fn a_folder_that_cannot_be_adopted_whole_changes_nothing() {
         .says("which these nodes share");
     assert!(files(lab.path("certs")) == before);
 }
+
+#[test]
+fn each_members_folder_is_adopted_in_turn() {
+    let scratch = certspan_tests::Scratch::new();
+    scratch.write("cluster.toml", cluster_file("kubeadm", 2));
+    run(&scratch, "issue --create-ca -d old").success();
+    sh(
+        &scratch,
+        "cp old/ca/etcd/ca.key old/nodes/cp2/pki/etcd
+                  cp old/ca/front-proxy/ca.key old/nodes/cp2/pki/front-proxy-ca.key",
+    );
+    run(&scratch, "ca import --from old/nodes/cp2")
+        .success()
+        .says("Not adopted yet: cp1");
+    run(&scratch, "ca import --from old/nodes/cp1")
+        .success()
+        .never_says("Not adopted");
+    run(&scratch, "plan --check").success();
+    assert!(files(scratch.path("certs/nodes/cp1")) == files(scratch.path("old/nodes/cp1")));
+}

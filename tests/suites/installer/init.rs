@@ -177,13 +177,15 @@ fn a_source_that_makes_no_sense_writes_nothing() {
     let scratch = Scratch::new();
     with_samples(&scratch);
     sh(&scratch, "touch empty; echo 'kind: Pod' > pod.yaml; echo '[{' > cut.json
-        sed s/10.2.0.11/10.2.0/ kubeadm.yaml > typo.yaml; echo 'kind: ClusterConfiguration' > bare.yaml");
+        sed s/10.2.0.11/10.2.0/ kubeadm.yaml > typo.yaml; echo 'kind: ClusterConfiguration' > bare.yaml
+        sed 's/role: master/role: mastr/' install-config.yaml > role.yaml");
     for (arguments, cause) in [
         ("empty", "none of the kinds"),
         ("pod.yaml", "none of the kinds"),
         ("cut.json", "not valid JSON"),
         ("absent", "cannot read absent"),
         ("typo.yaml", "\"10.2.0\" is not an address"),
+        ("role.yaml", "\"mastr\" is not a host's role"),
         ("bare.yaml", "the sources name no node"),
         (
             "kubeadm.yaml --from install-config.yaml",

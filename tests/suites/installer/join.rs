@@ -61,18 +61,18 @@ fn nodes_with_our_files_pass_kubeadms_join_checks_as_the_manual_says() {
         .success()
         .says("Reading configuration");
 
-    let member = "--control-plane --apiserver-advertise-address 10.1.0.12 \
-                  --discovery-file /etc/kubernetes/admin.conf";
+    let member = "apiVersion: kubeadm.k8s.io/v1beta4\nkind: JoinConfiguration\n\
+        controlPlane: {localAPIEndpoint: {advertiseAddress: 10.1.0.12}}\n\
+        discovery: {file: {kubeConfigPath: /etc/kubernetes/admin.conf}}\n\
+        nodeRegistration: {criSocket: 'unix:///none', ignorePreflightErrors: [all]}";
+    lab.write("cp2/config.yaml", member);
     let before = files(lab.path("cp2"));
     // Pulling images comes after the check of the shared certificates, and needs a runtime.
-    let words = format!(
-        "join phase preflight {member} --cri-socket unix:///none --ignore-preflight-errors=all"
-    );
-    kubeadm(&cp2, &words).says("Pulling images");
+    kubeadm(&cp2, "join phase preflight --config /config.yaml").says("Pulling images");
     for part in ["certs", "kubeconfig"] {
         kubeadm(
             &cp2,
-            &format!("join phase control-plane-prepare {part} {member}"),
+            &format!("join phase control-plane-prepare {part} --config /config.yaml"),
         )
         .success();
     }

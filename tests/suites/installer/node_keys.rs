@@ -143,3 +143,24 @@ fn keys_made_inside_the_store_are_not_lost() {
     let after = files(scratch.path("certs/nodes/cp1"));
     assert!(keys.len() == 11 && keys.iter().all(|(name, key)| after[name] == *key));
 }
+
+#[test]
+fn a_node_that_was_left_to_expire_still_keeps_its_keys() {
+    use certspan::{Cluster, Inventory, IssueOptions, Timestamp, issue, request_certificates};
+    let cluster = Cluster::parse("cluster.toml", cluster_file("etcd", 2)).unwrap();
+    let mut options = IssueOptions::at(Timestamp::now()).creating_ca();
+    let made = request_certificates(&cluster, "cp1", &Inventory::new(), false).unwrap();
+    options.requests = made.requests;
+    let mut store = issue(&cluster, &Inventory::new(), &options)
+        .unwrap()
+        .inventory;
+    let first = store.get("nodes/cp1/server.crt").unwrap().to_vec();
+
+    let mut options = IssueOptions::at(Timestamp::parse("+2y", Timestamp::now()).unwrap());
+    for only in ["cp2", "cp1"] {
+        options.only = vec![only.into()];
+        store = issue(&cluster, &store, &options).unwrap().inventory;
+    }
+    assert_ne!(store.get("nodes/cp1/server.crt").unwrap(), first);
+    assert!(store.get("nodes/cp1/server.key").is_none());
+}
