@@ -212,11 +212,14 @@ pub(crate) fn ca_template(
 /// The cluster's domain and networks, and whatever else this CA signs outside them.
 fn permitted(blueprint: &Blueprint, ca: usize) -> (Vec<String>, Vec<IpNet>) {
     let cluster = blueprint.cluster;
-    let mut names: Vec<String> = cluster.domain.iter().map(ToString::to_string).collect();
+    let mut names: Vec<String> = (cluster.domain.iter().chain(&cluster.keys.permitted_names))
+        .map(ToString::to_string)
+        .collect();
     let mut networks: Vec<IpNet> = cluster
         .networks
         .iter()
         .map(|network| network.cidr)
+        .chain(cluster.keys.permitted_networks.iter().copied())
         .collect();
     let leaves = blueprint.folders.iter().flat_map(|folder| &folder.leaves);
     for san in leaves

@@ -219,6 +219,9 @@ pub(crate) struct Keys {
     pub(crate) renew_before: Option<Duration>,
     /// New CAs may sign only for the cluster's networks and names.
     pub(crate) name_constraints: bool,
+    /// And for these, which the cluster may grow into.
+    pub(crate) permitted_names: Vec<Hostname>,
+    pub(crate) permitted_networks: Vec<IpNet>,
 }
 
 #[derive(Debug)]

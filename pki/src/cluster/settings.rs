@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use super::{Keys, Kubernetes};
 use crate::crypto::KeyAlgorithm;
 use crate::document::{Field, Table};
-use crate::name::{Hostname, parse_network};
+use crate::name::{Host, Hostname, parse_network};
 use crate::profile::{Client, Rules, read_client};
 use crate::proxy::ProxyVariables;
 use crate::text;
@@ -34,6 +34,7 @@ pub(super) fn keys(root: &Table, rules: Option<&Rules>) -> Keys {
         "ca-validity",
         "renew-before",
         "name-constraints",
+        "also-permit",
     ];
     let allowed = rules.map_or(&[][..], |rules| &rules.algorithms);
     let mut keys = Keys {
@@ -46,6 +47,7 @@ pub(super) fn keys(root: &Table, rules: Option<&Rules>) -> Keys {
     keys.leaf_validity = table.get("leaf-validity").and_then(Field::span);
     keys.ca_validity = table.get("ca-validity").and_then(Field::span);
     keys.name_constraints = table.flag("name-constraints");
+    table.list("also-permit", |field| permit(field, &mut keys));
     if let Some(algorithm) = table.get("algorithm").and_then(|f| algorithm(f, allowed)) {
         (keys.algorithm, keys.is_algorithm_given) = (algorithm, true);
     }
@@ -62,6 +64,23 @@ pub(super) fn keys(root: &Table, rules: Option<&Rules>) -> Keys {
         Some(span)
     });
     keys
+}
+
+fn permit(field: Field, keys: &mut Keys) -> Option<()> {
+    if !keys.name_constraints {
+        let help = "set `name-constraints = true`, or remove it";
+        return field.refuse("`also-permit` widens constraints that are not set", help);
+    }
+    if field.text()?.contains('/') {
+        keys.permitted_networks
+            .push(field.parsed(parse_network)?.value);
+        return Some(());
+    }
+    match field.parsed(Host::parse)?.value {
+        Host::Ip(address) => keys.permitted_networks.push(address.into()),
+        Host::Name(name) => keys.permitted_names.push(name),
+    }
+    Some(())
 }
 
 fn algorithm(field: Field, allowed: &[KeyAlgorithm]) -> Option<KeyAlgorithm> {

@@ -312,3 +312,41 @@ fn our_own_cas_can_be_confined_to_the_cluster() {
         .says("etcd.other.example");
     assert!(files(lab.path("certs")) == before);
 }
+
+#[test]
+fn a_rotation_widens_constraints_and_takes_a_requested_intermediate() {
+    require!("openssl");
+    let scratch = cluster("etcd");
+    append(&scratch, "[keys]\nalso-permit = ['cp2', '10.9.0.0/16']\n");
+    run(&scratch, "issue --create-ca")
+        .exits(2)
+        .says("constraints that are not set");
+    let confined = cluster_file("etcd", 1) + "[keys]\nname-constraints = true\n";
+    scratch.write("cluster.toml", &confined);
+    run(&scratch, "issue --create-ca").success();
+    let node = "[[nodes]]\nname = 'cp2'\naddresses = ['10.1.0.12']\nextra-sans = ['10.9.0.1']\n";
+    append(&scratch, node);
+    run(&scratch, "issue").exits(1).says("ca-constraint");
+
+    scratch.write(
+        "cluster.toml",
+        confined + "also-permit = ['cp2', '10.9.0.0/16']\n",
+    );
+    let request = run(&scratch, "ca csr etcd-peer")
+        .success()
+        .says("ca rotate etcd-peer --cert");
+    scratch.write("peers.csr", request.stdout);
+    openssl(&scratch, "ca root ''; sign peers root");
+    // With --force it dials nothing.
+    run(&scratch, "ca rotate etcd --force").success();
+    run(&scratch, "ca rotate etcd-peer --cert peers.chain --force").success();
+    for _ in 2..=4 {
+        run(&scratch, "ca rotate --force").success();
+    }
+    assert_eq!(
+        scratch.read("certs/nodes/cp1/peer-ca.crt"),
+        scratch.read("peers.crt")
+    );
+    append(&scratch, node);
+    run(&scratch, "issue").success();
+}
