@@ -37,7 +37,7 @@ spec:
             readOnlyRootFilesystem: true
             seccompProfile: { type: RuntimeDefault }
             # For keys that belong to etcd's own user. The mount is read-only.
-            capabilities: { drop: [ALL], add: [DAC_READ_SEARCH] }
+            capabilities: { drop: [ALL], add: [DAC_OVERRIDE] }
           resources:
             requests: { cpu: 10m, memory: 32Mi }
             limits: { memory: 512Mi }

@@ -148,6 +148,7 @@ pub enum Error {
 
 impl Error {
     /// For a front end's own file operations: makes the [`Error::Io`] for a failed `action`.
+    #[doc(hidden)]
     pub fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |source| Self::Io {
             action,
@@ -167,6 +168,7 @@ impl Error {
     }
 
     /// For a front end's own options: makes an [`Error::Argument`].
+    #[doc(hidden)]
     pub fn argument(cause: impl Into<String>, help: impl Into<String>) -> Self {
         Self::Argument {
             cause: cause.into(),

@@ -60,6 +60,7 @@ pub(crate) fn embed_key(kubeconfig: &[u8], key: &[u8]) -> Zeroizing<Vec<u8>> {
 }
 
 /// Whether a node's file is the `issued` one, perhaps with the node's own key put inside.
+#[cfg(feature = "net")]
 pub(crate) fn is_copy(installed: &[u8], issued: &[u8]) -> bool {
     installed == issued
         || embedded(installed, KEY).is_some_and(|key| *embed_key(issued, &key) == installed)

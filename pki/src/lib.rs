@@ -37,6 +37,13 @@
 //! assert_eq!(reissued, ["nodes/cp2/server.crt", "nodes/cp2/peer.crt"]);
 //! # Ok::<(), certspan::Error>(())
 //! ```
+//!
+//! | To | Start at |
+//! |---|---|
+//! | dial running endpoints (feature `net`, on by default) | `Validation`, `Watch` |
+//! | judge any tool's files | [`audit::Audit`] |
+//! | keep a CA's key in a KMS or HSM | [`Signer`] |
+//! | write a Kubernetes operator | [`operator::Reconciler`] |
 
 // Values.
 mod crypto;
@@ -96,15 +103,12 @@ mod watch;
 
 pub use cluster::Cluster;
 pub use crypto::{KeyAlgorithm, SignError, Signer, UnknownAlgorithm};
-pub use draft::Draft;
 pub use error::{CaProblem, Diagnostic, Error};
 pub use export::{ExportOptions, export_secrets};
 pub use import::{AdoptOptions, SuppliedCa, adopt, import_ca, request_ca};
 pub use inventory::Inventory;
 pub use issue::{IssueOptions, Outcome, issue, plan};
 pub use node_keys::{NodeRequests, install_certificates, request_certificates};
-#[cfg(feature = "net")]
-pub use probe::StandIn;
 pub use profile::Profile;
 pub use report::{
     Action, ActionKind, Basis, CaStatus, CertificateSummary, Change, Code, Finding, Format, Link,
@@ -114,12 +118,19 @@ pub use revoke::revoke;
 #[cfg(feature = "net")]
 pub use rotate::{RotateOptions, rotate_ca};
 pub use rotation::ca_status;
-pub use store::{Store, read_file};
+pub use store::Store;
 pub use timestamp::{TimeError, Timestamp, parse_duration};
 #[cfg(feature = "net")]
 pub use validate::Validation;
 #[cfg(feature = "net")]
 pub use watch::Watch;
+
+// Hidden items are there for the `certspan` command, and may change in any release.
+#[doc(hidden)]
+#[cfg(feature = "net")]
+pub use probe::StandIn;
+#[doc(hidden)]
+pub use {draft::Draft, store::read_file};
 
 /// Makes a property test try the same cases on every run.
 #[cfg(test)]

@@ -109,7 +109,8 @@ impl Operator {
 
     /// Read afresh, since a mounted ConfigMap changes under a running pod.
     fn reconciler(&self) -> Result<Reconciler> {
-        let text = certspan::read_file(&self.file)?;
-        Ok(Reconciler::parse(&self.file.to_string_lossy(), text)?)
+        let name = self.file.to_string_lossy();
+        let text = std::fs::read(&self.file).map_err(|error| format!("{name}: {error}"))?;
+        Ok(Reconciler::parse(&name, text)?)
     }
 }

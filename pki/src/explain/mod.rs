@@ -11,6 +11,7 @@ mod registry;
 
 use std::fmt::Write;
 
+#[doc(hidden)]
 pub use page::manual_page;
 use registry::{CODES, Entry, LINES, Line};
 

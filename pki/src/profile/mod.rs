@@ -263,6 +263,10 @@ pub(crate) struct Service {
     pub(crate) port: u16,
     pub(crate) protocol: Protocol,
     /// The path to request or, for [`Protocol::Tls`], the text to send.
+    #[cfg_attr(
+        not(feature = "net"),
+        expect(dead_code, reason = "only a dial reads it")
+    )]
     pub(crate) probe: Option<String>,
     /// What it serves. It runs on the nodes that hold this certificate.
     pub(crate) certificate: usize,

@@ -114,6 +114,7 @@ impl Report {
     }
 
     /// Adds `-f` and `-d` to the commands that it suggests, where these are not the defaults.
+    #[doc(hidden)]
     pub fn point_commands_at(&mut self, file: Option<&Path>, dir: Option<&Path>) {
         let flag = |flag, path: &Path| format!(" {flag} {}", shell_word(&path.to_string_lossy()));
         let flags = join(
@@ -354,9 +355,18 @@ impl CertificateSummary {
         }
     }
 
-    /// The same, with its signer looked for among `cas`.
-    pub(crate) fn among(cas: &[&Certificate], origin: &str, certificate: &Certificate) -> Self {
-        let signer = cas.iter().find(|ca| certificate.is_signed_by(ca));
+    /// The same, with its signer looked for among `cas`, the likeliest first.
+    pub(crate) fn among<'a>(
+        cas: impl IntoIterator<Item = &'a &'a Certificate>,
+        origin: &str,
+        certificate: &'a Certificate,
+    ) -> Self {
+        let itself = certificate.is_ca().then_some(certificate);
+        // A dump of many clusters holds as many CAs of one name, and each try costs a signature.
+        let signer = (itself.into_iter().chain(cas.into_iter().copied()))
+            .filter(|ca| ca.subject() == certificate.issuer())
+            .take(16)
+            .find(|ca| certificate.is_signed_by(ca));
         Self {
             issuer_sha256: signer.map(|ca| hex(ca.sha256())),
             ..Self::new(origin, certificate)

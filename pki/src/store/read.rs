@@ -31,6 +31,7 @@ impl Cluster {
     }
 
     /// Like [`Self::load`], for a text that is not yet written to `path`.
+    #[doc(hidden)]
     pub fn parse_beside(path: &Path, text: impl AsRef<[u8]>) -> Result<Self, Error> {
         Self::parse_with(&path.to_string_lossy(), text, |name| {
             let profile = path.parent().unwrap_or(path).join(name);

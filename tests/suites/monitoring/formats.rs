@@ -151,7 +151,7 @@ fn two_cas_of_one_name_are_drawn_apart() {
     let page = ours.certspan(["audit", "--format", "html"]).run().exits(1);
     let drawing = page.stdout.split("<svg").nth(1).unwrap();
     let stray = drawing.split("<g class=\"ca").nth(1).unwrap();
-    assert!(stray.contains("no CA at hand has its key"), "{stray}");
+    assert!(stray.contains("its signer was not found"), "{stray}");
     assert!(
         stray.contains("cp2/peer.crt") && !stray.contains("cp1/"),
         "{stray}"

@@ -85,6 +85,8 @@ fn a_mistake_in_the_setup_ends_it_and_idle_callers_do_not_block_it() {
     ] {
         cp1.certspan(args.split(' ')).run().exits(2).says(message);
     }
+    // As when it is deployed, the node has its own files and no store.
+    fs::remove_dir_all(lab.path("certs")).unwrap();
     let _watch = cp1.certspan(["watch"]).spawn();
     scrape_until(cp1, &["certspan_ok"], |ok| ok == 1);
     let script = "
@@ -94,6 +96,31 @@ idle[-1].sendall(b'\\x16\\x03 nonsense\\r\\n\\r\\n')
 print(idle[-1].recv(99), urllib.request.urlopen('http://127.0.0.1:9793/metrics?x=1', timeout=20).read())";
     let crowd = cp1.command("python3").args(["-c", script]);
     crowd.run().success().says("400").says("certspan_ok");
+}
+
+#[test]
+fn the_deployed_command_lines_get_as_far_as_the_cluster_file() {
+    let lab = lab!();
+    let host = lab.host("cp1", &[]);
+    for (file, start) in [
+        ("kubernetes/watch.yaml", "args: ["),
+        ("kubernetes/preflight.yaml", "args: ["),
+        ("systemd/certspan-watch.service", "bin/certspan "),
+    ] {
+        let text = fs::read_to_string(repository().join("deploy").join(file)).unwrap();
+        let line = text
+            .lines()
+            .find_map(|line| line.split_once(start))
+            .unwrap()
+            .1;
+        let line = line
+            .replace([',', '"', ']'], "")
+            .replace("/etc/", "absent/");
+        let outcome = host.certspan(line.split(' ')).run().exits(2);
+        outcome
+            .says("absent/certspan/cluster.toml")
+            .never_says("Usage");
+    }
 }
 
 #[test]

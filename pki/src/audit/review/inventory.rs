@@ -26,8 +26,10 @@ pub(super) fn list(review: &Review<'_>) -> Vec<CertificateSummary> {
                 ))
             })
             .collect();
+        let path = Vec::from_iter(presented.verified.iter());
         for (index, certificate) in presented.chain.iter().enumerate() {
-            let mut row = CertificateSummary::among(&signers, presented.path(), certificate);
+            let cas = path.iter().chain(&signers);
+            let mut row = CertificateSummary::among(cas, presented.path(), certificate);
             row.chain_not_after = ends.get(certificate).copied().unwrap_or(row.not_after);
             row.purpose = Some(match (index, presented.leaf.usage, layout) {
                 (0, Some(usage), Some(layout)) => format!("{layout} {}", usage.name()),
