@@ -2,12 +2,16 @@
 
 use std::collections::HashMap;
 
+use super::backups::Backups;
 use crate::crypto::PublicKey;
 use crate::sources::{Item, NESTED, Sources, paths};
 use crate::x509::{Certificate, DistinguishedName};
 
 pub(super) struct Index<'a> {
     sources: &'a Sources,
+    backups: Backups<'a>,
+    /// By folder, and without backups.
+    bundles: HashMap<&'a str, Vec<&'a Item>>,
     /// The distinct CAs of each name at or below each folder.
     authorities: HashMap<(&'a str, &'a DistinguishedName), Vec<Held<'a>>>,
     /// The lists that each serial is on.
@@ -24,18 +28,24 @@ pub(super) struct Held<'a> {
 }
 
 impl<'a> Index<'a> {
-    pub(super) fn new(sources: &'a Sources) -> Self {
+    pub(super) fn new(sources: &'a Sources, backups: Backups<'a>) -> Self {
         let mut index = Self {
             sources,
+            backups,
+            bundles: HashMap::new(),
             authorities: HashMap::new(),
             revoked: HashMap::new(),
             keys: HashMap::new(),
             keys_by_stem: HashMap::new(),
         };
         // A CA's own file is a better place to name than some leaf's chain.
-        let (bundles, others): (Vec<_>, Vec<_>) =
-            sources.items.values().partition(|item| is_bundle(item));
-        for item in bundles.into_iter().chain(others) {
+        let mut items = Vec::from_iter(sources.items.values());
+        items.sort_by_cached_key(|item| (!is_bundle(item), index.is_backup(item)));
+        for item in items {
+            if is_bundle(item) && !index.is_backup(item) {
+                let folder = paths::parent(&item.path);
+                index.bundles.entry(folder).or_default().push(item);
+            }
             for certificate in item
                 .certificates()
                 .iter()
@@ -92,6 +102,8 @@ impl<'a> Index<'a> {
                         .map(move |held| (child, held))
                 })
                 .filter(|(_, held)| is_bundle(held.item) && held.item.path != leaf.path)
+                // No server loads `ca.crt.old`.
+                .filter(|(_, held)| !self.is_backup(held.item) || self.is_backup(leaf))
         };
         let signs = |(child, held): &(&Certificate, Held<'_>)| child.is_signed_by(held.certificate);
         let is_beside = |(_, held): &(_, Held<'_>)| paths::parent(&held.item.path) == folder;
@@ -105,9 +117,24 @@ impl<'a> Index<'a> {
             Some((_, held)) => Some(self.root_above(held)),
             None if is_on_disk => (TRUST_FILES.iter())
                 .filter_map(|name| self.sources.items.get(&paths::join(folder, name)))
-                .find(|item| is_bundle(item)),
+                .find(|item| is_bundle(item))
+                .or_else(|| self.sole_bundle(leaf)),
             None => None,
         }
+    }
+
+    /// The only bundle beside a leaf, if its name fits: `etcd-ca.pem` for `etcd-server.pem`.
+    fn sole_bundle(&self, leaf: &Item) -> Option<&'a Item> {
+        let [bundle] = self.bundles.get(paths::parent(&leaf.path))?[..] else {
+            return None;
+        };
+        let name = stem(&bundle.path).1;
+        let owner = CA_NAMES.iter().find_map(|end| name.strip_suffix(end))?;
+        (bundle.path != leaf.path && stem(&leaf.path).1.starts_with(owner)).then_some(bundle)
+    }
+
+    fn is_backup(&self, item: &Item) -> bool {
+        self.backups.holding(&item.path).is_some()
     }
 
     /// A lone intermediate is taken for trusted only if its file says so, or its root is not here.
@@ -167,7 +194,21 @@ impl<'a> Index<'a> {
         if item.has_key() {
             return Some(item);
         }
-        let candidates = self.keys_by_stem.get(&stem(&item.path))?;
+        let (folder, name) = stem(&item.path);
+        let in_folder = |folder| self.keys_by_stem.get(&(folder, name.clone()));
+        // As in /etc/ssl and easy-rsa: `certs/etcd.crt` and `private/etcd.key`.
+        let apart = || {
+            let is_for_certificates = ["certs", "issued"].contains(&paths::file_name(folder));
+            let top = if is_for_certificates {
+                paths::parent(folder)
+            } else {
+                folder
+            };
+            (["private", "keys"].iter())
+                .filter_map(|keys| self.sources.folders.get(&paths::join(top, keys)))
+                .find_map(|folder| in_folder(folder.as_str()))
+        };
+        let candidates = in_folder(folder).or_else(apart)?;
         let fits = |key: &&&Item| {
             item.certificates()
                 .iter()
@@ -221,6 +262,7 @@ fn stem(path: &str) -> (&str, String) {
 }
 
 const TRUST_FILES: [&str; 4] = ["ca.crt", "ca.pem", "ca-bundle.crt", "cacert.pem"];
+const CA_NAMES: [&str; 5] = ["root-ca", "rootca", "trusted-ca", "cacert", "ca"];
 
 /// Go tries no more than this many either.
 const NAMESAKES: usize = 100;

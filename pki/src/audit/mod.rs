@@ -11,6 +11,7 @@
 //! # Ok::<(), certspan::Error>(())
 //! ```
 
+mod backups;
 mod index;
 mod layout;
 mod review;

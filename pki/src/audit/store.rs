@@ -46,8 +46,8 @@ fn check_ca(judge: &mut Judge<'_>, inventory: &Inventory, name: &str) {
         );
     };
     let (chain, damage) = files::certificates(&certificate, bytes);
-    let (_, flaw) = files::key(&key, file.bytes(), &chain);
-    let exposure = file.is_world_readable().then(|| files::exposed(&key));
+    let (_, flaw) = files::key(&key, file.bytes(), &certificate, &chain);
+    let exposure = files::exposed(&key.name, file.mode, false).filter(|_| file.is_world_readable());
     for finding in [damage, flaw, exposure].into_iter().flatten() {
         judge.state(finding);
     }

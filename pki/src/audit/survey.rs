@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use super::backups::Backups;
 use super::index::{Index, is_bundle};
 use super::layout::{self, LeafRule, Site};
 use super::{Audit, Usage};
 use crate::sources::{Item, Kubeconfig, Sources, paths};
-use crate::x509::Purpose;
+use crate::x509::{Certificate, Purpose};
 
 pub(super) struct Survey<'a> {
     pub(super) sources: &'a Sources,
@@ -17,6 +18,8 @@ pub(super) struct Survey<'a> {
     pub(super) dials: Vec<(&'a Kubeconfig, String)>,
     /// By path.
     pub(super) bundles: BTreeMap<&'a str, Bundle<'a>>,
+    /// The backups that the user did not name, each with its original.
+    pub(super) left_out: BTreeMap<&'a str, &'a str>,
 }
 
 /// A file that is presented in a handshake.
@@ -44,14 +47,18 @@ pub(super) struct Bundle<'a> {
 
 impl<'a> Survey<'a> {
     pub(super) fn new(audit: &'a Audit, sources: &'a Sources) -> Self {
+        let backups = Backups::find(sources);
         let mut survey = Self {
             sources,
-            index: Index::new(sources),
+            left_out: left_out(audit, sources, &backups),
+            index: Index::new(sources, backups),
             sites: layout::recognise(sources),
             leaves: Vec::new(),
             dials: Vec::new(),
             bundles: BTreeMap::new(),
         };
+        let left_out = &survey.left_out;
+        survey.sites.retain(|site| !lies_in(left_out, &site.folder));
         let trusted = (audit.cacert.as_ref()).and_then(|input| sources.items.get(&input.path()));
         // A file that the user asks about by name is judged as they say, wherever it lies.
 
@@ -76,6 +83,11 @@ impl<'a> Survey<'a> {
         survey.place_by_layout();
         survey.place_by_kubeconfig();
         survey.place_the_rest(&asked, trusted, audit.purpose.is_some());
+        let left_out = &survey.left_out;
+        survey
+            .leaves
+            .retain(|leaf| !lies_in(left_out, &leaf.item.path));
+        survey.pair_the_named();
         for leaf in &mut survey.leaves {
             leaf.trust = trusted.or(leaf.trust);
             leaf.usage = audit.purpose.map(Usage::from).or(leaf.usage);
@@ -143,7 +155,7 @@ impl<'a> Survey<'a> {
                 );
             }
         }
-        for config in &self.sources.kubeconfigs {
+        for config in Vec::from_iter(self.kubeconfigs()) {
             let home = homes.get(&config.path);
             self.dials
                 .extend(home.map(|(site, rule)| (config, self.sites[*site].path(&rule.server))));
@@ -212,6 +224,9 @@ impl<'a> Survey<'a> {
             if !is_asked && (!holds_some || self.bundles.contains_key(item.path.as_str())) {
                 continue;
             }
+            if lies_in(&self.left_out, &item.path) {
+                continue;
+            }
             if !is_asked && is_bundle(item) {
                 self.bundles.insert(
                     &item.path,
@@ -231,10 +246,61 @@ impl<'a> Survey<'a> {
         }
     }
 
+    /// One leaf and one key, named together, are a pair whatever they are called.
+    fn pair_the_named(&mut self) {
+        let mut keys = (self.sources.items.values())
+            .filter(|item| item.is_named && item.has_key() && item.certificates().is_empty());
+        let ([leaf], Some(key), None) = (&mut self.leaves[..], keys.next(), keys.next()) else {
+            return;
+        };
+        let is_a_cas = self.bundles.values().any(|bundle| {
+            let fits = |ca: &Certificate| key.key.as_ref() == Ok(ca.public_key());
+            bundle.key.is_some_and(|own| own.path == key.path)
+                || bundle.item.certificates().iter().any(fits)
+        });
+        if leaf.item.is_named && leaf.key.is_none() && !is_a_cas {
+            leaf.key = Some(key.path.clone());
+        }
+    }
+
+    pub(super) fn kubeconfigs(&self) -> impl Iterator<Item = &'a Kubeconfig> {
+        (self.sources.kubeconfigs.iter()).filter(|config| !self.is_left_out(&config.path))
+    }
+
+    pub(super) fn is_left_out(&self, path: &str) -> bool {
+        lies_in(&self.left_out, path)
+    }
+
     /// Whether `path` is known not to exist, and was not merely left out.
     pub(super) fn lacks(&self, path: &str) -> bool {
         !self.sources.items.contains_key(path) && self.sources.folders.contains(paths::parent(path))
     }
+}
+
+/// A backup is judged only if the user named it, or a kubeconfig in use points to it.
+fn left_out<'a>(
+    audit: &Audit,
+    sources: &'a Sources,
+    backups: &Backups<'a>,
+) -> BTreeMap<&'a str, &'a str> {
+    let referenced = (sources.kubeconfigs.iter())
+        .filter(|config| backups.holding(&config.path).is_none())
+        .flat_map(|config| config.paths().cloned());
+    let key = audit.pair.iter().map(|(_, key)| key);
+    let named = audit.inputs.iter().chain(&audit.cacert).chain(key);
+    let wanted: HashSet<_> = (named.map(|input| input.path()).chain(referenced))
+        .filter_map(|path| backups.holding(&path))
+        .collect();
+    (sources.items.values())
+        .filter(|item| !item.holds_nothing() || item.settings.is_some())
+        .filter_map(|item| backups.holding(&item.path))
+        .filter(|copy| !wanted.contains(copy))
+        .map(|copy| (copy, backups.original(copy)))
+        .collect()
+}
+
+fn lies_in(places: &BTreeMap<&str, &str>, path: &str) -> bool {
+    paths::on_disk(path).any(|place| places.contains_key(place))
 }
 
 impl<'a> Leaf<'a> {

@@ -280,13 +280,13 @@ impl<'a> Reader<'a> {
                 .then(|| spec.packaging.key_in(file))
                 .flatten();
             let bytes = embedded.as_ref().unwrap_or(file).bytes();
-            let (key, flaw) = files::key(&key_origin, bytes, &chain);
+            let (key, flaw) = files::key(&key_origin, bytes, &origin, &chain);
             flaws.extend(flaw);
             key
         });
         let exposure = key_file
             .filter(|file| file.is_world_readable())
-            .map(|_| files::exposed(&key_origin));
+            .and_then(|file| files::exposed(&key_origin.name, file.mode, false));
         Pair {
             origin,
             chain,

@@ -1,118 +1,209 @@
 //! `file-missing`, `file-damaged` and the key codes: what keeps Go from loading a pair or a bundle.
+//!
+//! These findings are worded here, for the store's files and for other tools' alike.
+
+use std::mem::discriminant;
 
 use super::{Origin, reissue_fix};
-use crate::crypto::{KeyError, PrivateKey};
-use crate::report::{Code, Finding};
-use crate::text::shell_word;
+use crate::crypto::{KeyError, PrivateKey, PublicKey};
+use crate::report::{Code, Finding, Severity};
+use crate::text::{hex, shell_word};
 use crate::x509::{Certificate, Damage, read_certificates, read_key};
-
-pub(crate) fn missing(origin: &Origin) -> Finding {
-    Finding::error(Code::FileMissing, format!("{} is missing", origin.name))
-        .about([&origin.name])
-        .fix(reissue_fix(&[origin], "restore it"))
-}
 
 /// The certificates in a file, and why Go would not read them as saved.
 pub(crate) fn certificates(origin: &Origin, bytes: &[u8]) -> (Vec<Certificate>, Option<Finding>) {
     let file = read_certificates(bytes);
     let finding = match file.damage.iter().chain(&file.unparsable).next() {
-        Some(damage) => Some(damaged(origin, damage)),
-        None if file.certificates.is_empty() => Some(unusable(origin, "it holds no certificate")),
+        Some(damage) => {
+            Some(damaged(origin, Severity::Error, damage).logged_as(no_pem("certificate")))
+        }
+        None if file.certificates.is_empty() => {
+            Some(blank(origin, "certificate", bytes.trim_ascii().is_empty()))
+        }
         None => None,
     };
     (file.certificates, finding)
 }
 
-/// The key in a file if it is the key of `chain`'s leaf, and what is wrong with it.
+/// The key in a file if it is the key of the leaf in `holder`, and what is wrong with it.
 pub(crate) fn key(
     origin: &Origin,
     bytes: &[u8],
+    holder: &Origin,
     chain: &[Certificate],
 ) -> (Option<PrivateKey>, Option<Finding>) {
-    let name = &origin.name;
     let file = match read_key(bytes) {
         Ok(file) => file,
-        Err(KeyError::Encrypted) => {
-            let finding = Finding::error(Code::KeyEncrypted, format!("{name} needs a passphrase"))
-                .about([name])
-                .logged_as("tls: failed to parse private key")
-                .fix(format!(
-                    "decrypt it with `openssl pkey -in {}`",
-                    shell_word(name)
-                ));
-            return (None, Some(finding));
-        }
-        Err(error) => return (None, Some(unusable(origin, &error.to_string()))),
+        Err(error) => return (None, Some(unloadable(origin, Severity::Error, &error))),
     };
-    let fits = chain
-        .iter()
-        .position(|c| c.public_key() == file.key.public_key());
-    let finding = match fits {
+    let held = file.key.public_key();
+    match chain.iter().position(|one| one.public_key() == held) {
         Some(0) => {
-            return (
-                Some(file.key),
-                file.damage.first().map(|d| damaged(origin, d)),
-            );
+            let word = |damage| damaged(origin, Severity::Error, damage).logged_as(no_pem("key"));
+            let finding = file.damage.first().map(word);
+            (Some(file.key), finding)
         }
-        None if chain.is_empty() => return (None, None),
-        Some(place) => Finding::error(
-            Code::ChainOrder,
-            format!(
-                "{name} fits certificate {} of its file, not the first",
-                place + 1
-            ),
-        )
-        .fix(reissue_fix(
-            &[origin],
-            "put that certificate first; do not rekey",
-        )),
-        None => Finding::error(
-            Code::KeyMismatch,
-            format!("{name} is not its certificate's key"),
-        )
-        .fix(reissue_fix(
-            &[origin],
-            "restore the key that fits, or reissue for this one",
-        )),
-    };
-    (
-        None,
-        Some(
-            finding
-                .about([name])
-                .logged_as("tls: private key does not match public key"),
+        Some(position) => (
+            None,
+            Some(out_of_order(holder, chain, position, LEAF_FIRST)),
         ),
-    )
+        None => {
+            let word = |leaf: &Certificate| mismatch(holder, leaf.public_key(), origin, held);
+            (None, chain.first().map(word))
+        }
+    }
 }
 
-pub(crate) fn exposed(origin: &Origin) -> Finding {
-    Finding::error(
-        Code::KeyExposed,
-        format!("every user of this host can read {}", origin.name),
-    )
-    .about([&origin.name])
-    .fix(format!(
-        "run `chmod 600 {}`; if someone may have read it, replace it",
-        shell_word(&origin.name)
-    ))
+pub(crate) fn missing(origin: &Origin) -> Finding {
+    let name = &origin.name;
+    let restore = "restore it from a backup or from a node that shares it, or issue it again";
+    Finding::error(Code::FileMissing, format!("{name} is missing"))
+        .about([name])
+        .logged_as(format!("open {name}: no such file or directory"))
+        .fix(reissue_fix(&[origin], restore))
+}
+
+pub(crate) fn blank(origin: &Origin, wanted: &str, is_empty: bool) -> Finding {
+    let headline = match is_empty {
+        true => format!("{} is empty", origin.name),
+        false => format!("{} holds no {wanted}", origin.name),
+    };
+    Finding::error(Code::FileDamaged, headline)
+        .about([&origin.name])
+        .logged_as(no_pem(if wanted == "key" {
+            wanted
+        } else {
+            "certificate"
+        }))
+        .fix(reissue_fix(&[origin], RESTORE))
+}
+
+pub(crate) fn damaged(origin: &Origin, severity: Severity, damage: &Damage) -> Finding {
+    let headline = format!("Go would not read {} as it is saved", origin.name);
+    Finding::new(Code::FileDamaged, severity, headline)
+        .detail(format!("line {}: {}", damage.line, damage.cause))
+        .about([&origin.name])
+        .evidence("line", damage.line)
+        .fix(reissue_fix(&[origin], &damage.repair))
 }
 
 pub(crate) fn unusable(origin: &Origin, cause: &str) -> Finding {
-    Finding::error(
-        Code::FileDamaged,
-        format!("{} cannot be used: {cause}", origin.name),
-    )
-    .about([&origin.name])
-    .fix(reissue_fix(&[origin], "restore it"))
+    let headline = format!("{} cannot be used: {cause}", origin.name);
+    Finding::error(Code::FileDamaged, headline)
+        .about([&origin.name])
+        .fix(reissue_fix(&[origin], RESTORE))
 }
 
-fn damaged(origin: &Origin, damage: &Damage) -> Finding {
-    Finding::error(
-        Code::FileDamaged,
-        format!("Go cannot read {} as it is saved", origin.name),
-    )
-    .detail(format!("line {}: {}", damage.line, damage.cause))
-    .about([&origin.name])
-    .evidence("line", damage.line)
-    .fix(reissue_fix(&[origin], &damage.repair))
+/// A key file that gives no key.
+pub(crate) fn unloadable(origin: &Origin, severity: Severity, error: &KeyError) -> Finding {
+    let (name, word) = (&origin.name, shell_word(&origin.name));
+    let finding = match error {
+        KeyError::Encrypted => Finding::new(
+            Code::KeyEncrypted,
+            severity,
+            format!("{name} has a passphrase"),
+        )
+        .detail("neither etcd nor Kubernetes can ask for one")
+        .fix(format!(
+            "if a server needs it, run `(umask 077; openssl pkey -in {word} -out plain.key) \
+                     && mv plain.key {word}`"
+        )),
+        _ => Finding::new(
+            Code::FileDamaged,
+            severity,
+            format!("Go cannot load {name}"),
+        )
+        .detail(error.to_string())
+        .fix(reissue_fix(
+            &[origin],
+            "restore it from a backup, or issue a new key and certificate",
+        )),
+    };
+    finding.about([name]).logged_as(match error {
+        KeyError::Absent => no_pem("key"),
+        _ => "tls: failed to parse private key".into(),
+    })
 }
+
+/// `file` is for the key `wanted`, and `key_file` holds `held`.
+pub(crate) fn mismatch(
+    file: &Origin,
+    wanted: &PublicKey,
+    key_file: &Origin,
+    held: &PublicKey,
+) -> Finding {
+    let describe = |key: &PublicKey| format!("{key} key {}", hex(&key.sha256()[..8]));
+    let (name, key_name) = (&file.name, &key_file.name);
+    let headline = match name == key_name {
+        true => format!("the key in {name} does not fit the certificate in it"),
+        false => format!("{key_name} is not the key of {name}"),
+    };
+    let restore = "restore the key that it was issued for, or issue a certificate for this key";
+    Finding::error(Code::KeyMismatch, headline)
+        .detail(format!("{name} is for {}", describe(wanted)))
+        .detail(format!("{key_name} holds {}", describe(held)))
+        .about([name, key_name])
+        .evidence("wanted_key_sha256", hex(&wanted.sha256()))
+        .evidence("held_key_sha256", hex(&held.sha256()))
+        .logged_as(
+            match discriminant(&held.kind()) == discriminant(&wanted.kind()) {
+                true => MISMATCH,
+                false => "tls: private key type does not match public key type",
+            },
+        )
+        .fix(reissue_fix(&[key_file], restore))
+}
+
+/// The certificate at `position` belongs first, for the reason `why`.
+pub(crate) fn out_of_order(
+    origin: &Origin,
+    certificates: &[Certificate],
+    position: usize,
+    why: &str,
+) -> Finding {
+    let (name, number) = (&origin.name, position + 1);
+    let (first, meant) = (certificates[0].subject(), certificates[position].subject());
+    let headline = format!("{name} has its certificates in the wrong order");
+    let repair = format!("move certificate {number} to the top of the file; do not make a new key");
+    Finding::error(Code::ChainOrder, headline)
+        .detail(format!("{why}, and that is {first}"))
+        .detail(format!(
+            "the one that is meant is certificate {number}, {meant}"
+        ))
+        .about([name])
+        .logged_as(MISMATCH)
+        .evidence("position", number)
+        .fix(reissue_fix(&[origin], &repair))
+}
+
+/// A key file with this mode, if others can read it.
+pub(crate) fn exposed(name: &str, mode: u32, is_mounted_secret: bool) -> Option<Finding> {
+    let (severity, who) = match mode {
+        mode if mode & 0o044 == 0 => return None,
+        _ if is_mounted_secret => (Severity::Note, "other users in the pod"),
+        mode if mode & 0o004 == 0 => (Severity::Note, "its group"),
+        _ => (Severity::Error, "every user"),
+    };
+    let fix = match is_mounted_secret {
+        true => "set the volume's defaultMode to 0400".into(),
+        false => format!(
+            "run `chmod 600 {}`, and replace the key if anyone may have read it",
+            shell_word(name)
+        ),
+    };
+    let headline = format!("{who} can read the private key in {name}");
+    let mode = format!("{:04o}", mode & 0o777);
+    let finding = Finding::new(Code::KeyExposed, severity, headline)
+        .detail(format!("its mode is {mode}"))
+        .about([name]);
+    Some(finding.fix(fix).evidence("mode", mode))
+}
+
+/// Go's words for a `certificate` or `key` file in which it sees nothing.
+pub(crate) fn no_pem(input: &str) -> String {
+    format!("tls: failed to find any PEM data in {input} input")
+}
+
+pub(crate) const LEAF_FIRST: &str = "Go takes the first for the leaf";
+const MISMATCH: &str = "tls: private key does not match public key";
+const RESTORE: &str = "restore it from a backup, or issue it again";

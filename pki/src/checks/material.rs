@@ -44,6 +44,8 @@ pub(crate) struct Identity {
     pub(crate) node: Option<usize>,
     /// Made for one dial, so its short life is no fault.
     pub(crate) is_probe: bool,
+    /// A dial was shown it, and it is in no file at hand.
+    pub(crate) is_only_served: bool,
     /// The origin of the CA that ought to have signed it.
     pub(crate) ca: Option<String>,
     /// The names and addresses that the cluster file wants in it.
@@ -64,9 +66,16 @@ impl Identity {
             chain,
             node: None,
             is_probe: false,
+            is_only_served: false,
             ca: None,
             wanted: Vec::new(),
         })
+    }
+
+    #[cfg(feature = "net")]
+    pub(crate) fn only_served(mut self) -> Self {
+        self.is_only_served = true;
+        self
     }
 
     pub(crate) fn leaf(&self) -> &Certificate {

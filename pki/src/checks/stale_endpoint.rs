@@ -121,6 +121,14 @@ impl Members<'_> {
                 });
             return (!is_known).then(|| "is not a member".to_owned());
         };
+        let name = entry
+            .written
+            .split_once('=')
+            .and_then(|(name, _)| Host::parse(name).ok());
+        let named = name.and_then(|name| roster.holder(&name));
+        if let Some(other) = named.filter(|named| named.name != node.name) {
+            return Some(format!("gives {} the address of {}", other.name, node.name));
+        }
         let is_at_node = |url: &Url| node.hosts().any(|own| own == url.host);
         let has_left = stored.is_some_and(|all| !all.iter().flat_map(Member::urls).any(is_at_node));
         let port = self.port(kind)?;

@@ -65,6 +65,14 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
         } else {
             &presenters
         };
+        let mut fix = reissue_fix(strayed, &otherwise);
+        // Our dials ignore proxy settings, but a firewall can divert them all the same.
+        if code == Code::UnknownAuthority && refusals.iter().any(|r| r.identity.is_only_served) {
+            fix = format!(
+                "if {name} did not sign the server's own file, an intercepting proxy answers in \
+                 its place: exempt this traffic from it. Otherwise {fix}"
+            );
+        }
         let finding = Finding::error(code, headline)
             .detail(format!("{leaves}: signed by {name}"))
             .detail(match trusted.is_empty() {
@@ -75,7 +83,7 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
             .logged_as(&refusals[0].fault.logged_as)
             .evidence("issuer", format!("{name}"))
             .evidence("trusted", &trusted)
-            .fix(reissue_fix(strayed, &otherwise));
+            .fix(fix);
         (finding, ids(&refusals))
     };
     groups.into_iter().map(explain).collect()

@@ -23,7 +23,10 @@ use crate::text;
 pub fn explain(text: &str) -> Result<String, Error> {
     let text = normalise(text);
     // As a report prints it, too: `error[expired]: ...`.
-    let bracketed = (text.split_once("]:")).and_then(|(start, _)| Some(start.rsplit_once('[')?.1));
+    let bracketed = (text
+        .split_once("]:")
+        .or_else(|| Some((text.strip_suffix(']')?, ""))))
+    .and_then(|(start, _)| Some(start.rsplit_once('[')?.1));
     let named = [Some(text.replace(['_', ' '], "-").as_str()), bracketed]
         .into_iter()
         .flatten()

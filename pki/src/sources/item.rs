@@ -195,6 +195,11 @@ fn key_store(path: &str, bytes: &[u8]) -> Option<&'static str> {
         [0x30, 0x80, rest @ ..] if rest.starts_with(PKCS12) => Some(PKCS12_ADVICE),
         _ if is_der_pkcs12 => Some(PKCS12_ADVICE),
         [b'-', ..] => None,
+        _ if paths::has_extension(path, &["tar", "tgz", "zip"])
+            || paths::file_name(path).contains(".tar.") =>
+        {
+            Some("it is an archive; unpack it")
+        }
         _ if paths::has_extension(path, &["p12", "pfx"]) => Some(PKCS12_ADVICE),
         _ if paths::has_extension(path, &["jks", "jceks", "keystore"]) => Some(JAVA),
         _ if paths::has_extension(path, &["p7b", "p7c"]) => {

@@ -63,10 +63,16 @@ impl Sources {
     }
 
     /// The endpoint lists and proxy variables in every file of up to 16 MiB.
+    #[cfg(feature = "net")]
     pub(crate) fn settings(&self) -> Vec<Settings> {
+        self.settings_in(|_| true)
+    }
+
+    pub(crate) fn settings_in(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Settings> {
         let texts =
             (self.items.values()).filter_map(|item| Some((&item.path, item.settings.as_ref()?)));
         texts
+            .filter(|(path, _)| is_wanted(path))
             .flat_map(|(path, text)| Settings::read(path, text))
             .collect()
     }

@@ -37,6 +37,12 @@ pub(crate) fn above(path: &str) -> impl Iterator<Item = &str> {
     })
 }
 
+/// The file that `path` is or is a value of, and then the folders above that.
+pub(crate) fn on_disk(path: &str) -> impl Iterator<Item = &str> {
+    let file = path.split(super::NESTED).next().unwrap_or(path);
+    std::iter::once(file).chain(above(file))
+}
+
 pub(crate) fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }

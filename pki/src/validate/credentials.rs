@@ -73,7 +73,7 @@ impl Given {
         };
         let origin = Origin::foreign(name);
         let (chain, flaw) = files::certificates(&origin, certificate.bytes());
-        let (key, key_flaw) = files::key(&Origin::foreign(key_name), key.bytes(), &chain);
+        let (key, key_flaw) = files::key(&Origin::foreign(key_name), key.bytes(), &origin, &chain);
         for finding in flaw.into_iter().chain(key_flaw) {
             judge.state(finding);
         }

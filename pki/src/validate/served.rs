@@ -43,7 +43,9 @@ impl Served {
             .filter(|id| judge.identity(*id).chain() == chain);
         let id = match on_disk.or(self.known.get(&key).copied()) {
             Some(id) => id,
-            None => judge.add_identity(stranger(blueprint, files, slot, endpoint, chain)?),
+            None => {
+                judge.add_identity(stranger(blueprint, files, slot, endpoint, chain)?.only_served())
+            }
         };
         self.known.insert(key, id);
         slot.inspect(|slot| self.by_slot.add(*slot, id));

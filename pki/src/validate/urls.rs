@@ -86,7 +86,7 @@ pub(super) async fn run(options: &Validation, urls: &[Url]) -> Result<Report, Er
             served: identity.map(|identity| {
                 *served
                     .entry((url, observation.chain.clone()))
-                    .or_insert_with(|| judge.add_identity(identity))
+                    .or_insert_with(|| judge.add_identity(identity.only_served()))
             }),
             observation,
             server_trust: None,

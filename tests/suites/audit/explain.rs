@@ -18,6 +18,7 @@ fn a_code_is_found_however_it_is_pasted() {
         "ca-key-differs",
         " CA_KEY_DIFFERS ",
         "error[ca-key-differs]: something",
+        "error[ca-key-differs]",
     ] {
         certspan(["explain", text])
             .run()

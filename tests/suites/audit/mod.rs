@@ -11,3 +11,4 @@ mod layouts;
 mod other_verifiers;
 mod saved_files;
 mod twists;
+mod untidy;

@@ -143,6 +143,12 @@ fn each_kind_of_file_gets_its_corrected_value() {
     report.assert_findings(&[], &["stale-endpoint"]);
     let finding = report.finding("stale-endpoint");
     finding.has("fix", &format!("{peers},cp4=https://10.1.0.4:2380"));
+    let swapped = "initial-cluster: cp1=https://10.1.0.2:2380,cp2=https://10.1.0.1:2380";
+    let report = audit("etcd.yml", swapped);
+    let finding = report.finding("stale-endpoint");
+    finding
+        .says("gives cp1 the address of cp2")
+        .has("fix", peers);
 
     let report = audit(
         "etcdctl.env",

@@ -71,6 +71,67 @@ fn no_proxy_lists_names_while_members_advertise_addresses() {
     proxied(site.validate(1), &mended).report().assert_clean();
 }
 
+/// A proxy that answers for both nodes, with a certificate from a CA of its own.
+fn start_interceptor(site: &Site) -> Process {
+    let proxy = site
+        .host("proxy", &["10.1.0.80/24"])
+        .command(go_program("intercept"));
+    let proxy = proxy
+        .args(["10.1.0.80:3128", "10.1.0.1", "10.1.0.2"])
+        .spawn();
+    proxy.wait_for_log("listening");
+    proxy
+}
+
+#[test]
+fn an_intercepting_proxy_is_a_proxy_gap_and_no_fault_of_a_ca() {
+    let site = Site::new(lab!("go"), 2);
+    let _proxy = start_interceptor(&site);
+    let variables = |no_proxy| [("HTTPS_PROXY", PROXY), ("NO_PROXY", no_proxy)];
+    let start = |n, no_proxy| Etcd::start_with(site.cp(n), site.folder(n), variables(no_proxy));
+    let apart = [1, 2].map(|n| start(n, "localhost"));
+    apart[0].wait_for_log("certificate signed by unknown authority");
+
+    // Without quorum the client ports stall too, but nothing may blame a certificate.
+    let validate = site.validate(1).envs(variables("localhost"));
+    let report = validate.report();
+    let mut errors = report.codes("error");
+    errors.retain(|code| *code != "handshake-stalled");
+    assert_eq!(errors, ["proxy-gap"]);
+    let mended = corrected(
+        report.finding("proxy-gap").says("unknown authority"),
+        "NO_PROXY",
+    );
+    drop(apart);
+
+    let members = [1, 2].map(|n| start(n, &mended));
+    members.iter().for_each(Etcd::wait_until_ready);
+    validate.report().assert_findings(&["proxy-gap"], &[]);
+    site.becomes_clean(&site.validate(1).envs(variables(&mended)));
+}
+
+#[test]
+fn a_proxy_that_no_setting_names_is_suspected_before_a_reissue() {
+    let site = Site::new(lab!("go", "nft"), 2);
+    let _proxy = start_interceptor(&site);
+    let _members = site.boot([1, 2]);
+    let divert = "nft 'add table ip divert; \
+        add chain ip divert out { type nat hook output priority -100; }; \
+        add rule ip divert out ip daddr 10.1.0.2 tcp dport 2379 dnat to 10.1.0.80:3128'";
+    site.cp(1).sh(divert).run().success();
+    let by_url = [
+        "validate",
+        "https://10.1.0.2:2379",
+        "--cacert",
+        "certs/nodes/cp1/ca.crt",
+    ];
+    for validate in [site.validate(1), site.cp(1).certspan(by_url)] {
+        let report = validate.report();
+        let finding = report.finding("unknown-authority").says("Inspection CA");
+        finding.has("fix", "an intercepting proxy answers in its place");
+    }
+}
+
 #[test]
 fn a_cidr_alone_is_a_warning_and_proxy_env_works_in_curl_and_python() {
     let site = Site::bare(lab!("tinyproxy", "curl", "python3"), 1);

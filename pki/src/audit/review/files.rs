@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::{Findings, Review};
+use crate::checks::{Origin, files};
 use crate::report::{Code, Finding, Severity};
 use crate::sources::{Content, Item, NESTED, paths};
 use crate::x509::{Certificate, Damage, DamageKind};
@@ -50,7 +51,7 @@ pub(super) fn check(review: &Review<'_>, findings: &mut Findings) {
         .sources
         .items
         .values()
-        .filter(|item| !placed.contains(&item.path))
+        .filter(|item| !placed.contains(&item.path) && !survey.is_left_out(&item.path))
     {
         let is_expected = kubeconfigs.contains(&item.path);
         let is_meant = is_expected
@@ -79,14 +80,7 @@ pub(super) fn check(review: &Review<'_>, findings: &mut Findings) {
 fn missing(review: &Review<'_>, findings: &mut Findings) {
     let survey = review.survey;
     let mut report = |path: &str, who: String| {
-        let finding = Finding::error(Code::FileMissing, format!("{path} is missing"))
-            .detail(who)
-            .about([path]);
-        let finding = finding.logged_as(format!("open {path}: no such file or directory"));
-        findings.add(
-            finding
-                .fix("restore it from a backup or from a node that shares it, or issue it again"),
-        );
+        findings.add(files::missing(&Origin::foreign(path)).detail(who));
     };
     for site in &survey.sites {
         for path in site.expected().filter(|path| survey.lacks(path)) {
@@ -94,7 +88,7 @@ fn missing(review: &Review<'_>, findings: &mut Findings) {
         }
     }
     let mut elsewhere = Vec::new();
-    for config in &survey.sources.kubeconfigs {
+    for config in survey.kubeconfigs() {
         for path in config
             .paths()
             .filter(|path| !survey.sources.items.contains_key(*path))
@@ -111,7 +105,7 @@ fn missing(review: &Review<'_>, findings: &mut Findings) {
             }
         }
     }
-    for config in &survey.sources.kubeconfigs {
+    for config in survey.kubeconfigs() {
         let is_sound = |path| {
             survey
                 .sources
@@ -250,55 +244,23 @@ impl File<'_> {
 }
 
 pub(super) fn damaged(severity: Severity, item: &Item, damage: &Damage) -> Finding {
-    let (
-        path,
-        Damage {
-            line,
-            cause,
-            repair,
-            ..
-        },
-    ) = (&item.path, damage);
-    let finding = Finding::new(
-        Code::FileDamaged,
-        severity,
-        format!("Go would not read {path} as it is saved"),
-    )
-    .detail(format!("line {line}: {cause}"))
-    .about([path])
-    .fix(repair)
-    .evidence("line", line);
+    let finding = files::damaged(&origin(item), severity, damage);
     match item.content {
         Content::Broken(_) => finding,
-        _ => finding.logged_as(no_pem(if item.key_damage.contains(damage) {
-            "key"
-        } else {
-            "certificate"
-        })),
+        _ if item.key_damage.contains(damage) => finding.logged_as(files::no_pem("key")),
+        _ => finding.logged_as(files::no_pem("certificate")),
     }
 }
 
 pub(super) fn blank(item: &Item, wanted: &str) -> Finding {
-    let state = if item.content == Content::Empty {
-        "is empty".into()
-    } else {
-        format!("holds no {wanted}")
-    };
-    Finding::error(Code::FileDamaged, format!("{} {state}", item.path))
-        .about([&item.path])
-        .logged_as(no_pem(if wanted == "key" {
-            wanted
-        } else {
-            "certificate"
-        }))
-        .fix("restore it from a backup, or issue it again")
+    files::blank(&origin(item), wanted, item.content == Content::Empty)
 }
 
-fn no_pem(input: &str) -> String {
-    format!("tls: failed to find any PEM data in {input} input")
+pub(super) fn origin(item: &Item) -> Origin {
+    Origin::foreign(&item.path)
 }
 
-pub(super) fn error_if(fails_now: bool) -> Severity {
+fn error_if(fails_now: bool) -> Severity {
     if fails_now {
         Severity::Error
     } else {

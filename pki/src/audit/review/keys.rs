@@ -1,15 +1,15 @@
 //! Keys that do not fit, cannot be loaded, or can be read by others.
 
 use std::collections::HashSet;
-use std::mem::discriminant;
 
-use super::files::{blank, damaged};
+use super::files::{blank, damaged, origin};
 use super::{Findings, Review};
 use crate::audit::index::is_authority;
-use crate::crypto::{KeyError, PublicKey};
-use crate::report::{Code, Finding, Severity};
+use crate::checks::files;
+use crate::crypto::KeyError;
+use crate::report::{Finding, Severity};
 use crate::sources::{Content, Item, NESTED};
-use crate::text::{hex, shell_word};
+use crate::text::shell_word;
 use crate::x509::{Certificate, DamageKind};
 
 pub(super) fn check(review: &Review<'_>, findings: &mut Findings) {
@@ -20,7 +20,7 @@ pub(super) fn check(review: &Review<'_>, findings: &mut Findings) {
             findings.add(out_of_order(
                 presented.leaf.item,
                 position,
-                "Go takes the first for the leaf",
+                files::LEAF_FIRST,
             ));
         }
         if let Some(key) = presented.key {
@@ -59,8 +59,12 @@ pub(super) fn check(review: &Review<'_>, findings: &mut Findings) {
         }
     }
     for item in survey.sources.items.values() {
-        loadable(item, served.contains(&item.path), findings);
-        exposure(item, findings);
+        if !survey.is_left_out(&item.path) {
+            loadable(item, served.contains(&item.path), findings);
+        }
+        if let Some(finding) = exposure(item) {
+            findings.add(finding);
+        }
     }
 }
 
@@ -75,23 +79,15 @@ fn pair(review: &Review<'_>, file: &Item, key_file: &Item, findings: &mut Findin
     {
         return;
     }
-    let fix = match review.survey.index.key_for(&file.path, first.public_key()) {
-        Some(fitting) => format!(
-            "{} is its key: put that in the place of {}",
-            fitting.path, key_file.path
-        ),
-        None => {
-            "restore the key that it was issued for, or issue a certificate for this key".into()
-        }
-    };
-    let logged_as = match discriminant(&key.kind()) == discriminant(&first.public_key().kind()) {
-        true => MISMATCH,
-        false => "tls: private key type does not match public key type",
-    };
+    let finding = files::mismatch(&origin(file), first.public_key(), &origin(key_file), key);
     findings.add(
-        mismatch(file, first.public_key(), key_file, key)
-            .logged_as(logged_as)
-            .fix(fix),
+        match review.survey.index.key_for(&file.path, first.public_key()) {
+            Some(fitting) => finding.fix(format!(
+                "{} is its key: put that in the place of {}",
+                fitting.path, key_file.path
+            )),
+            None => finding,
+        },
     );
 }
 
@@ -114,7 +110,7 @@ fn bare_pair(key_file: &Item, public: &Item, findings: &mut Findings) {
                 "restore the right half; if the key is right, run `openssl pkey -in {from} -pubout -out {to}`"
             );
             findings.add(
-                mismatch(public, first, key_file, key)
+                files::mismatch(&origin(public), first, &origin(key_file), key)
                     .logged_as("invalid bearer token")
                     .fix(fix),
             );
@@ -123,37 +119,8 @@ fn bare_pair(key_file: &Item, public: &Item, findings: &mut Findings) {
     }
 }
 
-fn mismatch(file: &Item, wanted: &PublicKey, key_file: &Item, held: &PublicKey) -> Finding {
-    let describe = |key: &PublicKey| format!("{key} key {}", hex(&key.sha256()[..8]));
-    let (path, key_path) = (&file.path, &key_file.path);
-    Finding::error(
-        Code::KeyMismatch,
-        format!("{key_path} is not the key of {path}"),
-    )
-    .detail(format!("{path} is for {}", describe(wanted)))
-    .detail(format!("{key_path} holds {}", describe(held)))
-    .about([path, key_path])
-    .evidence("wanted_key_sha256", hex(&wanted.sha256()))
-    .evidence("held_key_sha256", hex(&held.sha256()))
-}
-
 fn out_of_order(file: &Item, position: usize, why: &str) -> Finding {
-    let (path, number, certificates) = (&file.path, position + 1, file.certificates());
-    let (first, meant) = (certificates[0].subject(), certificates[position].subject());
-    Finding::error(
-        Code::ChainOrder,
-        format!("{path} has its certificates in the wrong order"),
-    )
-    .detail(format!("{why}, and that is {first}"))
-    .detail(format!(
-        "the one that is meant is certificate {number}, {meant}"
-    ))
-    .about([path])
-    .logged_as(MISMATCH)
-    .fix(format!(
-        "move certificate {number} to the top of the file; do not make a new key"
-    ))
-    .evidence("position", number)
+    files::out_of_order(&origin(file), file.certificates(), position, why)
 }
 
 /// `is_served`: a server loads it, so it must be usable as it is.
@@ -184,70 +151,21 @@ fn loadable(item: &Item, is_served: bool, findings: &mut Findings) {
             findings.add(blank(item, "key"))
         }
         Err(KeyError::Absent) => {}
-        Err(KeyError::Encrypted) => {
-            let word = shell_word(path);
-            let fix = format!(
-                "if a server needs it, run `(umask 077; openssl pkey -in {word} -out plain.key) && mv plain.key {word}`"
-            );
-            let finding = Finding::new(
-                Code::KeyEncrypted,
-                severity(Severity::Note),
-                format!("{path} has a passphrase"),
-            )
-            .detail("neither etcd nor Kubernetes can ask for one")
-            .about([path]);
-            findings.add(finding.logged_as(UNPARSABLE).fix(fix));
-        }
         Err(error @ KeyError::Unsupported(_)) if !is_served => {
             findings.skip(path, &error.to_string())
         }
         Err(error) => {
-            let finding = Finding::new(
-                Code::FileDamaged,
-                severity(Severity::Warning),
-                format!("Go cannot load {path}"),
-            )
-            .detail(error.to_string())
-            .about([path]);
-            findings.add(
-                finding
-                    .logged_as(UNPARSABLE)
-                    .fix("restore it from a backup, or issue a new key and certificate"),
-            );
+            let idle = match error {
+                KeyError::Encrypted => Severity::Note,
+                _ => Severity::Warning,
+            };
+            findings.add(files::unloadable(&origin(item), severity(idle), error));
         }
     }
 }
 
-fn exposure(item: &Item, findings: &mut Findings) {
-    let Some(exposure) = item.exposure.filter(|_| item.key.is_ok()) else {
-        return;
-    };
-    let (severity, who) = match exposure.mode {
-        mode if mode & 0o044 == 0 => return,
-        _ if exposure.is_mounted_secret => (Severity::Note, "other users in the pod"),
-        mode if mode & 0o004 == 0 => (Severity::Note, "its group"),
-        _ => (Severity::Error, "every user"),
-    };
-    let (path, mode) = (
-        item.path.split(NESTED).next().unwrap_or(&item.path),
-        format!("{:04o}", exposure.mode),
-    );
-    let fix = match exposure.is_mounted_secret {
-        true => "set the volume's defaultMode to 0400".into(),
-        false => format!(
-            "run `chmod 600 {}`, and replace the key if anyone may have read it",
-            shell_word(path)
-        ),
-    };
-    let finding = Finding::new(
-        Code::KeyExposed,
-        severity,
-        format!("{who} can read the private key in {path}"),
-    )
-    .detail(format!("its mode is {mode}"))
-    .about([path]);
-    findings.add(finding.fix(fix).evidence("mode", mode));
+fn exposure(item: &Item) -> Option<Finding> {
+    let exposure = item.exposure.filter(|_| item.key.is_ok())?;
+    let file = item.path.split(NESTED).next().unwrap_or(&item.path);
+    files::exposed(file, exposure.mode, exposure.is_mounted_secret)
 }
-
-const MISMATCH: &str = "tls: private key does not match public key";
-const UNPARSABLE: &str = "tls: failed to parse private key";

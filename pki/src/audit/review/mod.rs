@@ -6,6 +6,7 @@ mod files;
 mod findings;
 mod inventory;
 mod keys;
+mod loose;
 mod nodes;
 mod presented;
 
@@ -46,13 +47,15 @@ pub(super) fn review(audit: &Audit, survey: &Survey<'_>, at: Timestamp) -> Resul
     }
     files::check(&review, &mut findings);
     keys::check(&review, &mut findings);
+    loose::check(&review, &mut findings);
     nodes::check(&review, &mut findings);
     let mut judge = Judge::new(audit.cluster.as_ref().map(|cluster| &*cluster.0), at);
     findings.hand_to(&mut judge);
     chains::ask(&review, &mut judge);
     let mut has_settings = false;
     if let Some(cluster) = &audit.cluster {
-        let (blueprint, settings) = (Blueprint::expand(&cluster.0)?, survey.sources.settings());
+        let blueprint = Blueprint::expand(&cluster.0)?;
+        let settings = survey.sources.settings_in(|path| !survey.is_left_out(path));
         check_settings(
             &mut judge,
             Some(&blueprint),
