@@ -11,15 +11,14 @@ use crate::crypto::{KeyAlgorithm, PrivateKey, PublicKey, Signer};
 use crate::error::{CaProblem, Error};
 use crate::inventory::{File, Inventory};
 use crate::name::Host;
+pub(crate) use crate::state::{NEXT, PREVIOUS};
 use crate::timestamp::Timestamp;
 use crate::x509::{
     self, Certificate, DistinguishedName, Template, mint, read_certificates, read_key,
 };
 
-/// The base names of a CA's files: the one that signs, and its two neighbours in a rotation.
+/// The base name of the files of the CA that signs.
 pub(crate) const CURRENT: &str = "ca";
-pub(crate) const NEXT: &str = "next";
-pub(crate) const PREVIOUS: &str = "previous";
 /// Followed by a digest: a CA that a rotation has set aside.
 pub(crate) const RETIRED: &str = "retired";
 /// A key whose request is with another CA.

@@ -15,6 +15,10 @@ use crate::timestamp::Timestamp;
 pub(crate) const PATH: &str = "state.json";
 const FORMAT: u64 = 1;
 
+/// The base names of a CA's two neighbours in a rotation.
+pub(crate) const NEXT: &str = "next";
+pub(crate) const PREVIOUS: &str = "previous";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct State {
     format: u64,
@@ -45,6 +49,9 @@ pub(crate) struct Member {
     pub(crate) joined: bool,
     /// It followed a bootstrap node or replaced a member, whatever the cluster file says later.
     pub(crate) must_join: bool,
+    /// It was added as a founder after the others, so it may never have become a member.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_late: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,15 +75,16 @@ impl State {
     /// The state of `cluster`'s store; an empty one if there is none yet.
     pub(crate) fn load(cluster: &Description, inventory: &Inventory) -> Result<Self, Error> {
         let (name, profile) = (cluster.name.to_string(), cluster.profile.name.clone());
-        let Some(file) = inventory.read(PATH)? else {
-            return Ok(Self {
+        let mut state = match inventory.read(PATH)? {
+            Some(file) => Self::parse(file.bytes())?,
+            None => Self {
                 format: FORMAT,
-                cluster: name,
-                profile,
+                cluster: name.clone(),
+                profile: profile.clone(),
                 ..Self::default()
-            });
+            },
         };
-        let state = Self::parse(file.bytes())?;
+        state.recall_rotations(inventory);
         for (what, stored, wanted) in [
             ("cluster", &state.cluster, name),
             ("profile", &state.profile, profile),
@@ -142,6 +150,33 @@ impl State {
             Some(_) => Ok(()),
             None => Self::load(cluster, inventory).map(drop),
         }
+    }
+
+    /// The CAs' files outrank a state that was lost, or restored from before. Stage 2 trusts both
+    /// CAs, so it is the safe reading of either later stage.
+    fn recall_rotations(&mut self, inventory: &Inventory) {
+        for name in inventory.subfolders("ca") {
+            let has = |base: &str| {
+                inventory
+                    .below(&format!("ca/{name}"))
+                    .any(|(path, _)| path.contains(&format!("/{base}.")))
+            };
+            if has(PREVIOUS) {
+                let stage = self.rotation.entry(name.to_owned()).or_default();
+                *stage = (*stage).clamp(2, 3);
+            } else if has(NEXT) {
+                self.rotation.insert(name.to_owned(), 1);
+            }
+        }
+    }
+
+    #[cfg(feature = "net")]
+    pub(crate) fn has_revocations(inventory: &Inventory, now: Timestamp) -> bool {
+        let state = inventory
+            .get(PATH)
+            .and_then(|bytes| Self::parse(bytes).ok());
+        (state.iter().flat_map(|state| &state.issued))
+            .any(|issued| issued.revoked.is_some() && issued.not_after >= now)
     }
 
     pub(crate) fn to_file(&self) -> File {

@@ -1,9 +1,11 @@
 //! `client-cert-required`, `client-cert-refused` and `trust-not-loaded`: why a server turned us away.
 
+use super::loaded_trust;
 use super::{
     CauseId, Identity, IdentityId, Judge, Origin, SourceUse, Trust, TrustId, accepts_source,
 };
 use crate::observation::{Alert, Ending, Observation};
+use crate::profile::Protocol;
 use crate::report::{Code, Finding};
 use crate::text::list;
 use crate::x509::{DistinguishedName, Purpose};
@@ -17,12 +19,8 @@ pub(crate) struct Call<'a> {
     pub(crate) ours: Option<IdentityId>,
     /// The server's bundle on disk, if that is at hand.
     pub(crate) trust: Option<TrustId>,
-    /// False where the service is known not to check.
-    pub(crate) may_check_source: bool,
-    /// True where it is known to check.
-    pub(crate) is_peer_port: bool,
-    /// False where the service is known to use 401 for something else.
-    pub(crate) may_refuse_by_status: bool,
+    /// None for a bare URL, which may be anything.
+    pub(crate) protocol: Option<Protocol>,
     /// Why its own certificate is from a CA that we do not trust, if it is.
     pub(crate) estranged_by: Vec<CauseId>,
 }
@@ -45,7 +43,9 @@ pub(crate) fn refusal(judge: &mut Judge, call: &Call) -> Vec<CauseId> {
     }
     let is_refused = match call.observation.ending {
         Ending::Answered(status) => {
-            status == Some(401) && call.may_refuse_by_status && call.observation.asked_for.is_some()
+            status == Some(401)
+                && matches!(call.protocol, None | Some(Protocol::Kubernetes))
+                && call.observation.asked_for.is_some()
         }
         _ => true,
     };
@@ -57,7 +57,7 @@ pub(crate) fn refusal(judge: &mut Judge, call: &Call) -> Vec<CauseId> {
             .collect();
     };
     if !is_refused {
-        warn_of_restart(judge, call, ours);
+        loaded_trust::check(judge, call, ours);
         return Vec::new();
     }
 
@@ -83,7 +83,7 @@ pub(crate) fn refusal(judge: &mut Judge, call: &Call) -> Vec<CauseId> {
     if let Some(source) = call
         .observation
         .source
-        .filter(|_| was_silent && call.may_check_source)
+        .filter(|_| was_silent && matches!(call.protocol, None | Some(Protocol::EtcdPeer)))
         && !accepts_source(
             judge.identity(ours).leaf(),
             source,
@@ -109,7 +109,7 @@ pub(crate) fn refusal(judge: &mut Judge, call: &Call) -> Vec<CauseId> {
     // A stand-in would have named the source, and a call to ourselves is not translated.
     let may_be_translated =
         call.observation.protocol.is_none() && identity.origin.who() != call.server;
-    if was_silent && call.is_peer_port && has_sans && may_be_translated {
+    if was_silent && call.protocol == Some(Protocol::EtcdPeer) && has_sans && may_be_translated {
         let (subject, finding) = (identity.origin.name.clone(), translated(identity, call));
         return vec![judge.state_once(&subject, finding)];
     }
@@ -189,33 +189,6 @@ fn refused(judge: &Judge, call: &Call, ours: IdentityId) -> Finding {
         format!("{} refused {}", call.server, ours.origin.name),
     );
     with_evidence(finding.detail(format!("that is signed by {issuer}")), call).fix(fix)
-}
-
-/// A server that accepts what its bundle does not will stop doing so when it restarts.
-fn warn_of_restart(judge: &mut Judge, call: &Call, ours: IdentityId) {
-    let Some(trust) = call.trust.filter(|_| call.observation.asked_for.is_some()) else {
-        return;
-    };
-    if judge
-        .faults(ours, trust, Some(Purpose::Client))
-        .iter()
-        .any(|fault| fault.kind.is_untrusted())
-    {
-        let (bundle, ours) = (
-            &judge.trust(trust).origin.name,
-            &judge.identity(ours).origin.name,
-        );
-        let finding = Finding::warning(
-            Code::TrustNotLoaded,
-            format!("{} trusts more than {bundle} does", call.server),
-        )
-        .detail(format!(
-            "it accepted {ours}, and will refuse it once it restarts with that bundle"
-        ))
-        .about([call.server])
-        .fix("replace that certificate, or add its CA to the bundle, before the restart");
-        judge.state_once(call.server, finding);
-    }
 }
 
 fn with_evidence(mut finding: Finding, call: &Call) -> Finding {

@@ -19,6 +19,8 @@ mod dates;
 pub(crate) mod files;
 #[cfg(feature = "net")]
 pub(crate) mod host_addresses;
+#[cfg(feature = "net")]
+mod loaded_trust;
 mod material;
 mod member_drift;
 mod name_illegal;

@@ -60,7 +60,14 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
         };
         // Where the leaf is as the store made it, the bundle is what strayed.
         let is_sound = |r: &Refusal| r.identity.ca.as_deref().is_some_and(|ca| ca == issuer);
-        let strayed = if code == Code::WrongCa && refusals.iter().all(is_sound) {
+        // So it is where one node's bundle refuses that node's own leaf along with the others'.
+        let judges = distinct(verifiers.iter().map(|origin| origin.holder.as_ref()));
+        let judged = distinct(presenters.iter().map(|origin| origin.holder.as_ref()));
+        let stands_alone =
+            matches!(judges[..], [own @ Some(_)] if judged.len() > 1 && judged.contains(&own));
+        let strayed = if (code == Code::WrongCa && refusals.iter().all(is_sound))
+            || (code != Code::IntermediateMissing && stands_alone)
+        {
             &verifiers
         } else {
             &presenters

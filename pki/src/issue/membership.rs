@@ -119,6 +119,16 @@ impl<'a> Writer<'a> {
 
     fn relocate(&mut self, member: &'a Member, old: &Member) {
         let name = member.name.as_str();
+        let is_in_the_way = |other: &&&Member| {
+            other.peer_url == member.peer_url && !self.turns.handled.contains(&other.name)
+        };
+        if let Some(other) = self.running.iter().find(is_in_the_way) {
+            self.turns.arrivals.push(Step::new(StepKind::Caution, [name], format!(
+                "{name} takes the address that {} still has, which a running etcd refuses. If it is running, undo this edit and issue again; then move one member a run, through a spare address.",
+                other.name
+            )));
+            return;
+        }
         if self.running.len() <= 2 {
             let text =
                 format!("With fewer than three members, etcd has no quorum while {name} moves.");

@@ -88,6 +88,7 @@ pub(super) fn update(
         .iter()
         .map(|f| (f.path.as_str(), f))
         .collect();
+    let revoked_before = state.revoked_keys.len();
     state.revoke(options.now, |issued| {
         let has_lost_rule = leaves
             .get(issued.holder.as_str())
@@ -100,6 +101,13 @@ pub(super) fn update(
                 .is_some_and(|name| ended.iter().any(|e| e == name))
     });
 
+    if state.revoked_keys.len() > revoked_before && !options.only.is_empty() {
+        return Err(Error::argument(
+            "this change revokes certificates, and every node needs the new revocation list",
+            "run it without --only",
+        ));
+    }
+
     let members: Vec<&Node> = cluster
         .nodes
         .iter()
@@ -110,6 +118,9 @@ pub(super) fn update(
             .iter()
             .find(|node| node.name.as_str() == member.name)
     };
+    // A late founder that now says `join` never got in, and arrives afresh.
+    (roster.before)
+        .retain(|member| !(member.is_late && node_of(member).is_some_and(|node| node.join)));
     let (staying, leaving): (Vec<_>, Vec<_>) = (roster.before.iter().cloned())
         .partition(|member| node_of(member).is_some() && !ended.contains(&member.name));
     let replaces =
@@ -120,18 +131,18 @@ pub(super) fn update(
                 .iter()
                 .all(|member| member.name != node.name.as_str())
         })
-        .map(|node| member(cluster, node, replaces(node)))
+        .map(|node| member(cluster, node, replaces(node), !staying.is_empty()))
         .collect();
     arriving.sort_by_key(|member| (member.joined, !member.bootstrap));
     let staying = staying
         .iter()
-        .filter_map(|old| Some(member(cluster, node_of(old)?, old.must_join)));
+        .filter_map(|old| Some(member(cluster, node_of(old)?, old.must_join, old.is_late)));
     state.members = staying.chain(arriving).collect();
     roster.leaving = leaving;
     Ok(roster)
 }
 
-fn member(cluster: &Description, node: &Node, must_join: bool) -> Member {
+fn member(cluster: &Description, node: &Node, must_join: bool, is_late: bool) -> Member {
     let bootstrap = node.role == Role::Bootstrap;
     let must_join = !bootstrap && (must_join || cluster.bootstrap().is_some());
     let url = |protocol| {
@@ -150,6 +161,7 @@ fn member(cluster: &Description, node: &Node, must_join: bool) -> Member {
         bootstrap,
         joined: must_join || node.join,
         must_join,
+        is_late: is_late && !must_join && !node.join,
     }
 }
 

@@ -13,6 +13,7 @@ use crate::cluster::Description;
 use crate::error::Error;
 use crate::groups::distinct;
 use crate::membership::Roster;
+use crate::observation::Ending;
 use crate::probe::dial_all;
 use crate::report::{Membership, Report, Verdict};
 use crate::text::list;
@@ -133,6 +134,8 @@ fn predict_the_rest(
 ) {
     let files = &vantage.files;
     let mut unseen = HashSet::new();
+    let has_stalled = (results.iter().flatten())
+        .any(|(call, _)| call.observation.ending == Ending::HandshakeStalled);
     let dialled_as: HashMap<usize, _> = (blueprint.routes.iter())
         .filter_map(|route| Some((route.service, vantage.caller(blueprint, route)?.leaf)))
         .collect();
@@ -147,7 +150,7 @@ fn predict_the_rest(
             let from = &blueprint.folders[caller.leaf.folder];
             let was_dialled = dialled_as.get(&target.service) == Some(&caller.leaf)
                 && results.iter().any(|(call, _)| call.link.from == from.name);
-            let Some(link) = blueprint
+            let Some(mut link) = blueprint
                 .link(target.service, *caller, &target.endpoint)
                 .filter(|_| !was_dialled)
             else {
@@ -156,6 +159,13 @@ fn predict_the_rest(
             if !files.leaves.contains_key(&caller.leaf) {
                 unseen.insert(blueprint.leaf(caller.leaf).path());
                 continue;
+            }
+            // Members that share this host's loopback call from the address that we did.
+            let seen = results.iter().find_map(|(call, _)| call.observation.source);
+            if let Some(source) =
+                seen.filter(|s| s.is_loopback() && has_stalled && !link.sources.is_empty())
+            {
+                link.sources = vec![source];
             }
             // A server that turned us away may do the same to others, for all that its files say.
             let causes = refusals

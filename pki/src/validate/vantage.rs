@@ -12,6 +12,7 @@ use crate::host;
 use crate::inventory::{Inventory, MAX_FILE_BYTES};
 use crate::probe::Credential;
 use crate::profile::{Protocol, Targets};
+use crate::report::{Code, Finding, Severity};
 use crate::state::State;
 use crate::store::read;
 
@@ -38,6 +39,13 @@ impl Vantage {
             Files::OnDisk(store) => store.read()?,
         };
         State::check(cluster, &store)?;
+        if node.is_none()
+            && options.given.cert.is_none()
+            && State::has_revocations(&store, judge.at)
+        {
+            let why = "that takes a revoked certificate, given with --cert, or a run on each node with the store";
+            judge.skip("whether the servers have the latest revocation lists", why);
+        }
         // A default that is not there was never chosen; a stated one that is not there is a fault.
         let dir = Path::new(cluster.install_dir());
         let is_installed = matches!(options.files, Files::OnDisk(_))
@@ -50,8 +58,14 @@ impl Vantage {
                 .below(&blueprint.folders[*index].path)
                 .next()
                 .is_some()
-                || node == Some(*index)
         };
+        if let Some(node) = node.filter(|node| installed.is_none() && !is_stored(node)) {
+            judge.state(no_files(
+                &blueprint.folders[node],
+                dir,
+                options.given.cacert.is_some(),
+            ));
+        }
         let stored: Vec<usize> = (0..blueprint.folders.len())
             .filter(|index| installed != Some(*index))
             .filter(is_stored)
@@ -169,6 +183,36 @@ impl Vantage {
     }
 }
 
+/// One finding, where one for each file would hide the cause.
+fn no_files(folder: &Folder, install_dir: &Path, has_credentials: bool) -> Finding {
+    let severity = if has_credentials {
+        Severity::Note
+    } else {
+        Severity::Error
+    };
+    let why = if install_dir.is_absolute() {
+        "is not there"
+    } else {
+        "is relative, so it is not read"
+    };
+    Finding::new(Code::FileMissing, severity, format!("none of {}'s files are at hand", folder.name))
+        .detail(format!("the store has no {}, and the install-dir {} {why}", folder.path, install_dir.display()))
+        .about([&folder.path])
+        .fix("name the store with --dir, or set `install-dir` to the absolute path of this node's folder")
+}
+
+/// People add lines of their own, and etcd reads the initial cluster only once.
+fn has_settings(installed: &[u8], generated: &[u8]) -> bool {
+    let (installed, generated) = (
+        String::from_utf8_lossy(installed),
+        String::from_utf8_lossy(generated),
+    );
+    (generated
+        .lines()
+        .filter(|line| !line.starts_with("ETCD_INITIAL_CLUSTER")))
+    .all(|line| installed.lines().any(|own| own.trim() == line.trim()))
+}
+
 /// A node's own files, under their paths in the store, and how they differ from the store's.
 fn read_installed(judge: &mut Judge, folder: &Folder, dir: &Path, store: &Inventory) -> Inventory {
     let leaves = folder
@@ -183,7 +227,11 @@ fn read_installed(judge: &mut Judge, folder: &Folder, dir: &Path, store: &Invent
         .bundles
         .iter()
         .filter_map(|bundle| Some((bundle.crl.as_ref()?, true)));
-    let compared: Vec<_> = leaves.chain(bundles).chain(lists).collect();
+    let settings = folder
+        .settings
+        .iter()
+        .map(|(path, rule)| (path, rule.reloads));
+    let compared: Vec<_> = leaves.chain(bundles).chain(lists).chain(settings).collect();
     let keys: Vec<_> = (folder
         .leaves
         .iter()
@@ -200,7 +248,12 @@ fn read_installed(judge: &mut Judge, folder: &Folder, dir: &Path, store: &Invent
     let differs = |path: &str| {
         own.get(path)
             .zip(store.get(path))
-            .is_some_and(|(here, there)| !crate::kubeconfig::is_copy(here, there))
+            .is_some_and(
+                |(here, there)| match folder.settings.iter().any(|(own, _)| own == path) {
+                    true => !has_settings(here, there),
+                    false => !crate::kubeconfig::is_copy(here, there),
+                },
+            )
     };
     let mut differing: Vec<_> = compared
         .into_iter()

@@ -3,6 +3,7 @@
 mod command_line;
 mod faults;
 mod healthy;
+mod misplaced;
 mod urls;
 
 use certspan_tests::{Command, Etcd, Host, Lab, Report, copy_folder, eventually};

@@ -116,9 +116,9 @@ fn a_member_moves_and_another_is_replaced_under_a_new_name() {
         ["nodes/cp1/server.crt", "nodes/cp1/peer.crt"]
     );
 
-    site.retire("cp3");
     site.add_node("cp4", 14, "");
-    let careless = site.admin.certspan(["plan"]).run().success();
+    let careless = site.admin.certspan(["issue"]).run().success();
+    site.retire("cp3");
     careless.says("set `join = true` on cp4");
     site.lab.write(
         "cluster.toml",
@@ -134,6 +134,18 @@ fn a_member_moves_and_another_is_replaced_under_a_new_name() {
         .says("cp4")
         .never_says("cp3")
         .never_says("true");
+
+    let file = site.lab.read("cluster.toml");
+    site.lab.write(
+        "swapped.toml",
+        file.replace("0.12'", "0.x'")
+            .replace("0.14'", "0.12'")
+            .replace("0.x'", "0.14'"),
+    );
+    let swapped = site.admin.certspan(["plan", "-f", "swapped.toml"]).run();
+    swapped
+        .says("through a spare address")
+        .never_says("member update");
 
     site.retire("cp4");
     site.retire("cp2");

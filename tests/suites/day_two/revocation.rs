@@ -34,6 +34,22 @@ fn a_revoked_client_and_a_retired_member_are_refused() {
             .iter()
             .any(|step| step["kind"] == "restart" && step["nodes"].as_array().unwrap().len() == 3)
     );
+    let old_pair = [
+        "validate",
+        "--cert",
+        "first/client.crt",
+        "--key",
+        "first/client.key",
+    ];
+    let unenforced = site.admin.certspan(old_pair).report();
+    unenforced
+        .assert_findings(&["revoked"; 3], &[])
+        .findings("revoked")[0]
+        .says("still accepts it");
+    site.admin
+        .certspan(["validate"])
+        .run()
+        .says("whether the servers have the latest revocation lists");
     site.follow(&report, "");
     read(&site, "certs/clients/backup").until_success();
     assert_ne!(
@@ -85,6 +101,11 @@ fn a_revoked_client_and_a_retired_member_are_refused() {
     ]);
     as_cp3.until_success().says("cp3");
     site.retire("cp3");
+    site.admin
+        .certspan(["issue", "--only", "cp1"])
+        .run()
+        .exits(2)
+        .says("without --only");
     let report = site.admin.certspan(["issue"]).report();
     // Two members cannot restart without a pause, and the list works without one.
     let copies_only = report

@@ -33,6 +33,12 @@ fn a_member_that_missed_a_stage_blocks_the_next() {
             .any(|skipped| skipped["why"].as_str().unwrap().contains("clients/backup"))
     );
     site.follow(&report, "cp3");
+    let unloaded = site.admin.certspan(["validate"]).report();
+    unloaded
+        .assert_findings(&[], &["trust-not-loaded"])
+        .finding("trust-not-loaded")
+        .says("cp3 has not loaded")
+        .says("does not yet trust");
     let blocked = assert_blocked(
         &site,
         &[],
@@ -59,9 +65,21 @@ fn a_member_that_missed_a_stage_blocks_the_next() {
         "serves a certificate that is not from the new CA",
     );
     site.install("cp2");
+    std::fs::remove_file(site.lab.path("certs/state.json")).unwrap();
+    site.admin
+        .certspan(["issue"])
+        .run()
+        .success()
+        .says("nothing to change");
+    assert_eq!(stages(&site.admin), [2, 2]);
 
     let report = site.admin.certspan(["ca", "rotate"]).report();
     site.follow(&report, "cp1");
+    let unloaded = site.admin.certspan(["validate"]).report();
+    unloaded
+        .finding("trust-not-loaded")
+        .says("cp1 has not loaded")
+        .says("still trusts");
     assert_blocked(
         &site,
         &[],

@@ -82,6 +82,11 @@ fn an_address_reused_under_a_new_name_by_a_member_that_started_anew() {
     site.write(folder.join("etcd.env"), right);
     let successor = certspan_tests::Etcd::start(site.cp(3), &folder);
     successor.wait_until_ready();
+    let learner = site.validate(1).report();
+    site.follow(
+        1,
+        learner.finding("member-drift").has("fix", "member promote"),
+    );
     site.becomes_clean(&site.validate(1));
 }
 

@@ -195,8 +195,16 @@ impl Comparison<'_> {
 
     fn addition(&self, node: &Node) -> String {
         let (name, urls) = (&node.name, peer_urls(&self.roster.peer_url(node)));
+        let first = match node.join || self.roster.cluster.bootstrap().is_some() {
+            true => "in its turn, after any that come before it in the cluster file,".to_owned(),
+            false => format!(
+                "set `join = true` on {name}, run `certspan issue` and copy its folder, or it will found a second cluster; then"
+            ),
+        };
+        // A learner has no vote, so the quorum holds even if it never starts.
         format!(
-            "run `etcdctl member add {name} {urls}`, and start {name} with an empty data folder"
+            "{first} run `etcdctl member add {name} --learner {urls}`, start {name} with an empty data folder, \
+             and validate again for the command that promotes it"
         )
     }
 }
