@@ -87,9 +87,11 @@ mod rotation;
 // The edge.
 pub mod audit;
 mod folder;
+#[cfg(all(feature = "net", any(test, fuzzing)))]
+#[doc(hidden)]
+pub mod fuzzing;
 #[cfg(feature = "net")]
 mod host;
-
 #[cfg(feature = "net")]
 mod probe;
 #[cfg(feature = "net")]

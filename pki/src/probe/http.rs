@@ -8,7 +8,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use crate::observation::{Ending, Reply};
 
 /// Fails only if the server said nothing at all.
-pub(super) async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<(Ending, Reply)> {
+pub(crate) async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<(Ending, Reply)> {
     let mut bytes = Vec::with_capacity(1024);
     loop {
         let has_ended = match stream.read_buf(&mut bytes).await {

@@ -9,6 +9,8 @@ mod stand_in;
 mod tls;
 
 pub(crate) use dial::{Dial, dial_all, dials_at_once};
+#[cfg(any(test, fuzzing))]
+pub(crate) use http::read as read_reply;
 pub(crate) use rendezvous::Rendezvous;
 pub(crate) use resolve::Resolver;
 pub use stand_in::StandIn;

@@ -155,6 +155,12 @@ impl Certificate {
         tried.push((key.clone(), outcome));
         outcome
     }
+
+    #[cfg(all(feature = "net", any(test, fuzzing)))]
+    pub(crate) fn assume_signed_by(&self, key: &PublicKey) {
+        let mut tried = self.0.tried.lock().unwrap_or_else(PoisonError::into_inner);
+        tried.push((key.clone(), Ok(())));
+    }
 }
 
 impl PartialEq for Certificate {
