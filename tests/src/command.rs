@@ -121,7 +121,8 @@ impl Command {
         self
     }
 
-    pub(crate) fn to_std(&self) -> std::process::Command {
+    /// For a caller that handles the streams and the waiting itself.
+    pub fn to_std(&self) -> std::process::Command {
         let mut words = self.launcher.clone();
         if let Some(dir) = &self.dir {
             // Entering a mount namespace resets the working folder, so change it afterwards.

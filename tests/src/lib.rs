@@ -17,6 +17,7 @@
 mod command;
 mod etcd;
 mod files;
+pub mod fleet;
 mod kube;
 mod lab;
 mod process;
