@@ -3,6 +3,7 @@
 mod commands;
 mod options;
 mod output;
+mod progress;
 mod runtime;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,10 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use output::Status;
+
+// Thousands of certificates are mostly small allocations, made on one thread and freed on another.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Issue and prove the certificates of clusters whose nodes sit on several networks.
 #[derive(Parser)]
@@ -43,7 +48,12 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let command = Cli::parse().command;
+    // These two wait more than they work, and say so themselves.
+    if !matches!(command, Command::Watch(_) | Command::Preflight(_)) {
+        progress::show();
+    }
+    let outcome = match command {
         Command::Demo(args) => commands::demo::run(&args),
         Command::Init(args) => commands::init::run(&args),
         Command::Validate(args) => commands::validate::run(&args),
@@ -62,6 +72,7 @@ fn main() -> ExitCode {
         Command::Completions(args) => commands::completions::run(&args, Cli::command()),
         Command::Man(args) => commands::completions::run_man(&args, Cli::command()),
     };
+    progress::clear();
     match outcome {
         Ok(Status::Passed) => ExitCode::SUCCESS,
         Ok(Status::Failed) => ExitCode::from(1),

@@ -6,6 +6,7 @@ use anstream::{AutoStream, ColorChoice};
 use certspan::{Error, Format, Report};
 
 use crate::options::{ClusterArgs, OutputFormat, ReportArgs};
+use crate::progress;
 
 /// The exit statuses 0 and 1. An [`Error`] is 2.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,6 +48,7 @@ pub(crate) fn text_format() -> Format {
 }
 
 pub(crate) fn print(text: &str) -> Result<(), Error> {
+    progress::clear();
     let mut stdout = io::stdout().lock();
     match stdout
         .write_all(text.as_bytes())
@@ -64,11 +66,12 @@ pub(crate) fn print_error(error: &Error) {
         other => vec![other.to_string()],
     };
     for line in lines {
-        progress(&format!("error: {line}"));
+        remark(&format!("error: {line}"));
     }
 }
 
 /// One line to standard error, whose failure is nobody's to hear of.
-pub(crate) fn progress(line: &str) {
+pub(crate) fn remark(line: &str) {
+    progress::clear();
     let _ = writeln!(io::stderr(), "{line}");
 }

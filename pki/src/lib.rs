@@ -51,6 +51,7 @@ mod error;
 mod groups;
 mod kubeconfig;
 mod name;
+mod progress;
 mod text;
 mod timestamp;
 mod url;

@@ -6,7 +6,7 @@ use certspan::{Error, Validation, parse_duration};
 
 use super::validate::HostArgs;
 use crate::options::{ClusterArgs, ReportArgs, TimeArgs};
-use crate::output::{Status, print_report, progress};
+use crate::output::{Status, print_report, remark};
 use crate::runtime::block_on;
 
 /// On a node, before its servers start: check the host, and rehearse with the other nodes
@@ -42,11 +42,9 @@ pub(crate) fn run(args: &Args) -> Result<Status, Error> {
         .at(args.time.time())
         .wait(args.wait.unwrap_or_default());
     let report = block_on(validation.preflight(|peers| match peers {
-        [] => progress("listening; there is no other node to wait for"),
-        [_, _, _, _, _, _, ..] => {
-            progress(&format!("listening; waiting for {} nodes", peers.len()))
-        }
-        _ => progress(&format!("listening; waiting for {}", peers.join(", "))),
+        [] => remark("listening; there is no other node to wait for"),
+        [_, _, _, _, _, _, ..] => remark(&format!("listening; waiting for {} nodes", peers.len())),
+        _ => remark(&format!("listening; waiting for {}", peers.join(", "))),
     }))?;
     print_report(report, &args.report, Some(&args.paths))
 }

@@ -8,7 +8,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::validate::DialArgs;
 use crate::options::PolicyArgs;
-use crate::output::{Status, progress};
+use crate::output::{Status, remark};
 use crate::runtime::block_on;
 
 /// Validate on a timer, and serve Prometheus metrics
@@ -47,13 +47,13 @@ pub(crate) fn run(args: &Args) -> Result<Status, Error> {
         let mut terminate = listen_for(SignalKind::terminate())?;
         let mut interrupt = listen_for(SignalKind::interrupt())?;
         let watch = Watch::bind(args.listen).await?;
-        progress(&format!("serving http://{}/metrics", watch.address()));
+        remark(&format!("serving http://{}/metrics", watch.address()));
         tokio::select! {
-            ended = watch.run(args.interval, round, progress) => match ended? {},
+            ended = watch.run(args.interval, round, remark) => match ended? {},
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
-        progress("stopped");
+        remark("stopped");
         Ok(Status::Passed)
     })
 }

@@ -2,10 +2,13 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use rayon::prelude::*;
+
 use super::backups::Backups;
 use super::index::{Index, is_bundle};
 use super::layout::{self, LeafRule, Site};
 use super::{Audit, Usage};
+use crate::progress::Stage;
 use crate::sources::{Item, Kubeconfig, Sources, paths};
 use crate::x509::{Certificate, Purpose};
 
@@ -47,12 +50,13 @@ pub(super) struct Bundle<'a> {
 
 impl<'a> Survey<'a> {
     pub(super) fn new(audit: &'a Audit, sources: &'a Sources) -> Self {
-        let backups = Backups::find(sources);
+        let (backups, sites) =
+            rayon::join(|| Backups::find(sources), || layout::recognise(sources));
         let mut survey = Self {
             sources,
             left_out: left_out(audit, sources, &backups),
             index: Index::new(sources, backups),
-            sites: layout::recognise(sources),
+            sites,
             leaves: Vec::new(),
             dials: Vec::new(),
             bundles: BTreeMap::new(),
@@ -211,13 +215,13 @@ impl<'a> Survey<'a> {
                 role: None,
             });
         }
+        let mut loose = Vec::new();
         for item in self
             .sources
             .items
             .values()
             .filter(|item| !placed.contains(item.path.as_str()))
         {
-            let key = self.index.key_beside(item);
             let holds_some = !item.certificates().is_empty() || !item.file.unparsable.is_empty();
             let is_asked = asked.contains(&item.path)
                 && (holds_some || (is_strict && item.content.is_bare() && !item.has_key()));
@@ -232,18 +236,21 @@ impl<'a> Survey<'a> {
                     &item.path,
                     Bundle {
                         item,
-                        key,
+                        key: self.index.key_beside(item),
                         role: None,
                     },
                 );
                 continue;
             }
-            self.leaves.push(Leaf {
-                key: key.map(|key| key.path.clone()),
-                trust: self.index.likely_bundle(item),
-                ..Leaf::of(item)
-            });
+            loose.push(item);
         }
+        let stage = Stage::begin("finding issuers", loose.len());
+        self.leaves
+            .par_extend(loose.into_par_iter().map(|item| Leaf {
+                key: self.index.key_beside(item).map(|key| key.path.clone()),
+                trust: stage.step(self.index.likely_bundle(item)),
+                ..Leaf::of(item)
+            }));
     }
 
     /// One leaf and one key, named together, are a pair whatever they are called.

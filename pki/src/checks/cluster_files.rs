@@ -6,12 +6,13 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::{CauseId, Identity, IdentityId, Judge, KnownCa, Origin, Trust, TrustId, Wanted, files};
-use crate::authority::RETIRED;
+use crate::authority::{RETIRED, to_pem};
 use crate::blueprint::{Blueprint, Caller, Folder, LeafSpec, Slot};
 use crate::crypto::PrivateKey;
 use crate::inventory::{File, Inventory};
 use crate::kubeconfig;
 use crate::profile::{Packaging, SanSource};
+use crate::progress::Stage;
 use crate::report::Finding;
 use crate::state::{State, key_digest};
 use crate::x509::{Certificate, RevocationList, read_certificates};
@@ -24,6 +25,14 @@ pub(crate) struct ClusterFiles {
     pub(crate) bundles: HashMap<Slot, Loaded<TrustId>>,
     /// By leaf: the bundle inside a kubeconfig.
     embedded: HashMap<Slot, Loaded<TrustId>>,
+    expected: HashMap<Slot, Expected>,
+}
+
+/// What a leaf's files should hold. Where they are exactly its PEM, it stands in for them, and the
+/// signature and the key that were checked once are not checked again.
+pub(crate) struct Expected {
+    pub(crate) chain: Vec<Certificate>,
+    pub(crate) key: Option<PrivateKey>,
 }
 
 /// What a file gave, and why its reader would fail on it.
@@ -73,18 +82,19 @@ impl ClusterFiles {
         let known = &judge.known;
         let state = State::peek(inventory);
         let on_nodes = state.keys_elsewhere();
+        let stage = Stage::begin("checking certificates", slots.len());
         let pairs = slots.par_iter().map(|slot| {
             let reader = Reader {
                 folder: &blueprint.folders[slot.folder],
                 inventory,
                 name,
             };
-            let pair = reader.pair(blueprint.leaf(*slot), &on_nodes);
+            let pair = reader.pair(blueprint.leaf(*slot), self.expected.get(slot), &on_nodes);
             // The costly step, done here on every core; certificates remember the answer.
             if let Some(leaf) = pair.chain.first() {
                 let _ = known.iter().any(|ca| leaf.is_signed_by(&ca.certificate));
             }
-            pair
+            stage.step(pair)
         });
         for (pair, slot) in pairs.collect::<Vec<_>>().into_iter().zip(slots) {
             let spec = blueprint.leaf(slot);
@@ -133,8 +143,21 @@ impl ClusterFiles {
         inventory: &Inventory,
         folders: &[usize],
     ) -> Self {
+        Self::load_expecting(HashMap::new(), judge, blueprint, inventory, folders)
+    }
+
+    pub(crate) fn load_expecting(
+        expected: HashMap<Slot, Expected>,
+        judge: &mut Judge,
+        blueprint: &Blueprint,
+        inventory: &Inventory,
+        folders: &[usize],
+    ) -> Self {
         Self::load_cas(judge, inventory);
-        let mut files = Self::default();
+        let mut files = Self {
+            expected,
+            ..Self::default()
+        };
         files.load(judge, blueprint, inventory, folders, &|_, path| {
             path.to_owned()
         });
@@ -252,7 +275,12 @@ struct Pair {
 }
 
 impl<'a> Reader<'a> {
-    fn pair(&self, spec: &LeafSpec, on_nodes: &HashSet<String>) -> Pair {
+    fn pair(
+        &self,
+        spec: &LeafSpec,
+        expected: Option<&Expected>,
+        on_nodes: &HashSet<String>,
+    ) -> Pair {
         let (path, key_path) = (spec.path(), &spec.packaging.key_path_in(self.inventory));
         let (origin, key_origin) = (
             self.origin(path, spec.reloads),
@@ -260,8 +288,11 @@ impl<'a> Reader<'a> {
         );
         let mut flaws = Vec::new();
         let chain = self.file(path, &origin, &mut flaws).map(|file| {
-            let (chain, flaw) =
-                files::certificates(&origin, spec.packaging.certificates_in(file).bytes());
+            let file = spec.packaging.certificates_in(file);
+            let (chain, flaw) = match expected.map(|expected| &expected.chain) {
+                Some(chain) if to_pem(chain).as_bytes() == file.bytes() => (chain.clone(), None),
+                _ => files::certificates(&origin, file.bytes()),
+            };
             flaws.extend(flaw);
             chain
         });
@@ -280,7 +311,13 @@ impl<'a> Reader<'a> {
                 .then(|| spec.packaging.key_in(file))
                 .flatten();
             let bytes = embedded.as_ref().unwrap_or(file).bytes();
-            let (key, flaw) = files::key(&key_origin, bytes, &origin, &chain);
+            let certified = chain.first().map(Certificate::public_key);
+            let (key, flaw) = match expected.and_then(|expected| expected.key.as_ref()) {
+                Some(key) if certified == Some(key.public_key()) && *key.to_pem() == bytes => {
+                    (Some(key.clone()), None)
+                }
+                _ => files::key(&key_origin, bytes, &origin, &chain),
+            };
             flaws.extend(flaw);
             key
         });

@@ -15,6 +15,7 @@ pub(crate) mod client_cert;
 pub(crate) mod clock_skew;
 mod cluster_files;
 mod cluster_id;
+mod conclusion;
 mod dates;
 pub(crate) mod files;
 #[cfg(feature = "net")]
@@ -31,6 +32,7 @@ mod peer_source;
 pub(crate) mod port_in_use;
 mod predict;
 mod proxy_gap;
+mod refusal;
 mod revoked;
 mod san_missing;
 mod san_surplus;
@@ -50,9 +52,11 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use indexmap::IndexSet;
+#[cfg(feature = "net")]
+use rayon::prelude::*;
 
 pub(crate) use advice::reissue_fix;
-pub(crate) use cluster_files::ClusterFiles;
+pub(crate) use cluster_files::{ClusterFiles, Expected};
 #[cfg(feature = "net")]
 pub(crate) use cluster_files::{Loaded, identity};
 pub(crate) use dates::{BACKDATE, renewal_time};
@@ -62,33 +66,15 @@ pub(crate) use peer_source::{Lookups, SourceUse, accepts_source};
 pub(crate) use predict::Prediction;
 pub(crate) use predict::predict;
 pub(crate) use proxy_gap::Traffic;
+use refusal::{Refusal, ids, presenters, verifiers};
 pub(crate) use settings::check_settings;
 
 use crate::cluster::Description;
-use crate::groups::{Groups, distinct};
 use crate::name::Host;
-use crate::report::{CertificateSummary, Finding, Link, Report, Severity, Skipped, Verdict};
+use crate::report::{Finding, Link, Severity, Skipped};
 use crate::timestamp::Timestamp;
-use crate::verify::{self, Fault, FaultKind, Objection};
+use crate::verify::{self, Fault, Objection};
 use crate::x509::{Certificate, Purpose};
-
-/// Each check turns the causes of its kind into findings.
-const CHECKS: [fn(&Judge) -> Vec<Explained>; 14] = [
-    ca_key_differs::explain,
-    unknown_issuer::explain,
-    ca_constraint::explain,
-    weak_signature::explain,
-    cert_malformed::explain,
-    usage_missing::explain,
-    dates::explain,
-    revoked::explain,
-    other_nodes_cert::explain,
-    san_missing::explain,
-    peer_source::explain,
-    name_illegal::explain,
-    outlives_ca::explain,
-    verifiers_differ::explain,
-];
 
 pub(crate) struct Judge<'a> {
     pub(crate) at: Timestamp,
@@ -144,14 +130,6 @@ enum CauseKey {
 /// A finding, and the causes that it accounts for.
 type Explained = (Finding, Vec<CauseId>);
 
-/// One fault of one identity, as one bundle sees it.
-struct Refusal<'j> {
-    id: CauseId,
-    identity: &'j Identity,
-    trust: &'j Trust,
-    fault: &'j Fault,
-}
-
 impl<'a> Judge<'a> {
     pub(crate) fn new(cluster: Option<&'a Description>, at: Timestamp) -> Self {
         Self {
@@ -189,6 +167,16 @@ impl<'a> Judge<'a> {
 
     pub(crate) fn trust(&self, id: TrustId) -> &Trust {
         &self.trusts[id.0].0
+    }
+
+    /// Checks on every core who signed these leaves. Certificates remember the answers.
+    #[cfg(feature = "net")]
+    pub(crate) fn check_signatures(&self, leaves: &[(IdentityId, TrustId)]) {
+        leaves.par_iter().for_each(|(who, trust)| {
+            let (chain, roots) = (self.identity(*who).chain(), &self.trust(*trust).roots);
+            let mut issuers = chain.iter().skip(1).take(1).chain(roots.iter().take(2));
+            let _ = issuers.any(|issuer| self.identity(*who).leaf().is_signed_by(issuer));
+        });
     }
 
     /// The faults that [`Self::chain`] would record.
@@ -356,37 +344,6 @@ impl<'a> Judge<'a> {
         self.skipped.push(Skipped { what, why });
     }
 
-    pub(crate) fn finish(self, command: &str) -> Report {
-        let mut report = Report::new(command, self.at);
-        report.cluster = self.cluster.map(|cluster| cluster.name.to_string());
-        let stated = self.causes().filter_map(|(id, cause)| match cause {
-            Cause::Stated(finding) => Some((Finding::clone(finding), vec![id])),
-            _ => None,
-        });
-        let mut finding_of = vec![None; self.causes.len()];
-        for (finding, causes) in CHECKS.iter().flat_map(|check| check(&self)).chain(stated) {
-            for cause in causes {
-                finding_of[cause.0] = Some(report.findings.len());
-            }
-            report.findings.push(finding);
-        }
-        report.certificates = self.summaries();
-        report.skipped = self.skipped;
-        for (mut link, causes) in self.links {
-            link.findings = distinct(causes.iter().filter_map(|cause| finding_of[cause.0]));
-            if link.verdict == Verdict::Refused {
-                // Whatever it is called elsewhere, what refuses a link is an error.
-                let gravest = link.findings.iter().copied();
-                if let Some(index) = gravest.max_by_key(|i| report.findings[*i].severity) {
-                    report.findings[index].severity = Severity::Error;
-                }
-            }
-            report.links.push(link);
-        }
-        report.settle();
-        report
-    }
-
     fn cause(&mut self, key: CauseKey, make: impl FnOnce() -> Cause) -> CauseId {
         *self.numbered.entry(key).or_insert_with(|| {
             self.causes.push(make());
@@ -398,25 +355,6 @@ impl<'a> Judge<'a> {
         (self.causes.iter().enumerate()).map(|(index, cause)| (CauseId(index), cause))
     }
 
-    fn refusals(&self) -> impl Iterator<Item = Refusal<'_>> {
-        self.causes().filter_map(|(id, cause)| match cause {
-            Cause::Chain(who, trust, fault) => Some(Refusal {
-                id,
-                identity: self.identity(*who),
-                trust: self.trust(*trust),
-                fault,
-            }),
-            _ => None,
-        })
-    }
-
-    fn by_offender(&self, keep: fn(&FaultKind) -> bool) -> Groups<&Certificate, Refusal<'_>> {
-        let refusals = self.refusals().filter(|refusal| keep(&refusal.fault.kind));
-        refusals
-            .map(|refusal| (&refusal.fault.certificate, refusal))
-            .collect()
-    }
-
     /// Each identity that some bundle accepted, with its path.
     fn accepted(&self) -> impl Iterator<Item = (&Identity, &[Certificate])> {
         (self.identities.iter().enumerate())
@@ -426,49 +364,4 @@ impl<'a> Judge<'a> {
     fn renew_before(&self) -> Option<Duration> {
         self.cluster?.keys.renew_before
     }
-
-    /// Where a certificate of a chain can be found: the best name that a person could act on.
-    fn origin_of<'j>(&'j self, certificate: &Certificate, refusal: &Refusal<'j>) -> &'j str {
-        match self.known.iter().find(|ca| ca.certificate == *certificate) {
-            Some(ca) => &ca.origin,
-            None if refusal.identity.chain().contains(certificate) => &refusal.identity.origin.name,
-            None => &refusal.trust.origin.name,
-        }
-    }
-
-    fn summaries(&self) -> Vec<CertificateSummary> {
-        let signers = distinct(self.known.iter().map(|ca| &ca.certificate));
-        let mut seen = std::collections::HashSet::new();
-        let known = (self.known.iter()).filter(|ca| seen.insert(&ca.certificate));
-        let cas = known.map(|ca| {
-            let trusts = self.trusts.iter().map(|(trust, _)| trust);
-            let trusting = trusts.filter(|trust| trust.roots.contains(&ca.certificate));
-            CertificateSummary {
-                trusted_by: trusting.map(|trust| trust.origin.name.clone()).collect(),
-                ..CertificateSummary::among(&signers, &ca.origin, &ca.certificate)
-            }
-        });
-        let leaves = self.identities.iter().enumerate().map(|(index, identity)| {
-            let path = self.paths.get(&IdentityId(index)).into_iter().flatten();
-            let mut summary =
-                CertificateSummary::among(&signers, &identity.origin.name, identity.leaf());
-            summary.chain_not_after = path
-                .map(Certificate::not_after)
-                .fold(summary.not_after, Ord::min);
-            summary
-        });
-        cas.chain(leaves).collect()
-    }
-}
-
-fn ids(refusals: &[Refusal]) -> Vec<CauseId> {
-    refusals.iter().map(|refusal| refusal.id).collect()
-}
-
-fn presenters<'j>(refusals: &[Refusal<'j>]) -> Vec<&'j Origin> {
-    distinct(refusals.iter().map(|refusal| &refusal.identity.origin))
-}
-
-fn verifiers<'j>(refusals: &[Refusal<'j>]) -> Vec<&'j Origin> {
-    distinct(refusals.iter().map(|refusal| &refusal.trust.origin))
 }

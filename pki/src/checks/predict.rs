@@ -4,6 +4,7 @@ use super::cluster_files::Loaded;
 use super::{CauseId, ClusterFiles, IdentityId, Judge, SourceUse, TrustId, accepts_source};
 use crate::blueprint::{Blueprint, PlannedLink, Server, Slot};
 use crate::profile::Protocol;
+use crate::progress::Stage;
 use crate::report::Verdict;
 use crate::x509::Purpose;
 
@@ -94,6 +95,7 @@ impl Prediction {
 
 /// Judges every link of the blueprint, and every leaf, from files alone.
 pub(crate) fn predict(judge: &mut Judge, blueprint: &Blueprint, files: &ClusterFiles) {
+    Stage::begin("proving links", 0);
     for link in blueprint.links() {
         let mut prediction = Prediction::default();
         for server in &link.endpoint.servers {

@@ -2,7 +2,7 @@
 
 use p256::ecdsa::signature::hazmat::PrehashVerifier;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Curve {
     P224,
     P256,

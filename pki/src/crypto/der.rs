@@ -125,6 +125,9 @@ impl<'a> Reader<'a> {
     /// A BIT STRING as a big-endian number, which is how Go reads keys and signatures.
     pub(crate) fn aligned_bits(&mut self) -> Option<Vec<u8>> {
         let (bytes, unused) = self.bits()?;
+        if unused == 0 {
+            return Some(bytes.to_vec());
+        }
         let pairs = [0].iter().chain(bytes).zip(bytes);
         let shift = |(high, low): (&u8, &u8)| (u16::from_be_bytes([*high, *low]) >> unused) as u8;
         Some(pairs.map(shift).collect())
@@ -203,8 +206,12 @@ pub(crate) fn wrap(tag: u8, parts: &[&[u8]]) -> Vec<u8> {
 pub(crate) fn armour(label: &str, der: &[u8]) -> String {
     let mut pem = String::with_capacity(der.len() * 3 / 2 + 2 * label.len() + 48);
     pem.extend(["-----BEGIN ", label, "-----\n"]);
-    for line in der.chunks(48) {
-        pem.extend([Zeroizing::new(STANDARD.encode(line)).as_str(), "\n"]);
+    let text = Zeroizing::new(STANDARD.encode(der));
+    let mut rest = text.as_str();
+    while !rest.is_empty() {
+        let (line, after) = rest.split_at(rest.len().min(64));
+        pem.extend([line, "\n"]);
+        rest = after;
     }
     pem.extend(["-----END ", label, "-----\n"]);
     pem

@@ -45,7 +45,7 @@ impl PrivateKey {
     pub(crate) fn generate(algorithm: KeyAlgorithm) -> Result<Self, KeyError> {
         let ecdsa = |curve| {
             let key = EcdsaKeyPair::generate_pkcs8(curve, &SystemRandom::new());
-            Self::from_der(key.map_err(|_| KeyError::NoRandomness)?.as_ref())
+            Self::load(key.map_err(|_| KeyError::NoRandomness)?.as_ref(), true)
         };
         let rsa = |bits| {
             let key = rsa::PrivateKey::new(&mut SysRng, bits).ok();
@@ -64,6 +64,11 @@ impl PrivateKey {
 
     /// PKCS#1, SEC1 or PKCS#8, told apart by shape: like Go, we ignore the PEM label.
     pub(crate) fn from_der(bytes: &[u8]) -> Result<Self, KeyError> {
+        Self::load(bytes, false)
+    }
+
+    /// A key that `is_fresh` from ring has had its public half derived a moment ago.
+    fn load(bytes: &[u8], is_fresh: bool) -> Result<Self, KeyError> {
         let whole = Reader::new(bytes).element(SEQUENCE).ok_or(MALFORMED)?;
         let mut fields = Reader::new(whole.content);
         if fields.at(SEQUENCE) {
@@ -79,13 +84,13 @@ impl PrivateKey {
             return Self::from_pkcs1(whole.whole);
         }
         if fields.at(OCTET_STRING) {
-            return Self::from_sec1(whole.whole, None);
+            return Self::from_sec1(whole.whole, None, is_fresh);
         }
         let (oid, parameters) = fields.algorithm().ok_or(MALFORMED)?;
         let key = fields.read(OCTET_STRING).ok_or(MALFORMED)?;
         match oid {
             RSA => Self::from_pkcs1(key),
-            EC => Self::from_sec1(key, Reader::new(parameters).oid()),
+            EC => Self::from_sec1(key, Reader::new(parameters).oid(), is_fresh),
             ED25519 => Self::from_seed(Reader::new(key).read(OCTET_STRING).ok_or(MALFORMED)?),
             _ => Err(KeyError::Unsupported("it is not RSA, ECDSA or Ed25519")),
         }
@@ -130,7 +135,7 @@ impl PrivateKey {
         }
     }
 
-    fn from_sec1(key: &[u8], curve: Option<&[u8]>) -> Result<Self, KeyError> {
+    fn from_sec1(key: &[u8], curve: Option<&[u8]>, is_fresh: bool) -> Result<Self, KeyError> {
         let mut fields = Reader::new(key).sequence().ok_or(MALFORMED)?;
         fields
             .small_integer()
@@ -154,7 +159,7 @@ impl PrivateKey {
                     .is_ok()
             })
         };
-        let point = (stated_point.filter(is_right))
+        let point = (stated_point.filter(|point| is_fresh || is_right(point)))
             .or_else(|| curve.point_of(&scalar))
             .ok_or(KeyError::Damaged("its number is out of range"))?;
 

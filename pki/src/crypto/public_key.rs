@@ -12,9 +12,12 @@ use super::{Curve, KeyAlgorithm, sha256};
 
 /// A SubjectPublicKeyInfo of any algorithm, well formed or not.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct PublicKey(Arc<[u8]>);
+pub(crate) struct PublicKey {
+    spki: Arc<[u8]>,
+    kind: KeyKind,
+}
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum KeyKind {
     Ecdsa(Curve),
     Rsa { bits: usize },
@@ -53,28 +56,31 @@ pub(crate) enum SignatureError {
 
 impl PublicKey {
     pub(crate) fn from_spki(spki: &[u8]) -> Self {
-        Self(spki.into())
+        Self {
+            kind: Self::decode(spki).map_or(KeyKind::Unknown, |(kind, _)| kind),
+            spki: spki.into(),
+        }
     }
 
     pub(super) fn from_parts(algorithm: &[u8], key: &[u8]) -> Self {
         let key = der::wrap(der::BIT_STRING, &[&[0], key]);
-        Self(der::wrap(der::SEQUENCE, &[algorithm, &key]).into())
+        Self::from_spki(&der::wrap(der::SEQUENCE, &[algorithm, &key]))
     }
 
     pub(crate) fn spki_der(&self) -> &[u8] {
-        &self.0
+        &self.spki
     }
 
     pub(crate) fn sha256(&self) -> [u8; 32] {
-        sha256(&self.0)
+        sha256(&self.spki)
     }
 
     pub(crate) fn to_pem(&self) -> String {
-        der::armour("PUBLIC KEY", &self.0)
+        der::armour("PUBLIC KEY", &self.spki)
     }
 
     pub(crate) fn kind(&self) -> KeyKind {
-        self.decode().map_or(KeyKind::Unknown, |(kind, _)| kind)
+        self.kind
     }
 
     pub(crate) fn algorithm(&self) -> Option<KeyAlgorithm> {
@@ -103,7 +109,7 @@ impl PublicKey {
 
     /// Why Go would not parse a certificate with this key. It lets unknown algorithms pass.
     pub(crate) fn go_parse_error(&self) -> Option<&'static str> {
-        match self.decode() {
+        match Self::decode(&self.spki) {
             Ok((KeyKind::Ecdsa(_), point)) if point.first() != Some(&4) => {
                 Some("ecdsa: invalid uncompressed public key")
             }
@@ -124,7 +130,7 @@ impl PublicKey {
         signature: &[u8],
     ) -> Result<(), SignatureError> {
         use SignatureScheme::{Ecdsa, Ed25519, RsaPkcs1, RsaPss};
-        let (kind, key) = self.decode().map_err(|_| SignatureError::Unsupported)?;
+        let (kind, key) = Self::decode(&self.spki).map_err(|_| SignatureError::Unsupported)?;
         let verified = match (ring_verifier(kind, scheme), kind, scheme) {
             // ring refuses some unusual RSA keys that Go takes, so its no is not final there.
             (Some(verifier), ..) => {
@@ -145,8 +151,8 @@ impl PublicKey {
         verified.ok_or(SignatureError::Invalid)
     }
 
-    fn decode(&self) -> Result<(KeyKind, Vec<u8>), &'static str> {
-        let mut fields = (Reader::new(&self.0).sequence()).ok_or("x509: malformed spki")?;
+    fn decode(spki: &[u8]) -> Result<(KeyKind, Vec<u8>), &'static str> {
+        let mut fields = (Reader::new(spki).sequence()).ok_or("x509: malformed spki")?;
         let (oid, parameters) =
             (fields.algorithm()).ok_or("x509: malformed public key algorithm identifier")?;
         let key = (fields.aligned_bits()).ok_or("x509: malformed subjectPublicKey")?;

@@ -21,6 +21,13 @@ pub(super) enum LeafKey {
 }
 
 impl LeafKey {
+    pub(super) fn private(&self) -> Option<&PrivateKey> {
+        match self {
+            Self::Kept(key, _) => Some(key),
+            Self::Elsewhere(_) | Self::New => None,
+        }
+    }
+
     pub(super) fn public(&self) -> Option<&PublicKey> {
         match self {
             Self::Kept(key, _) => Some(key.public_key()),

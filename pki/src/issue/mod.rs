@@ -13,14 +13,14 @@ mod shared;
 mod sign;
 mod steps;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::blueprint::Blueprint;
-use crate::checks::{ClusterFiles, Judge, predict};
+use crate::blueprint::{Blueprint, Slot};
+use crate::checks::{ClusterFiles, Expected, Judge, predict};
 use crate::cluster::Cluster;
 use crate::crypto::Signer;
 use crate::error::Error;
@@ -120,7 +120,7 @@ pub fn plan(
         .iter()
         .all(|action| action.action == ActionKind::Keep);
     if is_settled {
-        prove(&mut judge, &plan, inventory);
+        prove(&mut judge, &plan, inventory, plan.kept());
     }
     plan.remark(&mut judge);
     let mut report = judge.finish("plan");
@@ -161,10 +161,10 @@ pub(crate) fn converge(
         cas::Missing::Refuse
     };
     let plan = Plan::make(blueprint, inventory, state, options, missing)?;
-    let issued = sign::carry_out(&plan)?;
+    let (issued, expected) = sign::carry_out(&plan)?;
 
     let mut judge = Judge::new(Some(blueprint.cluster), options.now);
-    prove(&mut judge, &plan, &issued);
+    prove(&mut judge, &plan, &issued, expected);
     let is_proved = !judge.has_error();
     plan.remark(&mut judge);
     let mut report = judge.finish(command);
@@ -190,9 +190,9 @@ pub(crate) fn converge(
     })
 }
 
-fn prove(judge: &mut Judge, plan: &Plan, inventory: &Inventory) {
+fn prove(judge: &mut Judge, plan: &Plan, inventory: &Inventory, expected: HashMap<Slot, Expected>) {
     let (blueprint, folders) = (plan.inputs.blueprint, plan.chosen_folders());
-    let files = ClusterFiles::load_store(judge, blueprint, inventory, &folders);
+    let files = ClusterFiles::load_expecting(expected, judge, blueprint, inventory, &folders);
     predict(judge, blueprint, &files);
 }
 

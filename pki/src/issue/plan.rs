@@ -11,14 +11,17 @@ use super::roster::{self, Roster};
 use super::settings::Renderer;
 use super::shared::{self, Shared};
 use super::{IssueOptions, files};
-use crate::blueprint::Blueprint;
-use crate::checks::{Judge, bootstrap_network, renewal_time};
+use crate::blueprint::{Blueprint, Slot};
+use crate::checks::{Expected, Judge, bootstrap_network, renewal_time};
+use crate::crypto::PrivateKey;
 use crate::error::Error;
 use crate::inventory::{File, Inventory, folder_of};
+use crate::progress::Stage;
 use crate::report::{Action, ActionKind, Code, Finding, Report};
 use crate::state::State;
 use crate::text::list;
 use crate::timestamp::Timestamp;
+use crate::x509::Certificate;
 
 /// What every decision is made from.
 pub(super) struct Inputs<'a> {
@@ -79,6 +82,7 @@ impl<'a> Plan<'a> {
             };
             state.adopted_sans.retain(|path, _| !is_chosen(path));
         }
+        Stage::begin("preparing the CAs", 0);
         let cas = cas::load(blueprint, inventory, &state, options, missing)?;
         let inputs = Inputs {
             blueprint,
@@ -90,6 +94,7 @@ impl<'a> Plan<'a> {
 
         key::refuse_stray_requests(&inputs)?;
         let owners = KeyOwners::of(&inputs.state);
+        let stage = Stage::begin("comparing folders", chosen.len());
         let leaves = blueprint
             .folders
             .par_iter()
@@ -99,7 +104,7 @@ impl<'a> Plan<'a> {
                     .leaves
                     .iter()
                     .map(|spec| leaf::plan(&inputs, &owners, folder, spec));
-                is_chosen.then(|| plans.collect()).transpose()
+                stage.step(is_chosen.then(|| plans.collect()).transpose())
             });
         let mut leaves: Vec<Option<Vec<LeafPlan>>> = leaves.collect::<Result<_, _>>()?;
         separate_keys(blueprint, &mut leaves)?;
@@ -132,6 +137,36 @@ impl<'a> Plan<'a> {
         (0..self.leaves.len())
             .filter(|folder| self.leaves[*folder].is_some())
             .collect()
+    }
+
+    /// The leaves of the chosen folders.
+    pub(super) fn each_leaf(&self) -> impl Iterator<Item = (Slot, &LeafPlan)> {
+        self.leaves.iter().enumerate().flat_map(|(folder, plans)| {
+            let plans = plans.iter().flatten().enumerate();
+            plans.map(move |(index, plan)| (Slot { folder, index }, plan))
+        })
+    }
+
+    /// What the files of the leaves that stay were found to hold.
+    pub(super) fn kept(&self) -> HashMap<Slot, Expected> {
+        let kept = self.each_leaf().filter(|(_, plan)| plan.reason.is_none());
+        kept.filter_map(|(slot, plan)| {
+            let key = plan.key.private().cloned();
+            Some((slot, self.expect(slot, plan.current.clone()?, key)))
+        })
+        .collect()
+    }
+
+    pub(super) fn expect(
+        &self,
+        slot: Slot,
+        leaf: Certificate,
+        key: Option<PrivateKey>,
+    ) -> Expected {
+        let issuer = &self.inputs.cas[self.inputs.blueprint.leaf(slot).ca].issuer;
+        let chain = [leaf].into_iter().chain(issuer.intermediates().cloned());
+        let chain = chain.collect();
+        Expected { chain, key }
     }
 
     /// The CAs' changes, then each folder's.

@@ -9,37 +9,33 @@ use super::leaf::LeafPlan;
 use super::package::package;
 use super::plan::{Inputs, Plan, Work};
 use crate::authority::CURRENT;
-use crate::blueprint::{Folder, LeafSpec, MAX_CHAIN_BYTES, chain_too_large};
-use crate::checks::BACKDATE;
+use crate::blueprint::{MAX_CHAIN_BYTES, Slot, chain_too_large};
+use crate::checks::{BACKDATE, Expected};
 use crate::crypto::PrivateKey;
 use crate::error::Error;
 use crate::inventory::{File, Inventory};
 use crate::profile::Packaging;
+use crate::progress::Stage;
 use crate::state::{self, Issued, State, key_digest};
 use crate::text::hex;
 use crate::x509::{Certificate, Template, mint, mint_crl};
 
-pub(super) fn carry_out(plan: &Plan) -> Result<Inventory, Error> {
+/// The new files, and what each leaf's should hold.
+pub(super) fn carry_out(plan: &Plan) -> Result<(Inventory, HashMap<Slot, Expected>), Error> {
     let inputs = &plan.inputs;
     let mut inventory = inputs.inventory.clone();
     for ca in inputs.cas.iter().filter(|ca| ca.is_new) {
         ca.issuer.save(&mut inventory, ca.name, CURRENT);
     }
-    let folders = inputs.blueprint.folders.iter().zip(&plan.leaves);
-    let leaves: Vec<_> = folders
-        .flat_map(|(folder, plans)| {
-            folder
-                .leaves
-                .iter()
-                .zip(plans.iter().flatten())
-                .map(move |(s, p)| (folder, s, p))
-        })
-        .collect();
+    let leaves: Vec<_> = plan.each_leaf().collect();
+    let due = leaves.iter().filter(|(_, leaf)| leaf.reason.is_some());
+    let stage = Stage::begin("signing certificates", due.count());
     let sign_all = || {
-        let signed = leaves
-            .par_iter()
-            .with_max_len(1)
-            .map(|(folder, spec, plan)| sign(inputs, folder, spec, plan));
+        let signed = leaves.par_iter().with_max_len(1).map(|(slot, leaf)| {
+            let signed = sign(plan, *slot, leaf);
+            leaf.reason.is_some().then(|| stage.step(()));
+            signed
+        });
         signed.collect::<Result<Vec<_>, _>>()
     };
     let (signed, key_pairs) = rayon::join(sign_all, || key_pairs(plan));
@@ -70,29 +66,32 @@ pub(super) fn carry_out(plan: &Plan) -> Result<Inventory, Error> {
             Work::Implied => {}
         }
     }
-    let mut records = Vec::new();
-    for Signed { files, record } in signed.into_iter().flatten() {
-        files
-            .into_iter()
-            .for_each(|(path, file)| inventory.put(path, file));
-        records.push(record);
+    let (mut records, mut expected) = (Vec::new(), HashMap::with_capacity(leaves.len()));
+    for ((slot, _), signed) in leaves.iter().zip(signed) {
+        let Some(signed) = signed else { continue };
+        for (path, file) in signed.files {
+            inventory.put(path, file);
+        }
+        records.push(signed.record);
+        expected.insert(*slot, signed.expected);
     }
     copy_leaves(plan, &mut inventory);
     save_state(inputs, records, &mut inventory);
-    Ok(inventory)
+    Ok((inventory, expected))
 }
 
 struct Signed {
     files: Vec<(String, File)>,
     record: Issued,
+    expected: Expected,
 }
 
-fn sign(
-    inputs: &Inputs,
-    folder: &Folder,
-    spec: &LeafSpec,
-    plan: &LeafPlan,
-) -> Result<Option<Signed>, Error> {
+fn sign(whole: &Plan, slot: Slot, plan: &LeafPlan) -> Result<Option<Signed>, Error> {
+    let (inputs, mut private) = (&whole.inputs, plan.key.private().cloned());
+    let (folder, spec) = (
+        &inputs.blueprint.folders[slot.folder],
+        inputs.blueprint.leaf(slot),
+    );
     let (ca, now) = (&inputs.cas[spec.ca], inputs.options.now);
     let record = |certificate: &Certificate| Issued {
         serial: hex(certificate.serial()),
@@ -108,6 +107,7 @@ fn sign(
         return Ok(plan.current.as_ref().map(|kept| Signed {
             files: Vec::new(),
             record: record(kept),
+            expected: whole.expect(slot, kept.clone(), private),
         }));
     }
     let (public, key_file) = match &plan.key {
@@ -117,7 +117,7 @@ fn sign(
         LeafKey::Kept(key, file) => (key.public_key().clone(), Some(file.clone())),
         LeafKey::Elsewhere(key) => (key.clone(), None),
         LeafKey::New => {
-            let key = generate(inputs, spec.packaging.key_path())?;
+            let key = private.insert(generate(inputs, spec.packaging.key_path())?);
             (key.public_key().clone(), Some(File::secret(key.to_pem())))
         }
     };
@@ -154,6 +154,7 @@ fn sign(
     Ok(Some(Signed {
         files,
         record: record(&certificate),
+        expected: whole.expect(slot, certificate, private),
     }))
 }
 

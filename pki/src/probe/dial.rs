@@ -20,6 +20,7 @@ use super::tls::{Credential, Recorder};
 use crate::name::Host;
 use crate::observation::{Alert, Ending, Observation};
 use crate::profile::{Protocol, Service};
+use crate::progress::Stage;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Dial {
@@ -79,13 +80,14 @@ pub(crate) async fn dial_all(dials: Vec<Dial>, timeout: Duration) -> Vec<Observa
         ..Observation::default()
     };
     let mut observations = vec![lost; dials.len()];
+    let stage = Stage::begin("dialling", dials.len());
     let (mut waiting, mut running) = (dials.into_iter().enumerate(), JoinSet::new());
     loop {
         for (index, next) in waiting.by_ref().take(at_once - running.len()) {
             running.spawn(async move { (index, dial(next, timeout).await) });
         }
         match running.join_next().await {
-            Some(Ok((index, observation))) => observations[index] = observation,
+            Some(Ok((index, observation))) => observations[index] = stage.step(observation),
             Some(Err(_)) => {}
             None => return observations,
         }

@@ -7,7 +7,9 @@ use rustls::client::{ResolvesClientCert, Resumption};
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
 use rustls::sign::CertifiedKey;
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, SignatureScheme as Wire};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, NamedGroup, SignatureScheme as Wire,
+};
 
 use crate::crypto::{Hash, PrivateKey, SignatureError, SignatureScheme};
 use crate::error::Error;
@@ -38,7 +40,10 @@ impl Credential {
     reason = "ring lacks post-quantum key exchange, which a probe does not need"
 )]
 pub(super) fn provider() -> Arc<CryptoProvider> {
-    Arc::new(ring::default_provider())
+    let mut provider = ring::default_provider();
+    // The first group gets a key share. Go picks X25519, so any other would cost a round trip.
+    (provider.kx_groups).sort_by_key(|group| group.name() != NamedGroup::X25519);
+    Arc::new(provider)
 }
 
 /// The verifier and the client certificate of one dial.

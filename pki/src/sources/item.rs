@@ -115,7 +115,7 @@ impl Found {
         bytes: &[u8],
         exposure: Option<Exposure>,
     ) -> Result<Self, Error> {
-        if bytes.len() as u64 > limit(bytes) {
+        if is_past_limit(bytes.len() as u64, bytes) {
             return Err(past_limit(path, bytes));
         }
         Ok(Self::read(
@@ -175,6 +175,10 @@ pub(super) fn limit(start: &[u8]) -> u64 {
         true => MAX_DUMP_BYTES,
         false => MAX_FILE_BYTES,
     }
+}
+
+pub(super) fn is_past_limit(size: u64, start: &[u8]) -> bool {
+    size > MAX_FILE_BYTES && size > limit(start)
 }
 
 pub(super) fn past_limit(what: String, start: &[u8]) -> Error {

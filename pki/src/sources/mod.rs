@@ -17,6 +17,7 @@ pub(crate) use item::{Content, Item, MAX_DUMP_BYTES};
 pub(crate) use kubernetes::{Kubeconfig, NESTED};
 
 use crate::error::Error;
+use crate::progress::Stage;
 use crate::settings::Settings;
 use item::Found;
 
@@ -51,7 +52,9 @@ impl Sources {
                 Input::Bytes { bytes, .. } => sources.add(Found::named(input.path(), bytes, None)?),
             }
         }
-        let found: Result<Vec<_>, _> = walker.files.par_iter().map(walk::File::read).collect();
+        let stage = Stage::begin("reading files", walker.files.len());
+        let found = walker.files.par_iter().map(|file| stage.step(file.read()));
+        let found: Result<Vec<_>, _> = found.collect();
         found?.into_iter().for_each(|found| sources.add(found));
         sources.follow_references();
         Ok(sources)

@@ -38,7 +38,7 @@ impl Walker {
         }
         let mut entries = WalkDir::new(root)
             .follow_links(true)
-            .sort_by_file_name()
+            .sort_by(|one, other| one.path().as_os_str().cmp(other.path().as_os_str()))
             .into_iter();
         while let Some(entry) = entries.next() {
             match entry {
@@ -105,7 +105,7 @@ impl File {
         let why = match self.bytes() {
             Ok((bytes, metadata)) => {
                 let exposure = self.exposure(&metadata);
-                if item::limit(&bytes) < metadata.len().max(bytes.len() as u64) {
+                if item::is_past_limit(metadata.len().max(bytes.len() as u64), &bytes) {
                     if self.is_named {
                         return Err(item::past_limit(path, &bytes));
                     }
@@ -146,9 +146,9 @@ impl File {
         let head = size.min(item::HEAD as u64);
         let mut bytes = Zeroizing::new(Vec::with_capacity(head as usize + 32));
         (&file).take(head).read_to_end(&mut bytes)?;
-        let limit = item::limit(&bytes);
-        if size > head && (is_pipe || size <= limit) {
-            file.take(limit + 1 - head).read_to_end(&mut bytes)?;
+        if size > head && (is_pipe || !item::is_past_limit(size, &bytes)) {
+            let rest = item::limit(&bytes) + 1 - head;
+            file.take(rest).read_to_end(&mut bytes)?;
         }
         Ok((bytes, metadata))
     }

@@ -8,17 +8,19 @@ use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, chown};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rayon::prelude::*;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 use walkdir::WalkDir;
 
+use super::sync::{sync, sync_all, sync_tree};
 use super::{TOP, in_shares, read};
 use crate::crypto::sha256;
 use crate::error::Error;
 use crate::inventory::{File, Inventory, folder_of};
+use crate::progress::Stage;
 use crate::state;
 use crate::text::hex;
 
@@ -97,8 +99,9 @@ fn stage(
         .mode(0o700)
         .create(&staging)
         .map_err(Error::io("create", &staging))?;
-    // Opened first, so that it hears of every write error that follows.
     let handle = fs::File::open(&staging).map_err(Error::io("open", &staging))?;
+    tops_of(folders.keys().copied()).try_for_each(|top| create_top(&staging, top))?;
+    let stage = Stage::begin("writing folders", folders.len());
     let folders = Vec::from_iter(folders.iter().map(|(folder, changes)| (*folder, changes)));
     let staged = in_shares(&folders).map(|(folder, changes)| {
         let live = dir.join(folder);
@@ -132,12 +135,11 @@ fn stage(
             .filter_map(|(path, file)| Some((path, (*file)?)))
         {
             let (new, old) = (staging.join(path), dir.join(path));
-            let old = fs::metadata(&old)
-                .ok()
-                .filter(|_| matches!(operation, Operation::Swap(_)));
-            write(&new, file, old).map_err(Error::io("write", &dir.join(path)))?;
+            let is_swap = matches!(operation, Operation::Swap(_));
+            let like = is_swap.then(|| fs::metadata(&old).ok()).flatten();
+            write(&new, file, like).map_err(Error::io("write", &old))?;
         }
-        Ok(((*folder).to_owned(), operation))
+        stage.step(Ok(((*folder).to_owned(), operation)))
     });
     let manifest: Manifest = staged.collect::<Result<_, Error>>()?;
     let path = staging.join(MANIFEST);
@@ -145,6 +147,7 @@ fn stage(
     bytes
         .and_then(|bytes| fs::write(&path, bytes))
         .map_err(Error::io("write", &path))?;
+    Stage::begin("syncing to disk", 0);
     sync_tree(&staging, &handle, folders.len())?;
     Ok(manifest)
 }
@@ -204,57 +207,73 @@ fn write(path: &Path, file: &File, old: Option<fs::Metadata>) -> io::Result<()> 
 
 fn apply(dir: &Path, manifest: &Manifest, is_recovery: bool) -> Result<(), Error> {
     let commit = dir.join(COMMIT);
-    let tops: Vec<_> = TOP
-        .into_iter()
-        .filter(|top| manifest.keys().any(|f| f.starts_with(top)))
-        .collect();
-    for top in &tops {
-        let mode = if matches!(*top, "ca" | "keys") {
-            0o700
+    let put = |(folder, operation): (&String, &Operation)| {
+        put_in_place(dir, folder, operation, is_recovery)
+    };
+    let mut changed = vec![dir.to_owned()];
+    // `ca` comes first, so no reader meets a leaf before its CA.
+    for top in tops_of(manifest.keys().map(String::as_str)) {
+        let live = dir.join(top);
+        let is_absent = fs::symlink_metadata(&live).is_err_and(|e| e.kind() == ErrorKind::NotFound);
+        if is_absent && !is_recovery {
+            fs::rename(commit.join(top), &live).map_err(Error::io("create", &live))?;
         } else {
-            0o777
-        };
-        let path = dir.join(top);
-        DirBuilder::new()
-            .recursive(true)
-            .mode(mode)
-            .create(&path)
-            .map_err(Error::io("create", &path))?;
+            create_top(dir, top)?;
+            let is_inside = |path: &str| path.starts_with(top) && is_in_store(&format!("{path}/-"));
+            (manifest.iter().filter(|(folder, _)| is_inside(folder))).try_for_each(put)?;
+        }
+        changed.push(live);
     }
-    // `ca/` sorts first, so no reader meets a leaf before its CA.
-    for (folder, operation) in manifest
-        .iter()
-        .filter(|(folder, _)| *folder == state::PATH || is_in_store(&format!("{folder}/-")))
-    {
-        let (staged, live) = (commit.join(folder), dir.join(folder));
-        let aside = commit.join(format!("old-{}", hex(&sha256(folder.as_bytes()))));
-        let done = match operation {
-            Operation::Create
-                if is_recovery
-                    && !staged.try_exists().map_err(Error::io("inspect", &staged))? =>
-            {
-                Ok(())
-            }
-            Operation::Create => fs::rename(&staged, &live),
-            Operation::Remove => absent_is_fine(fs::rename(&live, &aside)),
-            Operation::Swap(files)
-                if is_recovery
-                    && !is_staged(&commit, folder, files)
-                        .map_err(Error::io("read", &staged))? =>
-            {
-                Ok(())
-            }
-            Operation::Swap(_) => swap(&staged, &live, &aside),
-        };
-        done.map_err(Error::io("replace", &live))?;
-    }
-    tops.iter().try_for_each(|top| sync(&dir.join(top)))?;
-    sync(dir)?;
+    manifest.get_key_value(state::PATH).map_or(Ok(()), put)?;
+    sync_all(&changed)?;
     // Renamed first, so that a half-deleted journal is never replayed.
     let done = dir.join(DISCARD);
     fs::rename(&commit, &done).map_err(Error::io("rename", &commit))?;
     sync(dir)?;
     discard(&done)
+}
+
+fn put_in_place(
+    dir: &Path,
+    folder: &str,
+    operation: &Operation,
+    is_recovery: bool,
+) -> Result<(), Error> {
+    let commit = dir.join(COMMIT);
+    let (staged, live) = (commit.join(folder), dir.join(folder));
+    let aside = commit.join(format!("old-{}", hex(&sha256(folder.as_bytes()))));
+    let done = match operation {
+        Operation::Create
+            if is_recovery && !staged.try_exists().map_err(Error::io("inspect", &staged))? =>
+        {
+            Ok(())
+        }
+        Operation::Create => fs::rename(&staged, &live),
+        Operation::Remove => absent_is_fine(fs::rename(&live, &aside)),
+        Operation::Swap(files)
+            if is_recovery
+                && !is_staged(&commit, folder, files).map_err(Error::io("read", &staged))? =>
+        {
+            Ok(())
+        }
+        Operation::Swap(_) => swap(&staged, &live, &aside),
+    };
+    done.map_err(Error::io("replace", &live))
+}
+
+fn tops_of<'a>(
+    folders: impl Iterator<Item = &'a str> + Clone,
+) -> impl Iterator<Item = &'static str> {
+    (TOP.into_iter()).filter(move |top| folders.clone().any(|folder| folder.starts_with(top)))
+}
+
+fn create_top(dir: &Path, top: &str) -> Result<(), Error> {
+    let mode = match top {
+        "ca" | "keys" => 0o700,
+        _ => 0o777,
+    };
+    let path = dir.join(top);
+    (DirBuilder::new().recursive(true).mode(mode).create(&path)).map_err(Error::io("create", &path))
 }
 
 fn is_staged(
@@ -287,28 +306,6 @@ fn swap(staged: &Path, live: &Path, aside: &Path) -> io::Result<()> {
         }
         swapped => Ok(swapped?),
     }
-}
-
-fn sync_tree(root: &Path, handle: &fs::File, folders: usize) -> Result<(), Error> {
-    // One call beats thousands, but it also waits for every other program's writes.
-    #[cfg(target_os = "linux")]
-    if folders > 64 {
-        return rustix::fs::syncfs(handle).map_err(|error| Error::io("sync", root)(error.into()));
-    }
-    let entries = WalkDir::new(root)
-        .into_iter()
-        .filter_entry(|e| e.file_type().is_dir() || e.file_type().is_file());
-    let paths: Result<Vec<PathBuf>, _> = entries
-        .map(|entry| entry.map(walkdir::DirEntry::into_path))
-        .collect();
-    let paths = paths.map_err(|error| Error::io("list", root)(error.into()))?;
-    in_shares(&paths).try_for_each(|path| sync(path))
-}
-
-fn sync(path: &Path) -> Result<(), Error> {
-    fs::File::open(path)
-        .and_then(|file| file.sync_all())
-        .map_err(Error::io("sync", path))
 }
 
 fn discard(path: &Path) -> Result<(), Error> {

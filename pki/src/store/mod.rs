@@ -3,6 +3,7 @@
 mod commit;
 mod lock;
 pub(crate) mod read;
+mod sync;
 
 use std::path::{Path, PathBuf};
 

@@ -6,14 +6,15 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use rayon::prelude::*;
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 use zeroize::Zeroizing;
 
-use super::{TOP, in_shares};
+use super::TOP;
 use crate::cluster::Cluster;
 use crate::error::Error;
 use crate::inventory::{File, Inventory, MAX_FILE_BYTES};
 use crate::profile::Profile;
+use crate::progress::Stage;
 use crate::state;
 
 impl Cluster {
@@ -82,23 +83,24 @@ pub(super) fn store(dir: &Path) -> Result<Inventory, Error> {
 /// Adds every file below `dir/top`, by its path relative to `dir`.
 pub(crate) fn tree(dir: &Path, top: &str, inventory: &mut Inventory) {
     let name = |path: &Path| path.strip_prefix(dir).ok()?.to_str().map(str::to_owned);
-    let mut paths = Vec::new();
-    for entry in WalkDir::new(dir.join(top)).follow_links(true).max_depth(8) {
-        match entry {
-            Ok(entry) if entry.file_type().is_dir() => {}
-            Ok(entry) => paths.extend(name(entry.path())),
-            Err(error) => {
-                if let Some((path, error)) = error.path().and_then(name).zip(error.into_io_error())
-                {
-                    add(inventory, path, Err(error));
-                }
-            }
-        }
-    }
-    let files: Vec<_> = in_shares(&paths)
-        .map(|path| regular(&dir.join(path), MAX_FILE_BYTES))
-        .collect();
-    for (path, file) in paths.into_iter().zip(files) {
+    let read = |entry: walkdir::Result<DirEntry>| match entry {
+        Ok(entry) if entry.file_type().is_dir() => None,
+        Ok(entry) => Some((name(entry.path())?, regular(entry.path(), MAX_FILE_BYTES))),
+        Err(error) => Some((name(error.path()?)?, Err(error.into_io_error()?))),
+    };
+    let walk = |path: &Path| WalkDir::new(path).follow_links(true);
+    let is_folder = |entry: &walkdir::Result<DirEntry>| {
+        (entry.as_ref()).is_ok_and(|entry| entry.depth() > 0 && entry.file_type().is_dir())
+    };
+    let entries = walk(&dir.join(top)).max_depth(1).into_iter();
+    let (folders, rest): (Vec<_>, Vec<_>) = entries.partition(is_folder);
+    let stage = Stage::begin("reading folders", folders.len());
+    let below = folders.par_iter().flatten().flat_map_iter(|folder| {
+        let entries = stage.step(walk(folder.path())).max_depth(7);
+        entries.into_iter().filter_map(read)
+    });
+    let below: Vec<_> = below.collect();
+    for (path, file) in rest.into_iter().filter_map(read).chain(below) {
         add(inventory, path, file);
     }
 }

@@ -38,6 +38,8 @@ pub(super) struct Judged {
 
 /// Records each call's link, and returns what was found of each.
 pub(super) fn judge_all(judge: &mut Judge, calls: &[Call]) -> Vec<Judged> {
+    let served = (calls.iter()).filter_map(|call| call.served.zip(call.dialler.trust));
+    judge.check_signatures(&Vec::from_iter(served));
     let mut broken = transport_causes(judge, calls);
     let each = calls.iter().enumerate();
     each.map(|(index, call)| judge_one(judge, call, broken.remove(&index)))

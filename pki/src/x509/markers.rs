@@ -13,10 +13,7 @@ pub(super) fn markers(text: &[u8]) -> impl Iterator<Item = Marker<'_>> {
     let mut position = 0;
     std::iter::from_fn(move || {
         loop {
-            let start = position
-                + text[position..]
-                    .iter()
-                    .position(|b| matches!(b, b'-' | 0xe2))?;
+            let start = position + memchr::memchr2(b'-', 0xe2, &text[position..])?;
             let word = start + dashes(&text[start..]);
             position = word.max(start + 1);
             let (is_begin, rest) = match &text[word..] {

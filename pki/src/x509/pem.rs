@@ -119,7 +119,7 @@ fn read_block(
         .enumerate())
     .take_while(|(index, line)| line.contains(&b':') || (*index == 0 && is_blank(line)));
     let (headers, body) = whole_body.split_at(headers.map(|(_, line)| line.len()).sum());
-    let strict = decode(&STRICT, &keep(body, |byte| !b" \t\r\n".contains(&byte)));
+    let strict = decode(&STRICT, &without_blanks(body));
     let is_strict = strict.is_some();
     let der = strict.or_else(|| decode_loosely(body));
     let Some(der) = der.filter(|der| is_meant || der.len() > 32) else {
@@ -207,6 +207,18 @@ fn decode(engine: &GeneralPurpose, digits: &[u8]) -> Option<Zeroizing<Vec<u8>>> 
     Some(bytes)
 }
 
+fn without_blanks(text: &[u8]) -> Zeroizing<Vec<u8>> {
+    if memchr::memchr3(b' ', b'\t', b'\r', text).is_some() {
+        return keep(text, |byte| !b" \t\r\n".contains(&byte));
+    }
+    let (mut kept, mut start) = (Zeroizing::new(Vec::with_capacity(text.len())), 0);
+    for end in memchr::memchr_iter(b'\n', text).chain([text.len()]) {
+        kept.extend(&text[start..end]);
+        start = end + 1;
+    }
+    kept
+}
+
 fn keep(text: &[u8], is_kept: impl Fn(u8) -> bool) -> Zeroizing<Vec<u8>> {
     let mut kept = Zeroizing::new(Vec::with_capacity(text.len()));
     kept.extend(text.iter().copied().filter(|byte| is_kept(*byte)));
@@ -226,7 +238,7 @@ fn is_blank(line: &[u8]) -> bool {
 }
 
 fn newlines(text: &[u8]) -> usize {
-    text.iter().filter(|byte| **byte == b'\n').count()
+    memchr::memchr_iter(b'\n', text).count()
 }
 
 const BOM: &[u8] = b"\xef\xbb\xbf";

@@ -3,7 +3,7 @@
 use certspan::{Error, Timestamp};
 
 use crate::options::ClusterArgs;
-use crate::output::{Status, print, progress};
+use crate::output::{Status, print, remark};
 
 /// Print a request for an intermediate CA, for an offline root to sign
 ///
@@ -30,6 +30,6 @@ pub(crate) fn run(args: &Args) -> Result<Status, Error> {
     })?;
     print(&request)?;
     report.point_commands_at(args.paths.file.as_deref(), args.paths.dir.as_deref());
-    progress(report.to_string().trim_end());
+    remark(report.to_string().trim_end());
     Ok(Status::Passed)
 }

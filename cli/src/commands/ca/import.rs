@@ -10,7 +10,7 @@ use clap::ArgGroup;
 use zeroize::Zeroizing;
 
 use crate::options::{ClusterArgs, ReportArgs};
-use crate::output::{Status, print_report, progress};
+use crate::output::{Status, print_report, remark};
 
 const PASSPHRASE_VARIABLE: &str = "CERTSPAN_PASSPHRASE";
 
@@ -99,6 +99,7 @@ impl SuppliedArgs {
     }
 
     fn passphrase(&self, key: &Path) -> Result<Zeroizing<Vec<u8>>, Error> {
+        crate::progress::clear();
         let variable = env::var_os(PASSPHRASE_VARIABLE);
         let mut passphrase = Zeroizing::new(match (&self.passphrase_file, variable) {
             (Some(file), _) => read_file(file)?,
@@ -118,7 +119,7 @@ impl SuppliedArgs {
         });
         let end = passphrase.iter().position(|byte| b"\r\n".contains(byte));
         passphrase.truncate(end.unwrap_or(usize::MAX));
-        progress("note: the store holds a CA's key decrypted, readable by its owner alone");
+        remark("note: the store holds a CA's key decrypted, readable by its owner alone");
         Ok(passphrase)
     }
 }

@@ -6,7 +6,7 @@ use certspan::{Error, RotateOptions, Timestamp, parse_duration};
 
 use super::import::SuppliedArgs;
 use crate::options::{ClusterArgs, ReportArgs};
-use crate::output::{Status, print_report, progress};
+use crate::output::{Status, print_report, remark};
 use crate::runtime::block_on;
 
 /// Replace a CA with no downtime, one stage a call
@@ -53,7 +53,7 @@ pub(crate) fn run(args: &Args) -> Result<Status, Error> {
     options.successor = args.successor.load()?;
     // Running it again after a kill must finish that stage, and not take the next one too.
     let report = if store.finish_interrupted()? {
-        progress(
+        remark(
             "note: finished an interrupted change and went no further; copy every node's folder, and restart one at a time",
         );
         certspan::ca_status(&cluster, &store.read()?, Timestamp::now())?

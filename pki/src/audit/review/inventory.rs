@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use rayon::prelude::*;
+
 use super::Review;
 use crate::groups::distinct;
 use crate::report::CertificateSummary;
@@ -12,8 +14,8 @@ pub(super) fn list(review: &Review<'_>) -> Vec<CertificateSummary> {
     let bundles = review.survey.bundles.values();
     let above = (review.leaves.iter()).flat_map(|presented| presented.chain.iter().skip(1));
     let signers = distinct(bundles.flat_map(|b| b.item.certificates()).chain(above));
-    let mut rows = Vec::new();
-    for presented in &review.leaves {
+    let rows = review.leaves.par_iter().flat_map_iter(|presented| {
+        let mut rows = Vec::with_capacity(presented.chain.len());
         let layout = presented
             .leaf
             .site
@@ -39,7 +41,9 @@ pub(super) fn list(review: &Review<'_>) -> Vec<CertificateSummary> {
             });
             rows.push(row);
         }
-    }
+        rows
+    });
+    let mut rows: Vec<_> = rows.collect();
     for bundle in review.survey.bundles.values() {
         rows.extend(
             bundle

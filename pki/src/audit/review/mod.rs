@@ -17,6 +17,7 @@ use super::survey::Survey;
 use crate::blueprint::Blueprint;
 use crate::checks::{Judge, check_settings};
 use crate::error::Error;
+use crate::progress::Stage;
 use crate::report::{Code, Finding, Report};
 use crate::settings::Settings;
 use crate::{Timestamp, membership, text};
@@ -33,7 +34,8 @@ struct Review<'a> {
 
 pub(super) fn review(audit: &Audit, survey: &Survey<'_>, at: Timestamp) -> Result<Report, Error> {
     // This checks the signatures on every core. Certificates remember the answers for the judge.
-    let present = |leaf| Presented::new(leaf, survey, audit.purpose.is_some(), at);
+    let stage = Stage::begin("checking certificates", survey.leaves.len());
+    let present = |leaf| stage.step(Presented::new(leaf, survey, audit.purpose.is_some(), at));
     let leaves = survey.leaves.par_iter().map(present).collect();
     let review = Review {
         audit,
@@ -65,12 +67,13 @@ pub(super) fn review(audit: &Audit, survey: &Survey<'_>, at: Timestamp) -> Resul
         has_settings = settings.iter().any(Settings::can_be_judged);
     }
 
-    let mut report = judge.finish("audit");
+    let (mut report, certificates) =
+        rayon::join(|| judge.conclude("audit"), || inventory::list(&review));
     report
         .findings
         .iter_mut()
         .for_each(|finding| review.advise_renewal(finding));
-    report.certificates = inventory::list(&review);
+    report.certificates = certificates;
     let has_no_leaf = review
         .leaves
         .iter()
