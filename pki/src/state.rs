@@ -131,16 +131,22 @@ impl State {
                    knows only the current certificates and revocation lists"
                 .into(),
         };
-        match serde_json::from_slice::<Version>(bytes)
-            .map_err(damaged)?
-            .format
-        {
-            found if found > FORMAT => Err(Error::NewerStore {
-                found,
+        let state = serde_json::from_slice::<Self>(bytes);
+        let format = match &state {
+            Ok(state) => state.format,
+            Err(_) => {
+                serde_json::from_slice::<Version>(bytes)
+                    .map_err(damaged)?
+                    .format
+            }
+        };
+        if format > FORMAT {
+            return Err(Error::NewerStore {
+                found: format,
                 known: FORMAT,
-            }),
-            _ => serde_json::from_slice(bytes).map_err(damaged),
+            });
         }
+        state.map_err(damaged)
     }
 
     /// Refuses another cluster's store, or a newer one. A reader can do without a state that it

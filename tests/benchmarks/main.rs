@@ -1,6 +1,7 @@
 //! Runs certspan and its peers on the same work, and prints a Markdown table. Start it with
 //! `tests/bench`; docs/benchmarks.md has the method.
 
+mod limits;
 mod measure;
 mod work;
 
@@ -10,12 +11,13 @@ use certspan_tests::Lab;
 
 const INSIDE: &str = "CERTSPAN_BENCH_INSIDE";
 
-const GROUPS: [(&str, fn()); 5] = [
+const GROUPS: [(&str, fn()); 6] = [
     ("node", work::one_node),
     ("rsa", work::one_node_rsa),
     ("fleet", work::fleet),
     ("audit", work::audit),
     ("validate", work::validate),
+    ("limits", limits::try_each),
 ];
 
 fn main() {
@@ -28,7 +30,9 @@ fn main() {
     if env::var_os(INSIDE).is_none() {
         std::process::exit(run_on_a_lab_host(&wanted));
     }
-    measure::print_heading();
+    if wanted != ["limits"] {
+        measure::print_heading();
+    }
     for (name, run) in GROUPS {
         if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
             run();

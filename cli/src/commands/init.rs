@@ -1,7 +1,8 @@
 //! `certspan init`
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use certspan::{Cluster, Draft, Error, read_file};
@@ -118,21 +119,25 @@ fn draft(args: &Args) -> Result<Draft, Error> {
     Ok(draft)
 }
 
+/// In one step, since half a cluster file could pass for a whole one.
 fn write_new(path: &Path, text: &str) -> Result<(), Error> {
-    let mut file = File::create_new(path).map_err(|error| match error.kind() {
+    let folder = path.parent().filter(|folder| *folder != Path::new(""));
+    let folder = folder.unwrap_or(Path::new("."));
+    let write = || {
+        let everyone = Permissions::from_mode(0o666);
+        let mut file = (tempfile::Builder::new().permissions(everyone)).tempfile_in(folder)?;
+        file.write_all(text.as_bytes())?;
+        file.as_file().sync_all()?;
+        file.persist_noclobber(path)?;
+        File::open(folder)?.sync_all()
+    };
+    write().map_err(|error| match error.kind() {
         ErrorKind::AlreadyExists => Error::argument(
             format!("{} already exists", path.display()),
             "edit it, or name another file with --file",
         ),
-        _ => Error::io("create", path)(error),
-    })?;
-    let written = file
-        .write_all(text.as_bytes())
-        .and_then(|()| file.sync_all());
-    // Half a cluster file could pass for a whole one.
-    written
-        .inspect_err(|_| drop(std::fs::remove_file(path)))
-        .map_err(Error::io("write", path))
+        _ => Error::io("write", path)(error),
+    })
 }
 
 fn named(text: &str) -> Result<(String, String), &'static str> {

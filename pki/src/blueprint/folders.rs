@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::net::{Ipv4Addr, Ipv6Addr};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use minijinja::{Value, context};
 use rayon::prelude::*;
@@ -17,6 +18,9 @@ use crate::x509::{DistinguishedName, Purpose};
 /// etcd built with Go 1.19, and rustls, stop reading a chain at 64 KiB.
 pub(crate) const MAX_CHAIN_BYTES: usize = 60_000;
 
+/// `cover = "subnet"` multiplies them by the nodes.
+const MAX_SANS: usize = 2_000_000;
+
 pub(crate) fn chain_too_large(path: &str) -> Error {
     Error::Limit {
         what: format!("the chain of {path}"),
@@ -26,6 +30,7 @@ pub(crate) fn chain_too_large(path: &str) -> Error {
 
 pub(super) fn expand(cluster: &Description) -> Result<Vec<Folder<'_>>, Error> {
     let common = cluster.context();
+    let sans = AtomicUsize::new(0);
     let nodes = cluster.nodes.par_iter().map(|node| {
         let expansion = NodeExpansion {
             cluster,
@@ -34,7 +39,15 @@ pub(super) fn expand(cluster: &Description) -> Result<Vec<Folder<'_>>, Error> {
             context: context! { node => cluster.node_context(node), ..common.clone() },
             taken: RefCell::default(),
         };
-        expansion.folder()
+        let folder = expansion.folder()?;
+        let own = folder.leaves.iter().map(|leaf| leaf.sans.len()).sum();
+        match sans.fetch_add(own, Ordering::Relaxed) + own {
+            ..=MAX_SANS => Ok(folder),
+            _ => Err(Error::Limit {
+                what: "the number of SANs in all certificates together".into(),
+                limit: "2,000,000 SANs",
+            }),
+        }
     });
     let mut folders: Vec<Folder> = nodes.collect::<Result<_, _>>()?;
     add_copies(cluster, &mut folders)?;

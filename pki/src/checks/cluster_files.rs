@@ -53,26 +53,29 @@ impl ClusterFiles {
         name: &(dyn Fn(&Folder, &str) -> String + Sync),
     ) {
         let mut parsed = HashMap::new();
-        for &folder in folders {
-            let reader = Reader {
-                folder: &blueprint.folders[folder],
-                inventory,
-                name,
-            };
-            for (index, spec) in reader.folder.bundles.iter().enumerate() {
-                let origin = reader.origin(&spec.path, spec.reloads);
-                let mut flaws = Vec::new();
-                let list = spec
-                    .crl
-                    .as_ref()
-                    .and_then(|path| reader.revocation_list(path, &mut flaws));
-                let file = reader
-                    .file(&spec.path, &origin, &mut flaws)
-                    .map(File::bytes);
-                let trust = load_trust(judge, &mut parsed, origin, file, list, flaws);
-                self.bundles.insert(Slot { folder, index }, trust);
+        let load_bundles = || {
+            for &folder in folders {
+                let reader = Reader {
+                    folder: &blueprint.folders[folder],
+                    inventory,
+                    name,
+                };
+                for (index, spec) in reader.folder.bundles.iter().enumerate() {
+                    let origin = reader.origin(&spec.path, spec.reloads);
+                    let mut flaws = Vec::new();
+                    let list = spec
+                        .crl
+                        .as_ref()
+                        .and_then(|path| reader.revocation_list(path, &mut flaws));
+                    let file = reader
+                        .file(&spec.path, &origin, &mut flaws)
+                        .map(File::bytes);
+                    let trust = load_trust(judge, &mut parsed, origin, file, list, flaws);
+                    self.bundles.insert(Slot { folder, index }, trust);
+                }
             }
-        }
+        };
+        let ((), state) = rayon::join(load_bundles, || State::peek(inventory));
 
         let slots: Vec<Slot> = (folders.iter())
             .flat_map(|&folder| {
@@ -80,7 +83,6 @@ impl ClusterFiles {
             })
             .collect();
         let known = &judge.known;
-        let state = State::peek(inventory);
         let on_nodes = state.keys_elsewhere();
         let stage = Stage::begin("checking certificates", slots.len());
         let pairs = slots.par_iter().map(|slot| {

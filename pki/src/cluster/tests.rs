@@ -343,6 +343,16 @@ fn limits_hold_on_both_sides() {
             );
         }
     }
+    for (file, form) in [("c.toml", "a = [X]"), ("c.yaml", "a: [X]")] {
+        let wide = |count: usize| form.replace('X', &"1,".repeat(count));
+        assert!(!is_past(file, wide(499_990)) && is_past(file, wide(500_001)));
+    }
+    assert!(
+        is_past("c.toml", "a.".repeat(100) + "a = 1") && is_past("c.toml", "\n".repeat(500_001))
+    );
+    let unknown: String = (0..1_500).map(|index| format!("k{index} = 1\n")).collect();
+    let error = Cluster::parse("c.toml", unknown + CLEAN).unwrap_err();
+    assert!(matches!(error, Error::Input(all) if all[1_000].cause.starts_with("500 more")));
     let nodes = |count: usize| {
         let retired =
             (2..count).map(|index| format!("[[nodes]]\nname = \"n{index}\"\nretired = true\n"));

@@ -13,6 +13,8 @@ use crate::error::{Diagnostic, Error};
 
 pub(crate) const MAX_BYTES: usize = 16 << 20;
 const MAX_DEPTH: usize = 64;
+/// Each costs a parser time and memory, and 16 MiB have room for millions.
+const MAX_ENTRIES: usize = 500_000;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Value {
@@ -76,6 +78,10 @@ pub(crate) fn parse(file: &str, bytes: &[u8]) -> Result<Value, Error> {
         syntax::Refusal::TooDeep => Error::Limit {
             what: format!("the nesting in {file}"),
             limit: "64 levels",
+        },
+        syntax::Refusal::TooMany => Error::Limit {
+            what: file.to_owned(),
+            limit: "500,000 keys and values, or 500,000 lines",
         },
         syntax::Refusal::Syntax(language, mistakes) => Error::Input(
             (mistakes.into_iter())

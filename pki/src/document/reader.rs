@@ -9,6 +9,8 @@ use crate::name::NameError;
 use crate::text;
 use crate::timestamp::parse_duration;
 
+const MOST_LISTED: usize = 1_000;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Located<T> {
     pub(crate) line: usize,
@@ -54,6 +56,12 @@ impl Mistakes {
     pub(crate) fn finish<T>(&self, read: Option<T>) -> Result<T, Error> {
         let mut found = self.found.take();
         found.sort_by_key(|mistake| mistake.line);
+        let more = found.len().saturating_sub(MOST_LISTED);
+        found.truncate(MOST_LISTED + 1);
+        if let Some(next) = found.get_mut(MOST_LISTED).filter(|_| more > 1) {
+            next.cause = format!("{more} more mistakes follow from here");
+            next.help = "mend those above, and run this again".into();
+        }
         read.filter(|_| found.is_empty()).ok_or(Error::Input(found))
     }
 }

@@ -5,15 +5,18 @@ use std::fmt;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::Spanned;
 use toml::de::{DeTable, DeValue};
+use toml_parser::lexer::TokenKind;
 
-use super::{Kind, Located, MAX_DEPTH, Value};
+use super::{Kind, Located, MAX_DEPTH, MAX_ENTRIES, Value};
 
 pub(super) enum Refusal {
     TooDeep,
+    TooMany,
     Syntax(&'static str, Vec<Located<String>>),
 }
 
 pub(super) fn toml(text: &str) -> Result<Value, Refusal> {
+    measure_toml(text)?;
     let lines = Lines::of(text);
     let (table, errors) = DeTable::parse_recoverable(text);
     if errors.iter().any(|e| e.message().contains("recurs")) {
@@ -32,6 +35,31 @@ pub(super) fn toml(text: &str) -> Result<Value, Refusal> {
     mistakes.sort_by_key(|mistake| mistake.line);
     mistakes.dedup_by_key(|mistake| mistake.line);
     Err(Refusal::Syntax("TOML", mistakes))
+}
+
+/// The parser holds every token before it looks at any, so the limits are checked ahead of it.
+fn measure_toml(text: &str) -> Result<(), Refusal> {
+    let (mut entries, mut lines, mut depth, mut dots) = (0, 0, 0usize, 0);
+    for (tokens, token) in toml_parser::Source::new(text).lex().enumerate() {
+        match token.kind() {
+            TokenKind::LeftSquareBracket | TokenKind::LeftCurlyBracket => depth += 1,
+            TokenKind::RightSquareBracket | TokenKind::RightCurlyBracket => {
+                depth = depth.saturating_sub(1);
+            }
+            TokenKind::Dot => dots += 1,
+            TokenKind::Newline => (lines, dots) = (lines + 1, 0),
+            TokenKind::Comma | TokenKind::Equals => dots = 0,
+            TokenKind::Whitespace | TokenKind::Comment | TokenKind::Eof => {}
+            _ => entries += 1,
+        }
+        if depth.max(dots) > MAX_DEPTH {
+            return Err(Refusal::TooDeep);
+        }
+        if entries.max(lines).max(tokens / 8) > MAX_ENTRIES {
+            return Err(Refusal::TooMany);
+        }
+    }
+    Ok(())
 }
 
 fn from_toml(value: &DeValue, line: usize, lines: &Lines, depth: usize) -> Result<Value, Refusal> {
@@ -97,8 +125,8 @@ fn parse_yaml(text: &str) -> Result<Value, Refusal> {
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,
-            max_nodes: 4_000_000,
-            max_events: 8_000_000,
+            max_nodes: MAX_ENTRIES,
+            max_events: 4 * MAX_ENTRIES,
         },
         strict_booleans: true,
         with_snippet: false,
@@ -108,6 +136,9 @@ fn parse_yaml(text: &str) -> Result<Value, Refusal> {
         let is_depth = ["depth", "recursion", "nesting"].map(|w| cause.to_lowercase().contains(w));
         if is_depth.contains(&true) {
             return Refusal::TooDeep;
+        }
+        if cause.contains("breached: Nodes") {
+            return Refusal::TooMany;
         }
         let line = error.location().map_or(1, |at| at.line() as usize);
         one_mistake("YAML", line, cause)

@@ -167,7 +167,7 @@ pub(crate) fn converge(
     prove(&mut judge, &plan, &issued, expected);
     let is_proved = !judge.has_error();
     plan.remark(&mut judge);
-    let mut report = judge.finish(command);
+    let (mut report, actions) = rayon::join(|| judge.finish(command), || plan.actions());
     tracing::debug!(
         command,
         is_proved,
@@ -181,7 +181,7 @@ pub(crate) fn converge(
             report,
         });
     }
-    report.actions = plan.actions();
+    report.actions = actions;
     report.next_renewal = plan.next_renewal(&report);
     report.steps = steps::after_issue(&plan, &report.actions);
     Ok(Outcome {

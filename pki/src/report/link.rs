@@ -83,6 +83,19 @@ impl Link {
     }
 }
 
+/// `links` in the order of a matrix's columns. In a mesh the first caller would come last, since
+/// it does not call itself, so there they go by name.
+pub(super) fn by_target<'l>(links: &[&'l Link]) -> Vec<&'l Link> {
+    let mut sorted = links.to_vec();
+    if let Some(first) = links.first()
+        && links.iter().any(|link| link.to == first.from)
+        && links.iter().all(|link| link.to != link.from)
+    {
+        sorted.sort_by_key(|link| (link.to.len(), &link.to));
+    }
+    sorted
+}
+
 impl Verdict {
     /// After the good one, the gravest first.
     pub(super) const ALL: [Self; 4] = [

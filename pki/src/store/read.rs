@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use walkdir::{DirEntry, WalkDir};
 use zeroize::Zeroizing;
 
-use super::TOP;
+use super::{TOP, in_shares};
 use crate::cluster::Cluster;
 use crate::error::Error;
 use crate::inventory::{File, Inventory, MAX_FILE_BYTES};
@@ -88,19 +88,18 @@ pub(crate) fn tree(dir: &Path, top: &str, inventory: &mut Inventory) {
         Ok(entry) => Some((name(entry.path())?, regular(entry.path(), MAX_FILE_BYTES))),
         Err(error) => Some((name(error.path()?)?, Err(error.into_io_error()?))),
     };
-    let walk = |path: &Path| WalkDir::new(path).follow_links(true);
-    let is_folder = |entry: &walkdir::Result<DirEntry>| {
-        (entry.as_ref()).is_ok_and(|entry| entry.depth() > 0 && entry.file_type().is_dir())
+    let listing = fs::read_dir(dir.join(top)).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+    let entries = match listing {
+        Ok(entries) => entries,
+        Err(error) if error.kind() == ErrorKind::NotADirectory => return,
+        Err(error) => return add(inventory, top.to_owned(), Err(error)),
     };
-    let entries = walk(&dir.join(top)).max_depth(1).into_iter();
-    let (folders, rest): (Vec<_>, Vec<_>) = entries.partition(is_folder);
-    let stage = Stage::begin("reading folders", folders.len());
-    let below = folders.par_iter().flatten().flat_map_iter(|folder| {
-        let entries = stage.step(walk(folder.path())).max_depth(7);
-        entries.into_iter().filter_map(read)
+    let stage = Stage::begin("reading folders", entries.len());
+    let files = in_shares(&entries).flat_map_iter(|entry| {
+        let walk = WalkDir::new(entry.path()).follow_links(true).max_depth(7);
+        stage.step(walk).into_iter().filter_map(read)
     });
-    let below: Vec<_> = below.collect();
-    for (path, file) in rest.into_iter().filter_map(read).chain(below) {
+    for (path, file) in files.collect::<Vec<_>>() {
         add(inventory, path, file);
     }
 }

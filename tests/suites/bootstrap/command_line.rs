@@ -1,6 +1,8 @@
 //! The commands as a person meets them.
 
-use certspan_tests::{Scratch, certspan, lab};
+use std::net::TcpListener;
+
+use certspan_tests::{Command, Scratch, certspan, certspan_binary, lab, require};
 
 const INIT: [&str; 9] = [
     "init",
@@ -30,6 +32,21 @@ fn the_demo_finds_the_fault_that_it_plants() {
         .env("NO_COLOR", "1")
         .run()
         .never_says("\x1b[");
+}
+
+#[test]
+fn long_work_shows_progress_on_a_terminal_and_nowhere_else() {
+    require!("python3");
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("https://{}", silent.local_addr().unwrap());
+    let args = ["validate", "--timeout", "3s", &url];
+    let on_a_terminal = Command::new("python3")
+        .args(["-c", "import pty, sys; pty.spawn(sys.argv[1:])"])
+        .arg(certspan_binary());
+    let shown = on_a_terminal.args(args).env("TERM", "xterm").spawn();
+    certspan(args).run().exits(1).never_says("dialling");
+    shown.wait_for_log("dialling: 0 of 1 (");
+    shown.wait_for_log("handshake-stalled");
 }
 
 #[test]

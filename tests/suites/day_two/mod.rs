@@ -2,8 +2,10 @@
 
 mod crashes;
 mod follower;
+mod interrupt;
 mod kubernetes;
 mod life;
+mod loose_files;
 mod old_stores;
 mod revocation;
 mod rotation;

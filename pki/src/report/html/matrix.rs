@@ -7,6 +7,7 @@ use minijinja::{Value, context};
 
 use super::MOST;
 use crate::groups::{Groups, distinct};
+use crate::report::link::by_target;
 use crate::report::{Basis, Link, Report, Verdict};
 
 /// A longer side keeps its most troubled names, and folds the others into one.
@@ -23,7 +24,7 @@ pub(super) fn networks(report: &Report) -> Value {
 
 fn table(service: &str, links: &[&Link], report: &Report) -> Value {
     let rows = Side::of(links, |link| &link.from);
-    let columns = Side::of(links, |link| &link.to);
+    let columns = Side::of(&by_target(links), |link| &link.to);
     let mut cells = vec![vec![Vec::new(); columns.labels.len()]; rows.labels.len()];
     for link in links {
         cells[rows.place(&link.from)][columns.place(&link.to)].push(*link);

@@ -4,6 +4,7 @@ use anstyle::Style;
 
 use super::{BAD, DIM, DOUBTFUL, GOOD, MOST, Page};
 use crate::groups::Groups;
+use crate::report::link::by_target;
 use crate::report::{Basis, Link, Report, Verdict};
 use crate::text::count;
 
@@ -29,7 +30,9 @@ pub(super) fn write(page: &mut Page, report: &Report) {
 
 fn write_service(page: &mut Page, service: &str, links: &[&Link]) {
     let mut callers: Groups<_, _> = links.iter().map(|l| (l.from.as_str(), *l)).collect();
-    let targets: Groups<_, _> = links.iter().map(|l| (l.to.as_str(), *l)).collect();
+    let targets: Groups<_, _> = (by_target(links).into_iter())
+        .map(|l| (l.to.as_str(), l))
+        .collect();
     let plain = |text: &str| (Style::new(), text.to_owned());
     let is_narrow = targets.keys().map(|to| to.len() + 2).sum::<usize>() <= 10 * WIDEST;
     if is_narrow && targets.len() <= WIDEST && callers.len() <= MOST {
