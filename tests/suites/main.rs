@@ -8,3 +8,4 @@ mod lab;
 mod manual;
 mod monitoring;
 mod preflight;
+mod scale;

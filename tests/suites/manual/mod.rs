@@ -22,6 +22,12 @@ fn blocks(page: &str, language: &str) -> Vec<String> {
         .collect()
 }
 
+/// Makes a block of the manual run the binary under test.
+fn with_certspan(script: &str) -> String {
+    let binary = certspan_binary();
+    format!("certspan() {{ '{}' \"$@\"; }}\n{script}", binary.display())
+}
+
 #[test]
 fn the_installers_page_boots_etcd_and_day_two_goes_on_from_there() {
     let lab = lab!();
@@ -35,14 +41,7 @@ fn the_installers_page_boots_etcd_and_day_two_goes_on_from_there() {
         host("installer", 99),
         [host("cp1", 11), host("cp2", 12), host("cp3", 13)],
     );
-    let run = |script: &String| {
-        let script = format!("certspan() {{ \"$CERTSPAN\" \"$@\"; }}\n{script}");
-        installer
-            .sh(&script)
-            .env("CERTSPAN", certspan_binary())
-            .run()
-            .success()
-    };
+    let run = |script: &String| installer.sh(&with_certspan(script)).run().success();
     let [init, issue, validate] = &blocks("docs/installer.md", "sh")[..] else {
         panic!("the page has other steps than this test knows");
     };
@@ -82,6 +81,52 @@ fn the_cluster_file_page_issues() {
         .certspan(["issue", "--create-ca"])
         .report()
         .assert_clean();
+}
+
+#[test]
+fn the_own_ca_page_puts_a_cluster_under_an_offline_root() {
+    let lab = lab!("openssl");
+    let desk = lab.host("desk", &[]);
+    let run = |script: &str| desk.sh(&with_certspan(script)).run().success();
+    let [import, request, keys_on_nodes] = &blocks("docs/own-ca.md", "sh")[..] else {
+        panic!("the page has other steps than this test knows");
+    };
+    run("certspan init --node cp1=10.1.0.11
+         openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=root -days 3650 \
+             -keyout root.key -out root.crt");
+    let install_dir = format!("install-dir = {:?}", lab.path("node"));
+    lab.edit(
+        "cluster.toml",
+        "# install-dir = \"/etc/etcd/pki\"",
+        &install_dir,
+    );
+    run(request);
+    run("cp certs/ca/etcd/ca.key . && rm -r certs");
+    run(import);
+    run(&keys_on_nodes.replace("FOLDER", "certs/nodes/cp1"));
+    assert!(!lab.path("certs/nodes/cp1/server.key").exists());
+    run("certspan audit node/server.crt node/server.key --cacert root.crt --purpose server");
+}
+
+#[test]
+fn the_audit_and_monitoring_pages_judge_a_sound_cluster() {
+    let lab = lab!();
+    let desk = lab.host("desk", &[]);
+    let run = |script: &str| desk.sh(&with_certspan(script)).run().success();
+    run(
+        "certspan init --node cp1=10.1.0.11 --node cp2=10.1.0.12 --node cp3=10.1.0.13
+         certspan issue --create-ca
+         cp -rp certs/nodes/* certs/nodes/cp1/* .",
+    );
+    let examples = [
+        blocks("docs/audit.md", "sh"),
+        blocks("docs/monitoring.md", "sh"),
+    ];
+    let script = examples.concat().concat().replace("/etc/kubernetes", "cp1");
+    let audits = script.lines().filter(|l| l.starts_with("certspan audit"));
+    let environment = "ETCDCTL_CACERT=ca.crt ETCDCTL_CERT=client.crt ETCDCTL_KEY=client.key";
+    let audited = audits.map(|audit| run(&format!("{environment}\n{audit}")));
+    assert_eq!(audited.count(), 9);
 }
 
 #[test]
