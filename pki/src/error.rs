@@ -248,7 +248,9 @@ impl CaProblem {
                 )
             }
             Self::NotYetValid(_) => "check this host's clock and time zone".into(),
-            Self::Unfit(_) => "use a CA without that restriction".into(),
+            Self::Unfit(_) => {
+                "use another CA, or have this one signed again without that fault".into()
+            }
         }
     }
 }

@@ -4,7 +4,7 @@ use std::fmt::{Display, Write};
 
 use super::{Draft, DraftNode};
 use crate::name::Host;
-use crate::profile::{Profile, Protocol, Role};
+use crate::profile::{Profile, Protocol, Role, Service};
 use crate::text::{join, printable};
 
 impl Draft {
@@ -16,6 +16,9 @@ impl Draft {
         for remark in &self.remarks {
             let _ = writeln!(text, "# {}", printable(remark));
         }
+        let profile = Profile::built_in(&self.profile).ok();
+        let mut services = profile.iter().flat_map(|profile| &profile.0.services);
+        let api = services.find(|service| service.protocol == Protocol::Kubernetes);
         let optional = |key: &str, value: &Option<String>, example: &str, comment: &str| match value
         {
             Some(value) => format!("{key} = {}  # {comment}\n", quoted(value)),
@@ -36,13 +39,13 @@ impl Draft {
         text += &optional(
             "install-dir",
             &self.install_dir,
-            "/etc/etcd/pki",
+            (profile.as_ref()).map_or("/etc/pki", |profile| &profile.0.install_dir),
             "where a node's folder will live",
         );
         text += &optional(
             "advertise",
             &None,
-            "machine",
+            (self.networks.first()).map_or("machine", |network| &network.name),
             "default: the first network that every member is on",
         );
         for network in &self.networks {
@@ -57,12 +60,16 @@ impl Draft {
             write_node(&mut text, node);
         }
         text += NODE_HINTS;
-        self.write_api(&mut text);
+        self.write_api(&mut text, api);
         for (table, entries) in &self.tables {
             let _ = writeln!(text, "\n[{table}]");
             for (key, value) in entries {
                 let _ = writeln!(text, "{key} = {value}");
             }
+            text.extend((*table == "kubernetes").then_some(KUBERNETES_HINTS));
+        }
+        if api.is_some() && !self.tables.contains_key("kubernetes") {
+            let _ = write!(text, "\n# [kubernetes]\n{KUBERNETES_HINTS}");
         }
         let is_unused = |(header, _): &&(&str, &str)| !text.contains(&format!("\n{header}\n"));
         let hints = TABLE_HINTS.iter().filter(is_unused);
@@ -74,10 +81,8 @@ impl Draft {
     }
 
     /// The API server's shared addresses and port, if the profile has an API server.
-    fn write_api(&self, text: &mut String) {
-        let profile = Profile::built_in(&self.profile).ok();
-        let mut services = profile.iter().flat_map(|profile| &profile.0.services);
-        let Some(api) = services.find(|service| service.protocol == Protocol::Kubernetes) else {
+    fn write_api(&self, text: &mut String, api: Option<&Service>) {
+        let Some(api) = api else {
             for (host, _) in &self.endpoints {
                 let _ = writeln!(text, "\n# Left out {host}: it is the API server's address.");
             }
@@ -146,6 +151,11 @@ const NODE_HINTS: &str = r#"# extra-sans = ["192.0.2.1"]  # certified but never 
 # join = true                 # it joins a cluster that is already running
 # retired = true              # it is gone for good
 "#;
+
+const KUBERNETES_HINTS: &str = "\
+# kubelet-certs = true        # issue every kubelet's certificates too
+# external-ca = true          # and keep the CA's key off the nodes
+";
 
 const TABLE_HINTS: [(&str, &str); 3] = [
     (

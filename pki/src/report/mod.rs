@@ -1,6 +1,7 @@
 //! What every command returns: findings, links, actions and what was not checked.
 
 mod ca_status;
+mod certificate;
 mod code;
 mod finding;
 mod html;
@@ -15,12 +16,12 @@ mod text;
 mod tracker;
 
 use std::fmt;
-use std::net::IpAddr;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 pub use ca_status::CaStatus;
+pub use certificate::CertificateSummary;
 pub use code::Code;
 pub use finding::{Finding, Severity};
 pub use link::{Basis, Link, Verdict};
@@ -30,9 +31,8 @@ pub use policy::Policy;
 pub(crate) use prometheus::Metrics;
 pub use tracker::{Change, Tracker};
 
-use crate::text::{hex, join, shell_word};
+use crate::text::{join, shell_word};
 use crate::timestamp::Timestamp;
-use crate::x509::Certificate;
 
 /// The result of an operation. It serialises as the JSON that `--format json` prints.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -298,80 +298,6 @@ pub enum StepKind {
     Run,
     /// Read this before going on.
     Caution,
-}
-
-/// The facts of one certificate.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct CertificateSummary {
-    /// The file or endpoint that it came from.
-    pub origin: String,
-    /// What it is for, where that is known.
-    #[serde(default)]
-    pub purpose: Option<String>,
-    /// The digest of its DER, in lower-case hex.
-    pub sha256: String,
-    /// Its serial number, in lower-case hex.
-    pub serial: String,
-    /// Its subject.
-    pub subject: String,
-    /// Its issuer.
-    pub issuer: String,
-    /// The `sha256` of the certificate whose key signed it, if that was seen.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub issuer_sha256: Option<String>,
-    /// Its DNS names, then its addresses.
-    pub sans: Vec<String>,
-    /// Whether it is a CA.
-    pub ca: bool,
-    /// The start of its life.
-    pub not_before: Timestamp,
-    /// The end of its life.
-    pub not_after: Timestamp,
-    /// When the first certificate of its chain expires.
-    pub chain_not_after: Timestamp,
-    /// The bundles that trust it, if it is a CA.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub trusted_by: Vec<String>,
-}
-
-impl CertificateSummary {
-    pub(crate) fn new(origin: &str, certificate: &Certificate) -> Self {
-        let addresses = certificate.ip_addresses().iter().map(IpAddr::to_string);
-        Self {
-            origin: origin.to_owned(),
-            purpose: None,
-            sha256: hex(certificate.sha256()),
-            serial: hex(certificate.serial()),
-            subject: certificate.subject().to_string(),
-            issuer: certificate.issuer().to_string(),
-            issuer_sha256: None,
-            sans: (certificate.dns_names().iter().cloned().chain(addresses)).collect(),
-            ca: certificate.is_ca(),
-            not_before: certificate.not_before(),
-            not_after: certificate.not_after(),
-            chain_not_after: certificate.not_after(),
-            trusted_by: Vec::new(),
-        }
-    }
-
-    /// The same, with its signer looked for among `cas`, the likeliest first.
-    pub(crate) fn among<'a>(
-        cas: impl IntoIterator<Item = &'a &'a Certificate>,
-        origin: &str,
-        certificate: &'a Certificate,
-    ) -> Self {
-        let itself = certificate.is_ca().then_some(certificate);
-        // A dump of many clusters holds as many CAs of one name, and each try costs a signature.
-        let signer = (itself.into_iter().chain(cas.into_iter().copied()))
-            .filter(|ca| ca.subject() == certificate.issuer())
-            .take(16)
-            .find(|ca| certificate.is_signed_by(ca));
-        Self {
-            issuer_sha256: signer.map(|ca| hex(ca.sha256())),
-            ..Self::new(origin, certificate)
-        }
-    }
 }
 
 /// Something that was not checked.

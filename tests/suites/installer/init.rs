@@ -198,3 +198,22 @@ fn a_source_that_makes_no_sense_writes_nothing() {
         assert!(!scratch.path("cluster.toml").exists());
     }
 }
+
+#[test]
+fn every_hint_fits_its_profile_and_network() {
+    for (profile, folder) in [
+        ("etcd", "/etc/etcd/pki"),
+        ("kubeadm", "/etc/kubernetes"),
+        ("openshift-etcd", "/etc/kubernetes/static-pod-resources"),
+    ] {
+        let scratch = Scratch::new();
+        let init = format!("init --profile {profile} --node cp1=10.1.0.11 --node cp2=10.1.0.12");
+        run(&scratch, &init).success();
+        let hints = r"sed -Ei '/retired|join/d; s/^# (\[|[a-z-]+ = )/\1/' cluster.toml";
+        sh(&scratch, hints);
+        let issued = run(&scratch, "issue --create-ca").success();
+        issued.says(&format!("to {folder}"));
+        let has_kubelet = scratch.path("certs/nodes/cp1/kubelet.conf").exists();
+        assert_eq!(has_kubelet, profile == "kubeadm");
+    }
+}

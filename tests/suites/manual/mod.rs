@@ -127,6 +127,15 @@ fn the_audit_and_monitoring_pages_judge_a_sound_cluster() {
     let environment = "ETCDCTL_CACERT=ca.crt ETCDCTL_CERT=client.crt ETCDCTL_KEY=client.key";
     let audited = audits.map(|audit| run(&format!("{environment}\n{audit}")));
     assert_eq!(audited.count(), 9);
+    let own_store = lab.certspan(["audit"]).report();
+    for (origin, purpose) in [
+        ("ca/etcd/ca.crt", "CA"),
+        ("clients/admin/client.crt", "client"),
+    ] {
+        let mut rows = own_store.list("certificates").iter();
+        let row = rows.find(|row| row["origin"] == origin).unwrap();
+        assert_eq!(row["purpose"], purpose);
+    }
 }
 
 #[test]

@@ -7,7 +7,6 @@ use rayon::prelude::*;
 use super::Review;
 use crate::groups::distinct;
 use crate::report::CertificateSummary;
-use crate::x509::{Certificate, Purpose};
 
 /// Every certificate of every leaf's file and bundle, in order of path.
 pub(super) fn list(review: &Review<'_>) -> Vec<CertificateSummary> {
@@ -33,12 +32,12 @@ pub(super) fn list(review: &Review<'_>) -> Vec<CertificateSummary> {
             let cas = path.iter().chain(&signers);
             let mut row = CertificateSummary::among(cas, presented.path(), certificate);
             row.chain_not_after = ends.get(certificate).copied().unwrap_or(row.not_after);
-            row.purpose = Some(match (index, presented.leaf.usage, layout) {
-                (0, Some(usage), Some(layout)) => format!("{layout} {}", usage.name()),
-                (0, Some(usage), None) => usage.name().into(),
-                (0, None, _) => claimed(certificate).into(),
-                _ => "chain".into(),
-            });
+            row.purpose = match (index, presented.leaf.usage, layout) {
+                (0, Some(usage), Some(layout)) => Some(format!("{layout} {}", usage.name())),
+                (0, Some(usage), None) => Some(usage.name().into()),
+                (0, None, _) => row.purpose,
+                _ => Some("chain".into()),
+            };
             rows.push(row);
         }
         rows
@@ -59,13 +58,4 @@ pub(super) fn list(review: &Review<'_>) -> Vec<CertificateSummary> {
     }
     rows.sort_by(|one, other| one.origin.cmp(&other.origin));
     rows
-}
-
-fn claimed(certificate: &Certificate) -> &'static str {
-    match [Purpose::Server, Purpose::Client].map(|purpose| certificate.allows(purpose)) {
-        [true, true] => "server, client",
-        [true, false] => "server",
-        [false, true] => "client",
-        [false, false] => "not for TLS",
-    }
 }

@@ -1,0 +1,93 @@
+//! A certificate, as a report lists it.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::hex;
+use crate::timestamp::Timestamp;
+use crate::x509::{Certificate, Purpose};
+
+/// The facts of one certificate.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CertificateSummary {
+    /// The file or endpoint that it came from.
+    pub origin: String,
+    /// What it is for: by its place in a known layout, or else by its own usages.
+    #[serde(default)]
+    pub purpose: Option<String>,
+    /// The digest of its DER, in lower-case hex.
+    pub sha256: String,
+    /// Its serial number, in lower-case hex.
+    pub serial: String,
+    /// Its subject.
+    pub subject: String,
+    /// Its issuer.
+    pub issuer: String,
+    /// The `sha256` of the certificate whose key signed it, if that was seen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub issuer_sha256: Option<String>,
+    /// Its DNS names, then its addresses.
+    pub sans: Vec<String>,
+    /// Whether it is a CA.
+    pub ca: bool,
+    /// The start of its life.
+    pub not_before: Timestamp,
+    /// The end of its life.
+    pub not_after: Timestamp,
+    /// When the first certificate of its chain expires.
+    pub chain_not_after: Timestamp,
+    /// The bundles that trust it, if it is a CA.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub trusted_by: Vec<String>,
+}
+
+impl CertificateSummary {
+    pub(crate) fn new(origin: &str, certificate: &Certificate) -> Self {
+        let addresses = certificate.ip_addresses().iter().map(IpAddr::to_string);
+        Self {
+            origin: origin.to_owned(),
+            purpose: Some(claimed_purpose(certificate).into()),
+            sha256: hex(certificate.sha256()),
+            serial: hex(certificate.serial()),
+            subject: certificate.subject().to_string(),
+            issuer: certificate.issuer().to_string(),
+            issuer_sha256: None,
+            sans: (certificate.dns_names().iter().cloned().chain(addresses)).collect(),
+            ca: certificate.is_ca(),
+            not_before: certificate.not_before(),
+            not_after: certificate.not_after(),
+            chain_not_after: certificate.not_after(),
+            trusted_by: Vec::new(),
+        }
+    }
+
+    /// The same, with its signer looked for among `cas`, the likeliest first.
+    pub(crate) fn among<'a>(
+        cas: impl IntoIterator<Item = &'a &'a Certificate>,
+        origin: &str,
+        certificate: &'a Certificate,
+    ) -> Self {
+        let itself = certificate.is_ca().then_some(certificate);
+        // A dump of many clusters holds as many CAs of one name, and each try costs a signature.
+        let signer = (itself.into_iter().chain(cas.into_iter().copied()))
+            .filter(|ca| ca.subject() == certificate.issuer())
+            .take(16)
+            .find(|ca| certificate.is_signed_by(ca));
+        Self {
+            issuer_sha256: signer.map(|ca| hex(ca.sha256())),
+            ..Self::new(origin, certificate)
+        }
+    }
+}
+
+fn claimed_purpose(certificate: &Certificate) -> &'static str {
+    match [Purpose::Server, Purpose::Client].map(|purpose| certificate.allows(purpose)) {
+        _ if certificate.is_ca() => "CA",
+        [true, true] => "server, client",
+        [true, false] => "server",
+        [false, true] => "client",
+        [false, false] => "not for TLS",
+    }
+}
