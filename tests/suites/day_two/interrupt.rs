@@ -13,6 +13,9 @@ pub struct Job {
 }
 
 pub trait Writer {
+    /// It makes more file operations than this, or the trace has missed some.
+    const OPERATIONS_OVER: usize = 20;
+
     fn job(&self) -> &Job;
     /// Checks what an interruption left, and finishes the job.
     fn assert_survived(&self, what: &str);
@@ -57,7 +60,7 @@ fn survive(writer: &impl Writer, what: &str) {
     writer.job().reset();
 }
 
-fn each_file_operation_fails_in_turn(writer: &impl Writer) {
+fn each_file_operation_fails_in_turn<W: Writer>(writer: &W) {
     require!("strace");
     let job = writer.job();
     // On one thread, the Nth call is always the same one.
@@ -93,7 +96,7 @@ fn each_file_operation_fails_in_turn(writer: &impl Writer) {
             tried += 1;
         }
     }
-    assert!(tried > 5, "{trace}");
+    assert!(tried > W::OPERATIONS_OVER, "{trace}");
     let mut syncs = trace.lines().filter(|line| line.contains(" fsync("));
     assert!(syncs.all(|line| line.split(' ').next() == trace.split(' ').next()));
     let keys = trace

@@ -37,6 +37,8 @@ struct Init {
 }
 
 impl Writer for Init {
+    const OPERATIONS_OVER: usize = 5;
+
     fn job(&self) -> &Job {
         &self.job
     }
