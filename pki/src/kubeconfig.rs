@@ -84,10 +84,7 @@ pub(crate) fn embedded(kubeconfig: &[u8], field: &str) -> Option<Zeroizing<Vec<u
 /// The first value of a field, as certspan, kubeadm and kubectl write it. A YAML parser would
 /// leave copies of the key in memory.
 fn value<'k>(kubeconfig: &'k [u8], field: &str) -> Option<&'k [u8]> {
-    let mut start = 0;
-    let mut ends = memchr::memchr_iter(b'\n', kubeconfig).chain([kubeconfig.len()]);
-    let value = ends.find_map(|end| {
-        let line = &kubeconfig[std::mem::replace(&mut start, end + 1)..end];
+    let value = crate::text::lines(kubeconfig).find_map(|line| {
         line.trim_ascii()
             .strip_prefix(field.as_bytes())?
             .strip_prefix(b":")

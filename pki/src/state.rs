@@ -177,12 +177,8 @@ impl State {
     }
 
     #[cfg(feature = "net")]
-    pub(crate) fn has_revocations(inventory: &Inventory, now: Timestamp) -> bool {
-        let state = inventory
-            .get(PATH)
-            .and_then(|bytes| Self::parse(bytes).ok());
-        (state.iter().flat_map(|state| &state.issued))
-            .any(|issued| issued.revoked.is_some() && issued.not_after >= now)
+    pub(crate) fn has_revocations(&self, now: Timestamp) -> bool {
+        (self.issued.iter()).any(|issued| issued.revoked.is_some() && issued.not_after >= now)
     }
 
     pub(crate) fn to_file(&self) -> File {

@@ -228,7 +228,7 @@ impl<'a> Survey<'a> {
             if !is_asked && (!holds_some || self.bundles.contains_key(item.path.as_str())) {
                 continue;
             }
-            if lies_in(&self.left_out, &item.path) {
+            if self.is_left_out(&item.path) {
                 continue;
             }
             if !is_asked && is_bundle(item) {

@@ -33,8 +33,10 @@ pub(super) fn carry_out(plan: &Plan) -> Result<(Inventory, HashMap<Slot, Expecte
     let sign_all = || {
         let signed = leaves.par_iter().with_max_len(1).map(|(slot, leaf)| {
             let signed = sign(plan, *slot, leaf);
-            leaf.reason.is_some().then(|| stage.step(()));
-            signed
+            match leaf.reason {
+                Some(_) => stage.step(signed),
+                None => signed,
+            }
         });
         signed.collect::<Result<Vec<_>, _>>()
     };

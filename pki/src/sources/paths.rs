@@ -37,9 +37,14 @@ pub(crate) fn above(path: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// The file that `path` is or is a value of, and then the folders above that.
+/// The file that `path` is, or is a value of.
+pub(crate) fn file_of(path: &str) -> &str {
+    path.split(super::NESTED).next().unwrap_or(path)
+}
+
+/// That file, and then the folders above it.
 pub(crate) fn on_disk(path: &str) -> impl Iterator<Item = &str> {
-    let file = path.split(super::NESTED).next().unwrap_or(path);
+    let file = file_of(path);
     std::iter::once(file).chain(above(file))
 }
 

@@ -146,6 +146,9 @@ fn predict_the_rest(
             .flat_map(|(_, judged)| &judged.refusals)
             .copied()
             .collect();
+        // Members that share this host's loopback call from the address that we did.
+        let shared_source = (results.iter().find_map(|(call, _)| call.observation.source))
+            .filter(|source| source.is_loopback() && has_stalled);
         for caller in &blueprint.routes[target.service].callers {
             let from = &blueprint.folders[caller.leaf.folder];
             let was_dialled = dialled_as.get(&target.service) == Some(&caller.leaf)
@@ -160,11 +163,7 @@ fn predict_the_rest(
                 unseen.insert(blueprint.leaf(caller.leaf).path());
                 continue;
             }
-            // Members that share this host's loopback call from the address that we did.
-            let seen = results.iter().find_map(|(call, _)| call.observation.source);
-            if let Some(source) =
-                seen.filter(|s| s.is_loopback() && has_stalled && !link.sources.is_empty())
-            {
+            if let Some(source) = shared_source.filter(|_| !link.sources.is_empty()) {
                 link.sources = vec![source];
             }
             // A server that turned us away may do the same to others, for all that its files say.

@@ -41,7 +41,7 @@ impl Vantage {
         State::check(cluster, &store)?;
         if node.is_none()
             && options.given.cert.is_none()
-            && State::has_revocations(&store, judge.at)
+            && State::peek(&store).has_revocations(judge.at)
         {
             let why = "that takes a revoked certificate, given with --cert, or a run on each node with the store";
             judge.skip("whether the servers have the latest revocation lists", why);

@@ -211,11 +211,8 @@ fn without_blanks(text: &[u8]) -> Zeroizing<Vec<u8>> {
     if memchr::memchr3(b' ', b'\t', b'\r', text).is_some() {
         return keep(text, |byte| !b" \t\r\n".contains(&byte));
     }
-    let (mut kept, mut start) = (Zeroizing::new(Vec::with_capacity(text.len())), 0);
-    for end in memchr::memchr_iter(b'\n', text).chain([text.len()]) {
-        kept.extend(&text[start..end]);
-        start = end + 1;
-    }
+    let mut kept = Zeroizing::new(Vec::with_capacity(text.len()));
+    crate::text::lines(text).for_each(|line| kept.extend(line));
     kept
 }
 

@@ -8,7 +8,7 @@ use crate::audit::index::is_authority;
 use crate::checks::files;
 use crate::crypto::KeyError;
 use crate::report::{Finding, Severity};
-use crate::sources::{Content, Item, NESTED};
+use crate::sources::{Content, Item, paths};
 use crate::text::shell_word;
 use crate::x509::{Certificate, DamageKind};
 
@@ -166,6 +166,6 @@ fn loadable(item: &Item, is_served: bool, findings: &mut Findings) {
 
 fn exposure(item: &Item) -> Option<Finding> {
     let exposure = item.exposure.filter(|_| item.key.is_ok())?;
-    let file = item.path.split(NESTED).next().unwrap_or(&item.path);
+    let file = paths::file_of(&item.path);
     files::exposed(file, exposure.mode, exposure.is_mounted_secret)
 }
