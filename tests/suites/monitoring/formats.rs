@@ -12,7 +12,8 @@ fn chromium_opens_a_healthy_and_a_broken_cluster_and_clicks_a_cell() {
     let lab = lab!(BROWSER, "python3");
     let members = start_cluster(&lab, 3);
     let cp1 = members[0].0.clone();
-    let validate = cp1.certspan(["validate", "--format", "html"]);
+    // Half a day on, the whole days left are the same however long the start took.
+    let validate = cp1.certspan(["validate", "--at", "+12h", "--format", "html"]);
 
     let healthy = validate.run().success().stdout;
     let seen = browse(&lab, &cp1, "healthy", &healthy, "button.accepted");
