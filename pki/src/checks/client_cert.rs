@@ -49,17 +49,15 @@ pub(crate) fn refusal(judge: &mut Judge, call: &Call) -> Vec<CauseId> {
         }
         _ => true,
     };
-    let Some(ours) = call.ours else {
-        let finding = is_refused.then(|| required(call));
-        return finding
-            .map(|finding| judge.state_once(call.server, finding))
-            .into_iter()
-            .collect();
-    };
     if !is_refused {
-        loaded_trust::check(judge, call, ours);
+        loaded_trust::check(judge, call);
         return Vec::new();
     }
+    let Some(ours) = call.ours else {
+        // In a cluster, having no identity for a service is our own lack, and no fault of the server.
+        let finding = call.protocol.is_none().then(|| required(call));
+        return Vec::from_iter(finding.map(|finding| judge.state_once(call.server, finding)));
+    };
 
     // With no bundle to go by, the certificate as its own root shows its own faults.
     let trust = call.trust.unwrap_or_else(|| {

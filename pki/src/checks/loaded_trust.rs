@@ -8,10 +8,10 @@ use crate::report::{Code, Finding, Severity};
 use crate::text::{hex, list};
 use crate::x509::{DistinguishedName, Purpose};
 
-pub(super) fn check(judge: &mut Judge, call: &Call, ours: IdentityId) {
-    let findings = match (&call.observation.asked_for, call.trust) {
+pub(super) fn check(judge: &mut Judge, call: &Call) {
+    let findings = match (&call.observation.asked_for, call.ours.zip(call.trust)) {
         (None, _) => [asks_for_nothing(call), None],
-        (Some(named), Some(trust)) => [
+        (Some(named), Some((ours, trust))) => [
             outlives_its_bundle(judge, call, ours, trust)
                 .or_else(|| names_other_cas(judge, call, named, trust)),
             ignores_revocation(judge, call, ours, trust),

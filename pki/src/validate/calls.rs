@@ -102,10 +102,8 @@ fn judge_one(judge: &mut Judge, call: &Call, broken: Option<CauseId>) -> Judged 
         }
         objections.extend(judge.name(served, call.host));
     }
-    // In a cluster, having no identity for a service is our own lack, and no fault of the server.
-    let can_tell = dialler.identity.is_some() || call.protocol.is_none();
     let refusals = match broken {
-        None if can_tell => client_cert::refusal(
+        None => client_cert::refusal(
             judge,
             &client_cert::Call {
                 server: &call.link.to,
@@ -117,8 +115,9 @@ fn judge_one(judge: &mut Judge, call: &Call, broken: Option<CauseId>) -> Judged 
                 estranged_by,
             },
         ),
-        _ => Vec::new(),
+        Some(_) => Vec::new(),
     };
+    let can_tell = dialler.identity.is_some() || call.protocol.is_none();
     let verdict = match observation.ending {
         _ if !objections.is_empty() || !refusals.is_empty() => Verdict::Refused,
         Ending::BadSignature | Ending::Unparsable | Ending::ChainTooLarge => Verdict::Refused,

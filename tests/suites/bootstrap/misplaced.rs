@@ -39,6 +39,15 @@ fn a_member_that_asks_for_no_certificate_is_not_well() {
         .finding("served-differs")
         .says("they differ in etcd.env")
         .has("fix", "restart cp3");
+
+    // An auditor who holds no key sees the open port as well.
+    let keys = "find certs -name '*.key' -delete; rm -r certs/nodes certs/clients";
+    site.outsider.sh(keys).run().success();
+    let keyless = site.outsider.certspan(["validate"]).report();
+    keyless
+        .assert_findings(&["trust-not-loaded"], &[])
+        .finding("trust-not-loaded")
+        .says("cp3 asks for no client certificate");
 }
 
 #[test]
