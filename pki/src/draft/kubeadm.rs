@@ -68,8 +68,10 @@ impl Source<'_> {
             }
         }
         if config["etcd"]["external"].is_object() {
-            let remark = "Left out the external etcd: describe it in a cluster file of its own.";
-            self.draft.remark(remark.into());
+            return Err(Error::argument(
+                "the kubeadm profile is for stacked etcd, and its files would overwrite the credentials of this configuration's external one",
+                "give a copy without `etcd.external`, and a --profile without etcd's rules; `certspan profile kubeadm` prints one to start from",
+            ));
         }
         Ok(())
     }
@@ -94,6 +96,7 @@ impl Source<'_> {
         } else {
             Role::Worker
         });
+        node.is_founder = !joins;
         node.join = joins && member.is_object();
         // A list since v1beta4, and a map before.
         let arguments = &registration["kubeletExtraArgs"];

@@ -83,6 +83,8 @@ struct DraftNode {
     /// What Kubernetes knows it by, which it advertises unless told otherwise.
     usual: Option<IpAddr>,
     join: bool,
+    /// `kubeadm init` runs there, so it goes first.
+    is_founder: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -5,8 +5,9 @@ use std::net::IpAddr;
 
 use super::{Address, Draft, DraftNode};
 use crate::error::Error;
-use crate::groups::distinct;
+use crate::groups::{Groups, distinct};
 use crate::name::Host;
+use crate::text::list;
 
 impl Draft {
     /// Merges what is said of one node in several places, leaves out the addresses that are not
@@ -14,7 +15,9 @@ impl Draft {
     pub fn settle(&mut self) -> Result<(), Error> {
         let is_declared = !self.networks.is_empty();
         self.leave_out_addresses(is_declared);
+        self.leave_out_what_hosts_share();
         self.merge_nodes();
+        self.nodes.sort_by_key(|node| !node.is_founder);
         self.share_endpoints();
         if !is_declared {
             self.assume_networks();
@@ -76,6 +79,26 @@ impl Draft {
         }
     }
 
+    /// An address that two machines list is neither's own, and must not make one node of them.
+    fn leave_out_what_hosts_share(&mut self) {
+        let listed = self.nodes.iter().flat_map(|node| {
+            let addresses = node.addresses.iter().filter(|a| a.interface.is_some());
+            addresses.map(move |address| (address.ip, node))
+        });
+        let shared: Vec<_> = (listed.collect::<Groups<_, _>>().into_iter())
+            .filter(|(_, nodes)| nodes.iter().any(|node| node.is_other_host_than(nodes[0])))
+            .map(|(ip, nodes)| (ip, list(nodes.iter().map(|node| &node.name))))
+            .collect();
+        for (ip, hosts) in shared {
+            for node in &mut self.nodes {
+                (node.addresses).retain(|address| address.ip != ip || address.interface.is_none());
+            }
+            self.remark(format!(
+                "Left out {ip}: {hosts} each have it. If it is a VIP, list it under [[shared]]."
+            ));
+        }
+    }
+
     /// By name, or else by an address that is not a VIP.
     fn merge_nodes(&mut self) {
         let mut nodes = std::mem::take(&mut self.nodes);
@@ -125,7 +148,14 @@ impl Draft {
                 }
             };
             let is_known = self.endpoints.iter().any(|(known, _)| *known == host);
-            if !is_known && !self.nodes.iter().any(is_own) {
+            if let Some(owner) = self.nodes.iter().find(|node| is_own(node)) {
+                let endpoint = port.map_or(host.to_string(), |port| host.with_port(port));
+                self.remark(format!(
+                    "Left out the endpoint {endpoint}, which is {}'s own: each kubeconfig names its \
+                     own node's address and port.",
+                    owner.name
+                ));
+            } else if !is_known {
                 for node in &mut self.nodes {
                     node.addresses
                         .retain(|address| Some(address.ip) != host.ip());
@@ -137,6 +167,15 @@ impl Draft {
 }
 
 impl DraftNode {
+    /// Two listings of one host may differ too, as `ip -4` and `ip` do, but then one holds the other.
+    fn is_other_host_than(&self, other: &Self) -> bool {
+        let exceeds = |a: &Self, b: &Self| a.addresses.iter().any(|address| !b.has(address.ip));
+        match self.is_named && other.is_named {
+            true => self.name != other.name,
+            false => exceeds(self, other) && exceeds(other, self),
+        }
+    }
+
     fn absorb(&mut self, other: Self) {
         for address in other.addresses {
             match self.addresses.iter_mut().find(|own| own.ip == address.ip) {
@@ -155,6 +194,7 @@ impl DraftNode {
         self.advertised = self.advertised.or(other.advertised);
         self.usual = self.usual.or(other.usual);
         self.join |= other.join;
+        self.is_founder |= other.is_founder;
         self.is_given |= other.is_given;
     }
 }

@@ -107,6 +107,29 @@ fn sources_merge_in_any_order() {
 }
 
 #[test]
+fn hosts_that_share_an_address_stay_apart_and_the_founder_goes_first() {
+    let scratch = Scratch::new();
+    for (file, addresses) in [("a", &[11, 5][..]), ("b", &[12, 5]), ("b4", &[12])] {
+        let entry = |last| json!({"local": format!("10.1.0.{last}"), "prefixlen": 24});
+        let link =
+            json!([{"ifname": "eth0", "addr_info": Value::from_iter(addresses.iter().map(entry))}]);
+        scratch.write(file, link.to_string());
+    }
+    let config = "kind: InitConfiguration\nnodeRegistration: {name: cp2}\n\
+                  localAPIEndpoint: {advertiseAddress: 10.1.0.12}\n---\n\
+                  kind: ClusterConfiguration\ncontrolPlaneEndpoint: 10.1.0.12:8443";
+    scratch.write("config", config);
+    let nodes = json!([
+        {"name": "cp2", "addresses": ["10.1.0.12"]}, {"name": "cp1", "addresses": ["10.1.0.11"]},
+    ]);
+    let (file, text) = draft(&scratch, "--from cp1=a --from b --from b4 --from config");
+    assert_eq!(file["nodes"], nodes);
+    for remark in ["Left out 10.1.0.5", "Left out the endpoint 10.1.0.12:8443"] {
+        assert!(text.contains(remark), "no {remark:?} in\n{text}");
+    }
+}
+
+#[test]
 fn an_install_config_gives_its_hosts_and_no_secret() {
     let scratch = Scratch::new();
     with_samples(&scratch);
@@ -178,7 +201,8 @@ fn a_source_that_makes_no_sense_writes_nothing() {
     with_samples(&scratch);
     sh(&scratch, "touch empty; echo 'kind: Pod' > pod.yaml; echo '[{' > cut.json
         sed s/10.2.0.11/10.2.0/ kubeadm.yaml > typo.yaml; echo 'kind: ClusterConfiguration' > bare.yaml
-        sed 's/role: master/role: mastr/' install-config.yaml > role.yaml");
+        sed 's/role: master/role: mastr/' install-config.yaml > role.yaml
+        (cat bare.yaml; echo 'etcd: {external: {}}') > external.yaml");
     for (arguments, cause) in [
         ("empty", "none of the kinds"),
         ("pod.yaml", "none of the kinds"),
@@ -186,6 +210,7 @@ fn a_source_that_makes_no_sense_writes_nothing() {
         ("absent", "cannot read absent"),
         ("typo.yaml", "\"10.2.0\" is not an address"),
         ("role.yaml", "\"mastr\" is not a host's role"),
+        ("external.yaml", "would overwrite the credentials"),
         ("bare.yaml", "the sources name no node"),
         (
             "kubeadm.yaml --from install-config.yaml",
