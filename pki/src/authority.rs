@@ -11,6 +11,7 @@ use crate::crypto::{KeyAlgorithm, PrivateKey, PublicKey, Signer};
 use crate::error::{CaProblem, Error};
 use crate::inventory::{File, Inventory};
 use crate::name::Host;
+use crate::state::State;
 pub(crate) use crate::state::{NEXT, PREVIOUS};
 use crate::timestamp::Timestamp;
 use crate::x509::{
@@ -116,6 +117,7 @@ impl Issuer {
     /// A new root for the profile's CA number `index`. `suffix` sets a successor's name apart.
     pub(crate) fn create(
         blueprint: &Blueprint,
+        state: &State,
         index: usize,
         algorithm: KeyAlgorithm,
         suffix: &str,
@@ -123,7 +125,7 @@ impl Issuer {
     ) -> Result<Self, Error> {
         let what = format!("CA {:?}", blueprint.cluster.profile.cas[index].name);
         let key = PrivateKey::generate(algorithm).map_err(Error::crypto(&what))?;
-        let template = ca_template(blueprint, index, suffix, now)?;
+        let template = ca_template(blueprint, state, index, suffix, now)?;
         Ok(Self {
             certificate: mint(&template, key.public_key(), None, &key)
                 .map_err(Error::crypto(&what))?,
@@ -168,9 +170,14 @@ impl Issuer {
         }
         match self.certificate.go_parse_error() {
             Some(error) => Err(CaProblem::Unfit(error.to_owned())),
-            None if self.certificate.version() == 3 && !self.certificate.is_ca() => Err(
-                CaProblem::Unfit("it is not a CA: its basic constraints do not say CA:TRUE".into()),
-            ),
+            // Only a root may be of version 1, which has no extensions.
+            None if !self.certificate.is_ca()
+                && (self.certificate.version() == 3 || !self.certificate.is_self_issued()) =>
+            {
+                Err(CaProblem::Unfit(
+                    "it is not a CA: its basic constraints do not say CA:TRUE".into(),
+                ))
+            }
             None => Ok(()),
         }
     }
@@ -182,6 +189,7 @@ pub(crate) fn to_pem<'a>(certificates: impl IntoIterator<Item = &'a Certificate>
 
 pub(crate) fn ca_template(
     blueprint: &Blueprint,
+    state: &State,
     index: usize,
     suffix: &str,
     now: Timestamp,
@@ -196,7 +204,8 @@ pub(crate) fn ca_template(
         permitted_networks: Vec::new(),
     };
     if cluster.keys.name_constraints {
-        (authority.permitted_names, authority.permitted_networks) = permitted(blueprint, index);
+        (authority.permitted_names, authority.permitted_networks) =
+            permitted(blueprint, state, index);
     }
     Ok(Template {
         subject: DistinguishedName::new(&format!("{name}{suffix}"), &[]),
@@ -209,7 +218,7 @@ pub(crate) fn ca_template(
 }
 
 /// The cluster's domain and networks, and whatever else this CA signs outside them.
-fn permitted(blueprint: &Blueprint, ca: usize) -> (Vec<String>, Vec<IpNet>) {
+fn permitted(blueprint: &Blueprint, state: &State, ca: usize) -> (Vec<String>, Vec<IpNet>) {
     let cluster = blueprint.cluster;
     let mut names: Vec<String> = (cluster.domain.iter().chain(&cluster.keys.permitted_names))
         .map(ToString::to_string)
@@ -221,18 +230,18 @@ fn permitted(blueprint: &Blueprint, ca: usize) -> (Vec<String>, Vec<IpNet>) {
         .chain(cluster.keys.permitted_networks.iter().copied())
         .collect();
     let leaves = blueprint.folders.iter().flat_map(|folder| &folder.leaves);
-    for san in leaves
+    for host in leaves
         .filter(|leaf| leaf.ca == ca)
-        .flat_map(|leaf| &leaf.sans)
+        .flat_map(|leaf| state.sans_of(leaf))
     {
-        match &san.host {
+        match &host {
             Host::Ip(address) if networks.iter().any(|network| network.contains(address)) => {}
             Host::Ip(address) => networks.push((*address).into()),
             Host::Name(name)
                 if names
                     .iter()
                     .any(|n| format!(".{name}").ends_with(&format!(".{n}"))) => {}
-            Host::Name(name) => names.push(name.to_string()),
+            Host::Name(name) => names.push(name.as_str().trim_start_matches("*.").into()),
         }
     }
     if names.is_empty() {

@@ -5,6 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use zeroize::Zeroizing;
 
 use crate::text::quoted;
+use crate::url::Url;
 
 pub(crate) struct Kubeconfig<'a> {
     pub(crate) cluster: &'a str,
@@ -74,6 +75,10 @@ pub(crate) fn names_its_key(kubeconfig: &[u8]) -> bool {
 pub(crate) fn difference(a: &[u8], b: &[u8]) -> Option<&'static str> {
     ([TRUST, "server", CERTIFICATE, KEY, KEY_FILE].into_iter())
         .find(|field| value(a, field) != value(b, field))
+}
+
+pub(crate) fn server(kubeconfig: &[u8]) -> Option<Url> {
+    Url::parse(str::from_utf8(value(kubeconfig, "server")?).ok()?)
 }
 
 pub(crate) fn embedded(kubeconfig: &[u8], field: &str) -> Option<Zeroizing<Vec<u8>>> {

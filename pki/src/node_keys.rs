@@ -2,12 +2,14 @@
 
 use rayon::prelude::*;
 
-use crate::blueprint::{Blueprint, LeafSpec};
+use crate::blueprint::{Blueprint, Folder, LeafSpec};
+use crate::checks::{ClusterFiles, Judge};
 use crate::cluster::Cluster;
 use crate::crypto::{KeyAlgorithm, PrivateKey};
 use crate::error::Error;
 use crate::inventory::{File, Inventory};
 use crate::kubeconfig;
+use crate::report::{Code, Severity};
 use crate::timestamp::Timestamp;
 use crate::x509::{Template, mint_request, read_certificates, read_key};
 
@@ -67,7 +69,8 @@ pub fn install_certificates(
     issued: &Inventory,
 ) -> Result<Inventory, Error> {
     let blueprint = Blueprint::expand(&cluster.0)?;
-    let home = &blueprint.folders[cluster.0.node_index(node)?];
+    let index = cluster.0.node_index(node)?;
+    let home = &blueprint.folders[index];
     let (own, issued) = (folder.moved_to(&home.path), issued.moved_to(&home.path));
     let mut files = own.clone();
     for (path, file) in issued.below(&home.path) {
@@ -76,6 +79,7 @@ pub fn install_certificates(
     for path in home.bundles.iter().map(|bundle| &bundle.path) {
         require(&issued, path)?;
     }
+    let mut made_in_store = Vec::new();
     for spec in &home.leaves {
         let file = require(&issued, spec.path())?;
         let chain = read_certificates(spec.packaging.certificates_in(file).bytes()).certificates;
@@ -86,15 +90,17 @@ pub fn install_certificates(
         };
         let (path, next) = (spec.packaging.own_key_path(), next_path(spec));
         let waiting = own.read(&next)?.filter(fits);
-        let key = waiting.or(own.read(&path)?.filter(fits));
-        let key = key.ok_or_else(|| Error::Unusable {
-            path: spec.path().to_owned(),
-            cause: "it is not for a key that this node holds".into(),
-            help: format!(
-                "run `certspan csr --node {}`, and have those requests signed",
-                home.name
-            ),
-        })?;
+        let Some(key) = waiting.or(own.read(&path)?.filter(fits)) else {
+            let sent = issued.read(spec.packaging.key_path())?;
+            let sent = sent.and_then(|file| spec.packaging.key_in(file));
+            made_in_store.push(
+                sent.as_ref()
+                    .filter(fits)
+                    .map(|_| spec)
+                    .ok_or_else(|| not_ours(home, spec))?,
+            );
+            continue;
+        };
         if waiting.is_some() {
             files.remove(&next);
         }
@@ -105,7 +111,44 @@ pub fn install_certificates(
         }
         files.put(path, key.made_secret());
     }
+    // With no key of its own among them, nothing says that these files are this node's.
+    if let Some(spec) = made_in_store
+        .first()
+        .filter(|_| made_in_store.len() == home.leaves.len())
+    {
+        return Err(not_ours(home, spec));
+    }
+    refuse_unloadable(&blueprint, index, &files)?;
     Ok(files.moved_from(&home.path))
+}
+
+fn not_ours(home: &Folder, spec: &LeafSpec) -> Error {
+    Error::Unusable {
+        path: spec.path().to_owned(),
+        cause: "it is not for a key that this node holds".into(),
+        help: format!(
+            "run `certspan csr --node {}`, and have those requests signed",
+            home.name
+        ),
+    }
+}
+
+/// A copy that was cut short must not take the place of files that work.
+fn refuse_unloadable(blueprint: &Blueprint, node: usize, files: &Inventory) -> Result<(), Error> {
+    // Loading judges no dates.
+    let mut judge = Judge::new(Some(blueprint.cluster), Timestamp::from_unix(0));
+    let name = |folder: &Folder, path: &str| folder.relative(path).to_owned();
+    ClusterFiles::default().load(&mut judge, blueprint, files, &[node], &name);
+    let findings = judge.finish("csr").findings.into_iter();
+    let mut flaws =
+        findings.filter(|f| f.severity == Severity::Error && f.code != Code::KeyExposed);
+    flaws.next().map_or(Ok(()), |flaw| {
+        let headline = flaw.message.lines().next().unwrap_or_default();
+        Err(Error::argument(
+            format!("these files would not work: {headline}"),
+            WHOLE_COPY,
+        ))
+    })
 }
 
 /// The key to request a certificate for, and the file that it belongs in.
@@ -158,6 +201,8 @@ fn require<'i>(issued: &'i Inventory, path: &str) -> Result<&'i File, Error> {
     issued.read(path)?.ok_or_else(|| Error::Unusable {
         path: path.to_owned(),
         cause: "it is not among the issued files".into(),
-        help: "name a whole copy of this node's folder in the store".into(),
+        help: WHOLE_COPY.into(),
     })
 }
+
+const WHOLE_COPY: &str = "name a whole copy of this node's folder in the store";

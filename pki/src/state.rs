@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::blueprint::LeafSpec;
 use crate::cluster::Description;
 use crate::crypto::PublicKey;
 use crate::error::Error;
@@ -117,6 +118,12 @@ impl State {
     /// The SANs that the certificate at `path` keeps from an adopted folder.
     pub(crate) fn adopted(&self, path: &str) -> impl Iterator<Item = Host> {
         (self.adopted_sans.get(path).into_iter().flatten()).filter_map(|san| Host::from_san(san))
+    }
+
+    /// All that a leaf is to hold: the cluster file's SANs, then the adopted ones.
+    pub(crate) fn sans_of(&self, spec: &LeafSpec) -> impl Iterator<Item = Host> {
+        let listed = spec.sans.iter().map(|san| san.host.clone());
+        listed.chain(self.adopted(spec.path()))
     }
 
     fn parse(bytes: &[u8]) -> Result<Self, Error> {

@@ -18,7 +18,7 @@ enum Form {
     /// Print Kubernetes Secrets and ConfigMaps, with the leaves' keys but no CA's
     #[command(after_help = "\
 Examples:
-  certspan export secrets --namespace etcd | kubectl apply -f -
+  certspan export secrets --namespace etcd | kubectl apply --server-side -f -
   certspan export secrets --only backup")]
     Secrets {
         #[command(flatten)]

@@ -157,10 +157,17 @@ fn not_loaded(judge: &Judge, call: &Call, ours: IdentityId, trust: TrustId) -> F
         "it refused {}, which that bundle accepts",
         judge.identity(ours).origin.name
     ));
-    (with_evidence(finding, call)).fix(format!(
-        "see that {server} has this bundle, then restart {server}: etcd reads its CAs only at start. If it has \
-         been restarted, check its clock and any allowed-cn or allowed-hostname setting"
-    ))
+    with_evidence(finding, call).fix(match call.protocol {
+        None | Some(Protocol::EtcdClient | Protocol::EtcdPeer) => format!(
+            "see that {server} has this bundle, then restart {server}: etcd reads its CAs only at start. If it has \
+             been restarted, check its clock and any allowed-cn or allowed-hostname setting"
+        ),
+        _ => format!(
+            "see that each server behind {} has this bundle, and that its settings name it as the clients' CA. If \
+             so, check that server's clock, and restart it",
+            call.target
+        ),
+    })
 }
 
 fn refused(judge: &Judge, call: &Call, ours: IdentityId) -> Finding {

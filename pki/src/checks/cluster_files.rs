@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::{CauseId, Identity, IdentityId, Judge, KnownCa, Origin, Trust, TrustId, Wanted, files};
+use super::{
+    CauseId, Identity, IdentityId, Judge, KnownCa, Origin, Trust, TrustId, Wanted, files,
+    shared_keys,
+};
 use crate::authority::{RETIRED, to_pem};
 use crate::blueprint::{Blueprint, Caller, Folder, LeafSpec, Slot};
 use crate::crypto::PrivateKey;
@@ -72,6 +75,9 @@ impl ClusterFiles {
                         .map(File::bytes);
                     let trust = load_trust(judge, &mut parsed, origin, file, list, flaws);
                     self.bundles.insert(Slot { folder, index }, trust);
+                }
+                for flaw in shared_keys::check(&blueprint.cluster.profile, &reader) {
+                    judge.state(flaw);
                 }
             }
         };
@@ -261,9 +267,9 @@ fn load_trust(
     }
 }
 
-struct Reader<'a> {
-    folder: &'a Folder<'a>,
-    inventory: &'a Inventory,
+pub(super) struct Reader<'a> {
+    pub(super) folder: &'a Folder<'a>,
+    pub(super) inventory: &'a Inventory,
     name: &'a (dyn Fn(&Folder, &str) -> String + Sync),
 }
 
@@ -344,7 +350,12 @@ impl<'a> Reader<'a> {
         parsed.ok().map(Arc::new)
     }
 
-    fn file(&self, path: &str, origin: &Origin, flaws: &mut Vec<Finding>) -> Option<&'a File> {
+    pub(super) fn file(
+        &self,
+        path: &str,
+        origin: &Origin,
+        flaws: &mut Vec<Finding>,
+    ) -> Option<&'a File> {
         let file = self.inventory.file(path);
         if file.is_none() {
             flaws.push(match self.inventory.why_unreadable(path) {
@@ -355,7 +366,7 @@ impl<'a> Reader<'a> {
         file
     }
 
-    fn origin(&self, path: &str, reloads: bool) -> Origin {
+    pub(super) fn origin(&self, path: &str, reloads: bool) -> Origin {
         Origin {
             name: (self.name)(self.folder, path),
             holder: Some(self.folder.name.to_owned()),

@@ -39,6 +39,7 @@ mod san_surplus;
 #[cfg(feature = "net")]
 pub(crate) mod served_differs;
 mod settings;
+mod shared_keys;
 mod stale_endpoint;
 #[cfg(feature = "net")]
 pub(crate) mod transport;

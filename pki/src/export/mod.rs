@@ -108,6 +108,15 @@ impl Export<'_> {
                     let paths = self.paths_in(folder, inner)?;
                     if !paths.is_empty() {
                         objects.push(self.files(name()?, &paths)?);
+                    } else if !self
+                        .blueprint
+                        .every_path(folder)
+                        .iter()
+                        .any(|path| parent(path) == inner)
+                    {
+                        let cause = format!("the profile puts no file in the folder {inner:?}");
+                        let help = "correct this object's `folder`; \".\" is the node's own";
+                        return Err(profile.templates.blame(&rule.name, cause, help));
                     }
                 }
                 (Holds::Client(index), None)
@@ -195,7 +204,7 @@ impl Export<'_> {
                 .chain(settings)
                 .map(|p| folder.relative(p)),
         );
-        paths.retain(|path| path.rsplit_once('/').map_or("", |(parent, _)| parent) == inner);
+        paths.retain(|path| parent(path) == inner);
         Ok(paths
             .iter()
             .map(|path| format!("{}/{path}", folder.path))
@@ -236,6 +245,10 @@ impl Export<'_> {
     fn file(&self, path: &str) -> Result<&File, Error> {
         (self.inventory.read(path)?).ok_or_else(|| unissued(path, "it is not in the store"))
     }
+}
+
+fn parent(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(parent, _)| parent)
 }
 
 fn unissued(path: &str, cause: &str) -> Error {

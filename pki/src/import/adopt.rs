@@ -6,13 +6,16 @@ use crate::blueprint::{Blueprint, BundleSpec, Folder, KeyPairSpec, LeafSpec};
 use crate::cluster::Cluster;
 use crate::crypto::PrivateKey;
 use crate::error::Error;
-use crate::groups::distinct;
+use crate::groups::{Groups, distinct};
 use crate::inventory::{File, Inventory};
 use crate::issue::Outcome;
+use crate::kubeconfig;
 use crate::name::Host;
+use crate::profile::Packaging;
 use crate::state::{Issued, key_digest, key_pair_path};
 use crate::text::{hex, list};
 use crate::timestamp::Timestamp;
+use crate::url::Url;
 use crate::verify::covers;
 use crate::x509::{Certificate, read_all, read_key};
 
@@ -54,6 +57,15 @@ pub fn adopt(
         Some(name) => &blueprint.folders[cluster.0.node_index(name)?],
         None => owner(&blueprint, &old)?,
     };
+    if let Some(owner) = (owner(&blueprint, &old).ok()).filter(|owner| owner.name != home.name) {
+        return Err(Error::argument(
+            format!(
+                "the folder's certificates are for {}, not for {}",
+                owner.name, home.name
+            ),
+            "leave out --node, or correct the nodes' names and addresses in the cluster file",
+        ));
+    }
     let old = old.moved_to(&home.path);
 
     let mut import = Import::begin("ca import", &blueprint, inventory, options.now)?;
@@ -70,6 +82,7 @@ pub fn adopt(
     for spec in &home.leaves {
         unlisted.extend(import.adopt_leaf(home, spec, &old, options.drop_sans)?);
     }
+    import.caution_about_the_rest(home, &old);
     import.advise_after_adoption(home, &distinct(unlisted));
     Ok(import.finish())
 }
@@ -196,15 +209,18 @@ impl Import<'_> {
         drop_sans: bool,
     ) -> Result<Vec<Host>, Error> {
         let name = home.relative(spec.path());
-        let Some(file) = old.read(spec.path())? else {
-            return Ok(Vec::new());
-        };
-        let Some(leaf) = first_certificate(spec.packaging.certificates_in(file).bytes()) else {
-            // A kubeconfig may point to a file elsewhere, and a client has no SANs to lose.
-            if drop_sans || spec.sans.is_empty() {
-                return Ok(Vec::new());
-            }
-            let cause = "it holds no certificate, so its SANs are unknown".into();
+        let file = old.read(spec.path())?;
+        let leaf =
+            file.and_then(|file| first_certificate(spec.packaging.certificates_in(file).bytes()));
+        let Some(leaf) = leaf else {
+            let cause = match file {
+                // A kubeconfig may point to a file elsewhere, and a client has no SANs to lose.
+                _ if drop_sans || spec.sans.is_empty() => return Ok(Vec::new()),
+                None if old.file(spec.packaging.key_path()).is_none() => return Ok(Vec::new()),
+                None => "only its key is there",
+                Some(_) => "it holds no certificate",
+            };
+            let cause = format!("{cause}, so its SANs are unknown");
             return Err(unusable(name, cause, "restore it, or add --drop-sans"));
         };
         self.take(old, spec.path())?;
@@ -247,6 +263,35 @@ impl Import<'_> {
             self.write(path, File::public(file.bytes()).guarded(), ADOPTED);
         }
         Ok(())
+    }
+
+    /// What `issue` will do that the old folder gives no cause to expect.
+    fn caution_about_the_rest(&mut self, home: &Folder, old: &Inventory) {
+        let absent = (home.leaves.iter())
+            .filter(|spec| !spec.sans.is_empty() && old.file(spec.path()).is_none());
+        let absent = list(absent.map(|spec| home.relative(spec.path())));
+        if !absent.is_empty() {
+            self.caution(format!(
+                "The folder has no {absent}. `issue` gives a new one only the cluster file's SANs."
+            ));
+        }
+        let moves = home.leaves.iter().filter_map(|spec| {
+            let Packaging::Kubeconfig { server, .. } = &spec.packaging else {
+                return None;
+            };
+            let (from, to) = (
+                kubeconfig::server(old.get(spec.path())?)?,
+                Url::parse(server)?,
+            );
+            (from != to).then(|| ((from, to), home.relative(spec.path())))
+        });
+        for ((from, to), files) in moves.collect::<Groups<_, _>>() {
+            self.caution(format!(
+                "`issue` will point {} at {to} instead of {from}. To keep the old server, see to \
+                 [[shared]], [ports] and `advertise` in the cluster file first.",
+                list(files)
+            ));
+        }
     }
 
     fn advise_after_adoption(&mut self, home: &Folder, unlisted: &[Host]) {

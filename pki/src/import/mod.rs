@@ -17,7 +17,7 @@ use crate::issue::Outcome;
 use crate::report::{Action, ActionKind, CertificateSummary, Report, Step, StepKind};
 use crate::state::{self, State};
 use crate::text::list;
-use crate::timestamp::Timestamp;
+use crate::timestamp::{Timestamp, describe_span};
 use crate::x509::{Certificate, mint_request, read_certificates, read_key};
 use supplied::unusable;
 
@@ -68,7 +68,7 @@ pub fn request_ca(
             key
         }
     };
-    let mut template = ca_template(&blueprint, index, "", now)?;
+    let mut template = ca_template(&blueprint, &import.state, index, "", now)?;
     if let Some(authority) = &mut template.authority {
         authority.path_length = Some(0);
     }
@@ -150,6 +150,17 @@ impl<'a> Import<'a> {
                 "The chain of CA \"{name}\" stops short of {}, so that CA's limits were not \
                  checked. Go needs no more, but OpenSSL does: import it again with the whole chain.",
                 top.issuer()
+            ));
+        }
+        let (now, validity) = (
+            self.report.time,
+            self.blueprint.cluster.keys.leaf_validity(None),
+        );
+        let end = issuer.leaf_end(now, validity);
+        if end < now.plus(validity) {
+            self.caution(format!(
+                "The chain of CA \"{name}\" ends in {}, and so will every certificate that it signs.",
+                describe_span(end.since(now))
             ));
         }
         self.caution_if_shared(name, &issuer);

@@ -9,6 +9,7 @@ use crate::crypto::{KeyAlgorithm, KeyError, PrivateKey};
 use crate::error::{CaProblem, Error};
 use crate::groups::distinct;
 use crate::inventory::Inventory;
+use crate::state::State;
 use crate::timestamp::Timestamp;
 use crate::verify::{Fault, FaultKind, verify};
 use crate::x509::{
@@ -87,8 +88,9 @@ impl SuppliedCa {
     ) -> Result<Issuer, Error> {
         let name = &blueprint.cluster.profile.cas[index].name;
         let issuer = self.paired(name, inventory)?;
-        let fit =
-            (issuer.check_fit(now)).and_then(|()| try_signing(&issuer, blueprint, index, now));
+        let state = State::peek(inventory);
+        let fit = (issuer.check_fit(now))
+            .and_then(|()| try_signing(&issuer, blueprint, &state, index, now));
         fit.map(|()| issuer).map_err(|problem| Error::Ca {
             name: name.clone(),
             problem,
@@ -129,6 +131,7 @@ impl fmt::Debug for SuppliedCa {
 fn try_signing(
     issuer: &Issuer,
     blueprint: &Blueprint,
+    state: &State,
     index: usize,
     now: Timestamp,
 ) -> Result<(), CaProblem> {
@@ -148,11 +151,7 @@ fn try_signing(
         }
         let template = Template {
             subject: DistinguishedName::new("certspan trial", &[]),
-            sans: distinct(
-                leaves
-                    .flat_map(|leaf| &leaf.sans)
-                    .map(|san| san.host.clone()),
-            ),
+            sans: distinct(leaves.flat_map(|leaf| state.sans_of(leaf))),
             purposes: vec![purpose],
             authority: None,
             not_before: now,

@@ -65,12 +65,22 @@ pub(super) fn load<'a>(
                 (None, _) if stage.is_some() || missing == Missing::Refuse => {
                     return Err(refuse(CaProblem::Missing));
                 }
-                (None, Missing::Create) => {
-                    Issuer::create(blueprint, index, cluster.keys.algorithm, "", options.now)?
-                }
-                (None, _) => {
-                    Issuer::create(blueprint, index, KeyAlgorithm::default(), "", options.now)?
-                }
+                (None, Missing::Create) => Issuer::create(
+                    blueprint,
+                    state,
+                    index,
+                    cluster.keys.algorithm,
+                    "",
+                    options.now,
+                )?,
+                (None, _) => Issuer::create(
+                    blueprint,
+                    state,
+                    index,
+                    KeyAlgorithm::default(),
+                    "",
+                    options.now,
+                )?,
             };
             issuer.check_fit(options.now).map_err(refuse)?;
             let neighbour = |base| {

@@ -255,7 +255,14 @@ impl Changes<'_> {
                         return Ok(());
                     }
                     Some(kubeconfig::TRUST) => "the trusted CAs change".into(),
-                    Some(field) => format!("its {field} changes"),
+                    Some(field) => {
+                        match (kubeconfig::server(old), kubeconfig::server(file.bytes())) {
+                            (Some(from), Some(to)) if from != to => {
+                                format!("its server changes from {from} to {to}")
+                            }
+                            _ => format!("its {field} changes"),
+                        }
+                    }
                 };
                 self.ensure(path, file, &reason, !spec.reloads)?;
             }

@@ -41,8 +41,7 @@ pub(super) fn plan(
     };
     let (key, key_flaw) = choice.make(current.as_ref())?;
 
-    let adopted = inputs.state.adopted(spec.path());
-    let sans = crate::groups::distinct(spec.sans.iter().map(|san| san.host.clone()).chain(adopted));
+    let sans = crate::groups::distinct(inputs.state.sans_of(spec));
     let reason = match (&file, &current) {
         (None, _) if inputs.inventory.below(&folder.path).next().is_none() => Some("new".into()),
         (None, _) => Some("the file is missing".into()),

@@ -1,5 +1,6 @@
 //! Making a store's files match a cluster: `plan` says what that takes, and `issue` does it.
 
+mod adopted;
 mod cas;
 mod files;
 mod key;

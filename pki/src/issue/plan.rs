@@ -10,11 +10,12 @@ use super::leaf::{self, LeafPlan};
 use super::roster::{self, Roster};
 use super::settings::Renderer;
 use super::shared::{self, Shared};
-use super::{IssueOptions, files};
+use super::{IssueOptions, adopted, files};
 use crate::blueprint::{Blueprint, Slot};
 use crate::checks::{Expected, Judge, bootstrap_network, renewal_time};
 use crate::crypto::PrivateKey;
 use crate::error::Error;
+use crate::groups::distinct;
 use crate::inventory::{File, Inventory, folder_of};
 use crate::progress::Stage;
 use crate::report::{Action, ActionKind, Code, Finding, Report};
@@ -73,15 +74,9 @@ impl<'a> Plan<'a> {
         };
         let roster = roster::update(blueprint, inventory, &mut state, options)?;
         if options.drop_sans {
-            let is_chosen = |path: &String| {
-                blueprint
-                    .folders
-                    .iter()
-                    .zip(&chosen)
-                    .any(|(f, c)| *c && f.leaves.iter().any(|l| l.path() == path))
-            };
-            state.adopted_sans.retain(|path, _| !is_chosen(path));
+            adopted::drop_sans(blueprint, &chosen, &mut state);
         }
+        adopted::refuse_workers_that_hold_one(blueprint, &state)?;
         Stage::begin("preparing the CAs", 0);
         let cas = cas::load(blueprint, inventory, &state, options, missing)?;
         let inputs = Inputs {
@@ -243,6 +238,18 @@ impl<'a> Plan<'a> {
             judge.skip(
                 list(left_out.map(|(folder, _)| &folder.path)),
                 "left out by --only",
+            );
+        }
+        let keys = &blueprint.cluster.keys;
+        let is_of_another_kind = |plan: &LeafPlan| matches!(&plan.key, LeafKey::Elsewhere(key) if key.algorithm() != Some(keys.algorithm));
+        let behind = (self.each_leaf())
+            .filter(|(_, plan)| keys.is_algorithm_given && is_of_another_kind(plan))
+            .map(|(slot, _)| blueprint.folders[slot.folder].name);
+        let behind = list(distinct(behind));
+        if !behind.is_empty() {
+            judge.skip(
+                format!("changing the keys of {behind} to {}", keys.algorithm),
+                "they stay on their nodes; run `certspan csr --rekey` there",
             );
         }
         for name in &self.roster.unlisted_clients {

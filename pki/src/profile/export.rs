@@ -3,6 +3,7 @@
 use super::{Rules, Template, Templates};
 use crate::document::{Field, Table};
 use crate::name::Hostname;
+use crate::text::join;
 
 #[derive(Debug, Default)]
 pub(crate) struct ExportRules {
@@ -65,7 +66,13 @@ fn object(field: Field, rules: &mut Rules) -> Option<ObjectRule> {
             let names = rules.clients.iter().map(|c| c.name.value.as_str());
             Holds::Client(field.position(kind, names)?)
         }
-        _ => Holds::Folder(field.text()?.trim_matches('/').to_owned()),
+        _ => {
+            let parts = field
+                .text()?
+                .split('/')
+                .filter(|part| !["", "."].contains(part));
+            Holds::Folder(join(parts, "/"))
+        }
     };
     let name = rules.templates.compile(table.require("name")?)?;
     Some(ObjectRule { name, holds })

@@ -104,6 +104,7 @@ impl<'a> Change<'a> {
                     current,
                     Issuer::create(
                         self.blueprint,
+                        &self.state,
                         ca,
                         cluster.keys.algorithm,
                         &suffix,

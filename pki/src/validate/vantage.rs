@@ -231,13 +231,18 @@ fn read_installed(judge: &mut Judge, folder: &Folder, dir: &Path, store: &Invent
         .settings
         .iter()
         .map(|(path, rule)| (path, rule.reloads));
-    let compared: Vec<_> = leaves.chain(bundles).chain(lists).chain(settings).collect();
-    let keys: Vec<_> = (folder
-        .leaves
-        .iter()
-        .map(|leaf| leaf.packaging.own_key_path()))
-    .collect();
+    let public_keys = (folder.key_pairs.iter()).map(|pair| (&pair.public_key, false));
+    let compared = leaves.chain(bundles).chain(lists).chain(public_keys);
+    let compared: Vec<_> = compared.chain(settings).collect();
+    let keys: Vec<_> = (folder.leaves.iter())
+        .map(|leaf| leaf.packaging.own_key_path())
+        .chain(folder.bundles.iter().filter_map(|b| b.ca_key.clone()))
+        .chain(folder.key_pairs.iter().map(|pair| pair.key.clone()))
+        .collect();
     let mut own = Inventory::new();
+    for (path, file) in store.below("keys") {
+        own.put(path, file.clone());
+    }
     for path in compared.iter().map(|(path, _)| *path).chain(&keys) {
         read::add(
             &mut own,

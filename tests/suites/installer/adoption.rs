@@ -116,6 +116,38 @@ fn old_sans_stay_until_they_are_dropped_by_name() {
 }
 
 #[test]
+fn what_only_the_old_folder_knows_is_neither_lost_unsaid_nor_given_away() {
+    let lab = lab!("kubeadm", "openssl");
+    let settings = "encryptionAlgorithm: ECDSA-P256\ncontrolPlaneEndpoint: api.lab.example:8443\n\
+                    apiServer: {certSANs: [10.1.0.21, '*.apps.example']}";
+    let cp1 = begun_by_kubeadm(&lab, settings);
+    sh(&lab, &format!("rm {FOLDER}/pki/etcd/peer.*"));
+    run(&lab, &format!("ca import --from {FOLDER}"))
+        .success()
+        .says("The folder has no pki/etcd/peer.crt")
+        .says("instead of https://api.lab.example:8443");
+    run(&lab, "issue")
+        .success()
+        .says("changes from https://api.lab.example:8443 to https://10.1.0.11:6443");
+
+    // The next CA is confined to all that it will have to sign.
+    append(&lab, "[keys]\nname-constraints = true\n");
+    sh(&lab, "cp -a certs rotated");
+    for _stage in [1, 2] {
+        let rotate = "ca rotate kubernetes --force -d rotated".split(' ');
+        cp1.certspan(rotate).run().success();
+    }
+
+    let worker = "[kubernetes]\nkubelet-certs = true\n\
+                  [[nodes]]\nname = 'w1'\nrole = 'worker'\naddresses = ['10.1.0.21']";
+    append(&lab, worker);
+    run(&lab, "issue")
+        .exits(2)
+        .says("keeps 10.1.0.21 from its adopted folder, so w1's certificate could pass");
+    run(&lab, "issue --drop-sans").success();
+}
+
+#[test]
 fn a_folder_that_cannot_be_adopted_whole_changes_nothing() {
     let lab = lab!("kubeadm", "openssl");
     let cp1 = begun_by_kubeadm(&lab, "encryptionAlgorithm: ECDSA-P256");
@@ -127,6 +159,7 @@ fn a_folder_that_cannot_be_adopted_whole_changes_nothing() {
         ("rm pki/etcd/ca.crt", "pki/etcd/ca.crt: it is missing"),
         ("rm pki/ca.key", "certspan ca import kubernetes --cert"),
         ("echo > pki/apiserver.crt", "its SANs are unknown"),
+        ("rm pki/apiserver.crt", "only its key is there"),
         (
             "rm pki/apiserver.crt pki/etcd/server.crt pki/etcd/peer.crt",
             "--node",
@@ -176,6 +209,9 @@ fn each_members_folder_is_adopted_in_turn() {
         "cp old/ca/etcd/ca.key old/nodes/cp2/pki/etcd
                   cp old/ca/front-proxy/ca.key old/nodes/cp2/pki/front-proxy-ca.key",
     );
+    run(&scratch, "ca import --from old/nodes/cp2 --node cp1")
+        .exits(2)
+        .says("are for cp2, not for cp1");
     run(&scratch, "ca import --from old/nodes/cp2")
         .success()
         .says("Not adopted yet: cp1");

@@ -101,6 +101,29 @@ fn three_api_servers_answer_on_two_subnets_and_a_vip() {
     assert_token_works(&lab, &outside, &root, "10.2.0.13");
     assert_strangers_get_401(&lab, &outside);
     assert_exports_apply(&lab, &root);
+    assert_keys_that_no_link_uses_are_checked(&lab, &nodes[1]);
+}
+
+fn assert_keys_that_no_link_uses_are_checked(lab: &Lab, node: &Host) {
+    let file = lab.read("cluster.toml");
+    let installed = file.replace("'.'", &format!("{:?}", lab.local_dir()));
+    lab.write("installed.toml", installed);
+    let validate = node.certspan(["validate", "-f", "installed.toml", "--only", node.name()]);
+    for (damage, code, file) in [
+        ("cp $OTHER/sa.key .", "key-mismatch", "sa.key"),
+        ("cp $OTHER/sa.* .", "key-mismatch", "keys/service-account"),
+        ("cp $OTHER/ca.key .", "key-mismatch", "ca.key"),
+        ("rm sa.key", "file-missing", "sa.key"),
+        (": > sa.pub", "file-damaged", "sa.pub"),
+    ] {
+        let (other, own) = (lab.path("other/nodes/cp1/pki"), node.dir().join("pki"));
+        node.sh(damage).dir(own).env("OTHER", other).run().success();
+        let report = validate.report();
+        assert_eq!(report.codes("error"), [code], "{report}");
+        report.finding(code).says(file);
+        install(lab, std::slice::from_ref(node));
+    }
+    validate.report().assert_clean();
 }
 
 /// Copies each node's new files to where its servers read them.
@@ -154,6 +177,18 @@ fn assert_strangers_get_401(lab: &Lab, host: &Host) {
         .report();
     let dialled = [("service", "kube-apiserver"), ("basis", "dialled")];
     report.assert_links(&dialled, "refused");
+
+    // By the files at hand we should get in, so the servers have other CAs loaded.
+    sh(
+        lab,
+        "cat other/ca/kubernetes/ca.crt | tee -a mixed/nodes/*/pki/ca.crt",
+    );
+    let report = (host.certspan(["validate", "-d", "mixed", "--node", "cp1"])).report();
+    let refusals = report.findings("trust-not-loaded");
+    assert!(!refusals.is_empty(), "{report}");
+    for finding in refusals {
+        finding.has("fix", "each server behind");
+    }
 }
 
 fn assert_exports_apply(lab: &Lab, root: &Command) {
@@ -192,6 +227,17 @@ fn assert_exports_apply(lab: &Lab, root: &Command) {
             .report()
             .assert_clean();
     }
+    // Past 256 KiB, an object no longer fits in the annotation that a plain `apply` keeps.
+    let covered =
+        cluster_file("openshift-etcd", 3).replace("10.2.0.0/24'", "10.2.0.0/20', cover = 'subnet'");
+    lab.write("large.toml", covered + "[keys]\nalgorithm = 'ecdsa-p256'");
+    run(lab, "issue --create-ca -f large.toml -d large").success();
+    let yaml = run(lab, "export secrets -n default -f large.toml -d large")
+        .success()
+        .stdout;
+    let apply = root.clone().args(["apply", "--server-side", "-f", "-"]);
+    apply.stdin(yaml).run().success().says("etcd-all-certs");
+
     let get = [
         "get",
         "-n",

@@ -2,7 +2,9 @@
 
 use certspan_tests::{Scratch, lab, require};
 
-use super::{assert_has, cluster_file, facts, files, hosts, run, secrets, sh, working_etcd};
+use super::{
+    append, assert_has, cluster_file, facts, files, hosts, run, secrets, sh, working_etcd,
+};
 
 #[test]
 fn etcd_runs_and_is_rekeyed_on_keys_that_stay_on_its_nodes() {
@@ -127,6 +129,37 @@ fn bad_requests_are_refused_before_writing() {
             .says(cause);
         assert!(files(scratch.path("certs")).is_empty(), "{damage}");
     }
+}
+
+#[test]
+fn a_damaged_copy_is_not_installed_but_a_partly_requested_one_is() {
+    let scratch = Scratch::new();
+    scratch.write("cluster.toml", cluster_file("kubeadm", 1));
+    run(&scratch, "csr --node cp1 -d node").success();
+    sh(&scratch, "rm csr/cp1/admin.csr csr/cp1/etcd-peer.csr");
+    run(&scratch, "issue --create-ca --csr csr").success();
+    run(&scratch, "issue --create-ca -d other").success();
+    let install = || run(&scratch, "csr --node cp1 -d node --install copy");
+    let before = files(scratch.path("node"));
+    for (damage, cause) in [
+        (": > pki/etcd/ca.crt", "pki/etcd/ca.crt is empty"),
+        ("rm pki/sa.key", "pki/sa.key is missing"),
+        ("cp pki/sa.key pki/ca.key", "is not the key of pki/ca.crt"),
+        ("rm pki/etcd/peer.key", "not for a key that this node holds"),
+        ("cp -a ../other/nodes/cp1/. .", "not for a key that this"),
+    ] {
+        let copy = format!("rm -rf copy; cp -a certs/nodes/cp1 copy; cd copy; {damage}");
+        sh(&scratch, &copy);
+        install().exits(2).says(cause);
+        assert!(files(scratch.path("node")) == before, "{damage}");
+    }
+    sh(&scratch, "rm -r copy; cp -a certs/nodes/cp1 copy");
+    install().success();
+    let audit = scratch.certspan(["audit", "node/nodes/cp1"]).report();
+    audit.assert_clean();
+
+    append(&scratch, "[keys]\nalgorithm = 'ecdsa-p384'");
+    run(&scratch, "plan").says("changing the keys of cp1 to ecdsa-p384");
 }
 
 #[test]

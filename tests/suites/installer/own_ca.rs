@@ -193,6 +193,11 @@ fn a_ca_that_cannot_sign_for_the_cluster_is_refused_before_writing() {
         ("DAYS=-1 ca it ''", "expired at"),
         ("DAYS=-1 ca root ''; DAYS=9 ca it root", "expired at"),
         ("ca it '' basicConstraints=CA:FALSE", "not a CA"),
+        (
+            "ca root ''; ca it ''; openssl x509 -x509toreq -in it.crt -key it.key |
+             openssl x509 -req -CA root.crt -CAkey root.key -out it.chain",
+            "not a CA",
+        ),
         ("ca it '' keyUsage=digitalSignature", "lacks certSign"),
         (
             "ca root '' basicConstraints=CA:TRUE,pathlen:0; ca it root",
@@ -230,6 +235,10 @@ fn a_ca_that_cannot_sign_for_the_cluster_is_refused_before_writing() {
     run(&scratch, "ca import kubernets --cert ed.crt --key ed.key")
         .exits(2)
         .says("`kubernetes`?");
+    openssl(&scratch, "DAYS=30 ca brief ''");
+    run(&scratch, "ca import etcd --cert brief.crt --key brief.key")
+        .success()
+        .says("and so will every certificate that it signs");
     // This CA signs only clients, so it needs no more.
     openssl(
         &scratch,

@@ -122,10 +122,30 @@ fn a_mistake_in_a_profile_is_named_with_its_line() {
             "redis.toml:21: template",
         ),
         ("name = \"app\"", object, "an object holds one thing"),
+        (
+            "with-root = true",
+            "when = 'node.first'",
+            "cp2 holds certificate",
+        ),
     ] {
         let scratch = Scratch::new();
         scratch.write("redis.toml", profile.replace(old, new));
-        scratch.write("cluster.toml", cluster_file("redis.toml", 1));
+        scratch.write("cluster.toml", cluster_file("redis.toml", 2));
         run(&scratch, "issue --create-ca").exits(2).says(cause);
     }
+}
+
+#[test]
+fn an_exported_folder_is_one_that_the_profile_fills() {
+    let profile = fs::read_to_string(repository().join("testdata/redis/profile.toml")).unwrap();
+    let scratch = Scratch::new();
+    let object = "\n[[export.objects]]\nname = '{{ node.name }}'\nfolder = '.'";
+    scratch.write("redis.toml", profile + object);
+    scratch.write("cluster.toml", cluster_file("redis.toml", 1));
+    run(&scratch, "issue --create-ca").success();
+    run(&scratch, "export secrets").success().says("redis.key");
+    scratch.edit("redis.toml", "folder = '.'", "folder = 'tls'");
+    run(&scratch, "export secrets")
+        .exits(2)
+        .says("no file in the folder \"tls\"");
 }
