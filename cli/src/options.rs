@@ -29,7 +29,7 @@ impl ClusterArgs {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Report")]
 pub(crate) struct ReportArgs {
     /// How to print the report
@@ -40,11 +40,11 @@ pub(crate) struct ReportArgs {
     policy: PolicyArgs,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct PolicyArgs {
-    /// The least severity that fails the run
-    #[arg(long, value_enum, default_value = "error", ignore_case = true)]
-    fail_on: FailOn,
+    /// The least severity that fails the run [default: error]
+    #[arg(long, value_enum, ignore_case = true)]
+    fail_on: Option<FailOn>,
 
     /// Keep a finding from failing the run (repeatable)
     #[arg(long, value_name = "CODE[:SUBJECT]", value_parser = parse_ignore)]
@@ -70,13 +70,18 @@ impl ReportArgs {
     pub(crate) fn policy(&self) -> Policy {
         self.policy.policy()
     }
+
+    /// Has warnings fail the run, unless `--fail-on` says otherwise.
+    pub(crate) fn be_strict(&mut self) {
+        self.policy.fail_on.get_or_insert(FailOn::Warning);
+    }
 }
 
 impl PolicyArgs {
     pub(crate) fn policy(&self) -> Policy {
         let policy = Policy::fail_on(match self.fail_on {
-            FailOn::Error => Severity::Error,
-            FailOn::Warning => Severity::Warning,
+            None | Some(FailOn::Error) => Severity::Error,
+            Some(FailOn::Warning) => Severity::Warning,
         });
         (self.ignore.iter()).fold(policy, |policy, (code, subject)| {
             policy.ignore(*code, subject.as_deref())

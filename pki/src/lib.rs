@@ -2,7 +2,7 @@
 //!
 //! A [`Cluster`] says which nodes there are and where they can be reached. [`issue`] turns it into
 //! an [`Inventory`] of files, and proves every connection between them as Go and etcd would judge
-//! it. Nothing here touches a file unless you use a [`Store`], or a socket unless you dial.
+//! it. Nothing here touches a file unless you give it a path, or a socket unless you dial.
 //!
 //! ```
 //! use certspan::{ActionKind, Cluster, Inventory, IssueOptions, Timestamp};
@@ -115,7 +115,7 @@ pub use node_keys::{NodeRequests, install_certificates, request_certificates};
 pub use profile::Profile;
 pub use report::{
     Action, ActionKind, Basis, CaStatus, CertificateSummary, Change, Code, Finding, Format, Link,
-    Membership, Policy, Report, Severity, Skipped, Step, StepKind, Tracker, Verdict,
+    Member, Membership, Policy, Report, Severity, Skipped, Step, StepKind, Tracker, Verdict,
 };
 pub use revoke::revoke;
 #[cfg(feature = "net")]

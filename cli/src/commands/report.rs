@@ -29,8 +29,12 @@ pub(crate) fn run(args: &Args) -> Result<Status, Error> {
         let json = read(file).map_err(Error::io("read", file))?;
         Report::from_json(&file.to_string_lossy(), json)
     });
-    let merged = Report::merge(reports.collect::<Result<Vec<_>, _>>()?)?;
-    print_report(merged, &args.report, None)
+    let reports = reports.collect::<Result<Vec<_>, _>>()?;
+    let mut output = args.report.clone();
+    if reports.iter().any(Report::failed_on_warnings) {
+        output.be_strict();
+    }
+    print_report(Report::merge(reports)?, &output, None)
 }
 
 fn read(file: &Path) -> io::Result<Vec<u8>> {

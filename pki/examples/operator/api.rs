@@ -1,5 +1,6 @@
 //! Everything that the operator asks of the API server.
 
+use std::convert::identity;
 use std::future::ready;
 use std::time::Duration;
 
@@ -29,6 +30,7 @@ impl Kubernetes {
         // A little longer than a watch lasts, so that a server that has vanished is noticed.
         config.read_timeout = Some(Duration::from_secs(70));
         let client = Client::try_from(config)?;
+        tracing::info!(namespace = client.default_namespace(), "started");
         Ok(Self { client })
     }
 
@@ -50,11 +52,15 @@ impl Kubernetes {
     /// Lists afresh instead of from a cache: what is deleted or revoked must rest on the present.
     pub(crate) async fn observe(&self, selector: &str) -> Result<Observed> {
         let mut observed = Observed::default();
-        observed.objects = self.list("ConfigMap", selector).await?;
-        observed
-            .objects
-            .extend(self.list("Secret", selector).await?);
-        observed.nodes = self.list("Node", CONTROL_PLANE).await?;
+        for kind in ["ConfigMap", "Secret"] {
+            observed
+                .objects
+                .extend(self.list(kind, selector, identity).await?);
+        }
+        observed.nodes = self.list("Node", CONTROL_PLANE, identity).await?;
+        let addresses =
+            |node: Value| json!({ "status": { "addresses": node["status"]["addresses"] } });
+        observed.other_nodes = (self.list("Node", &format!("!{CONTROL_PLANE}"), addresses)).await?;
         Ok(observed)
     }
 
@@ -75,7 +81,6 @@ impl Kubernetes {
         Ok(())
     }
 
-    /// An Event on the endpoints ConfigMap.
     pub(crate) async fn publish(&self, cluster: &str, change: &Change) -> Result<()> {
         // Without the finding's fix, which is worded for someone with a store on disk.
         let finding = change.finding();
@@ -87,6 +92,17 @@ impl Kubernetes {
                 finding.severity > Severity::Note,
             ),
         };
+        self.event(cluster, reason, &note, is_grave).await
+    }
+
+    /// An Event on the endpoints ConfigMap.
+    pub(crate) async fn event(
+        &self,
+        cluster: &str,
+        reason: &str,
+        note: &str,
+        is_grave: bool,
+    ) -> Result<()> {
         tracing::info!(reason, note);
         let event = Event {
             type_: if is_grave {
@@ -117,18 +133,23 @@ impl Kubernetes {
         Ok(recorder.publish(&event, &about).await?)
     }
 
-    async fn list(&self, kind: &str, labels: &str) -> Result<Vec<Value>> {
-        let list = self
-            .api(kind)
-            .list(&ListParams::default().labels(labels))
-            .await?;
+    /// In pages, of which only what `keep` returns stays in memory.
+    async fn list(&self, kind: &str, labels: &str, keep: fn(Value) -> Value) -> Result<Vec<Value>> {
         let whole = |item| {
             // A list's items come without these.
             let mut object = json!(item);
             (object["apiVersion"], object["kind"]) = (json!("v1"), json!(kind));
             object
         };
-        Ok(list.items.into_iter().map(whole).collect())
+        let (mut page, mut all) = (ListParams::default().labels(labels).limit(250), Vec::new());
+        loop {
+            let list = self.api(kind).list(&page).await?;
+            all.extend(list.items.into_iter().map(whole).map(keep));
+            page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
+            if page.continue_token.is_none() {
+                return Ok(all);
+            }
+        }
     }
 
     fn api(&self, kind: &str) -> Api<DynamicObject> {

@@ -18,6 +18,7 @@ spec:
       containers:
         - name: operator
           image: certspan:0.1.0
+          # For a cluster that has no CA yet, add --create-ca.
           command: [certspan-operator, /etc/certspan/cluster.toml]
           securityContext:
             runAsNonRoot: true

@@ -1,7 +1,7 @@
 //! A Kubernetes operator that keeps etcd's Secrets in step with the control-plane Nodes.
 //!
-//! Usage: `operator CLUSTER_FILE [INSTALLER_STORE]`. It works in the namespace of its kubeconfig
-//! or service account, under the RBAC in `rbac.yaml`. docs/operator.md says what it keeps.
+//! Usage: `operator CLUSTER_FILE [--create-ca | INSTALLER_STORE]`. It works in the namespace of its
+//! kubeconfig or service account, under the RBAC in `rbac.yaml`. docs/operator.md says what it keeps.
 
 mod api;
 
@@ -39,24 +39,40 @@ async fn main() -> ExitCode {
 }
 
 async fn run() -> Result<()> {
-    let mut paths = std::env::args_os().skip(1).map(PathBuf::from);
+    let (flags, paths): (Vec<_>, Vec<_>) =
+        (std::env::args_os().skip(1)).partition(|word| word == "--create-ca");
+    let mut paths = paths.into_iter().map(PathBuf::from);
     let mut operator = Operator {
-        file: (paths.next()).ok_or("usage: operator CLUSTER_FILE [INSTALLER_STORE]")?,
+        file: (paths.next())
+            .ok_or("usage: operator CLUSTER_FILE [--create-ca | INSTALLER_STORE]")?,
         seed: paths.next().map(Store::new),
+        create_ca: !flags.is_empty(),
         kubernetes: Kubernetes::connect().await?,
         faults: Tracker::new(),
         live: None,
     };
-    let mut changes = operator
-        .kubernetes
-        .changes(&operator.reconciler()?.selector());
+    let first = operator.reconciler()?;
+    let mut changes = operator.kubernetes.changes(&first.selector());
     let mut terminate = signal(SignalKind::terminate())?;
     let rounds = async {
+        let (mut last, mut told) = (None, None);
         loop {
-            let pause = operator.round().await.unwrap_or_else(|error| {
+            let outcome = operator.round().await.map_err(|error| error.to_string());
+            if let Err(error) = &outcome {
                 warn!("trying again: {error}");
-                RETRY
-            });
+                // A conflict passes with the next round; what lasts is worth one Event.
+                if last.as_ref() == Some(error) && told != last {
+                    let event =
+                        operator
+                            .kubernetes
+                            .event(first.name(), "round-failed", error, true);
+                    told = event.await.ok().and(last);
+                }
+            } else {
+                told = None;
+            }
+            last = outcome.clone().err();
+            let pause = outcome.unwrap_or(RETRY);
             let _ = timeout(pause, changes.next()).await;
             // One round serves a whole burst.
             let _ = timeout(BURST, changes.by_ref().count()).await;
@@ -69,6 +85,7 @@ async fn run() -> Result<()> {
 struct Operator {
     file: PathBuf,
     seed: Option<Store>,
+    create_ca: bool,
     kubernetes: Kubernetes,
     faults: Tracker,
     live: Option<Report>,
@@ -81,7 +98,8 @@ impl Operator {
         let mut observed = self.kubernetes.observe(&reconciler.selector()).await?;
         observed.live = self.live.take();
         observed.seed = self.seed.as_ref().map(Store::read).transpose()?;
-        let options = IssueOptions::at(Timestamp::now()).creating_ca();
+        let mut options = IssueOptions::at(Timestamp::now());
+        options.create_ca = self.create_ca;
         let decide = move || reconciler.reconcile(&observed, &options);
         let round = tokio::task::spawn_blocking(decide).await??;
         for write in &round.writes {

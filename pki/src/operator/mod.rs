@@ -1,8 +1,12 @@
 //! One round of a Kubernetes operator, as a function from what the API server holds to the writes
 //! that it needs. `examples/operator` is the loop around it.
 
+mod claims;
+mod memory;
 mod nodes;
 mod objects;
+mod published;
+mod takeover;
 #[cfg(test)]
 mod tests;
 
@@ -30,11 +34,13 @@ pub struct Reconciler {
 pub struct Observed {
     /// Every control-plane Node.
     pub nodes: Vec<Value>,
+    /// Every other Node, of which only `status.addresses` is read.
+    pub other_nodes: Vec<Value>,
     /// The ConfigMaps and Secrets that match [`Reconciler::selector`], each with its `kind`. List
     /// the ConfigMaps first: then a write that rests on an outdated store is always a conflict.
     pub objects: Vec<Value>,
     /// The last [`Validation`](crate::Validation)'s report. A bootstrap node is forgotten once this
-    /// shows a quorum of which it is no member.
+    /// shows a quorum of which every control-plane Node is a member, and it is not.
     pub live: Option<Report>,
     /// An installer's store, to go on from if the API server has none yet.
     pub seed: Option<Inventory>,
@@ -69,6 +75,11 @@ impl Reconciler {
         Ok(Self { template })
     }
 
+    /// The cluster's name.
+    pub fn name(&self) -> &str {
+        &self.template.name
+    }
+
     /// The label selector of the objects that it keeps. It deletes those that it does not need.
     pub fn selector(&self) -> String {
         objects::selector(&self.template.name)
@@ -80,7 +91,7 @@ impl Reconciler {
     /// and there is no seed. Like [`issue`], it blocks while it signs.
     pub fn reconcile(&self, observed: &Observed, options: &IssueOptions) -> Result<Round, Error> {
         let objects = Objects::new(&self.template.name, &observed.objects);
-        let before = objects.store(observed.seed.as_ref())?;
+        let before = objects.store(observed.seed.as_ref(), options.now)?;
         let admitted = self.template.admit(observed, &before)?;
         let mut options = options.clone();
         options.create_ca &= observed.seed.is_none() && before.iter().next().is_none();
@@ -90,6 +101,9 @@ impl Reconciler {
         let writes = match outcome.report.actions.is_empty() {
             true => Vec::new(),
             false => {
+                if admitted.is_first {
+                    takeover::refuse_lost_sans(&before, &outcome.inventory)?;
+                }
                 admitted.remember(&mut outcome.inventory);
                 objects.writes(&admitted.cluster, &outcome.inventory)?
             }

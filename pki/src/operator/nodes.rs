@@ -3,22 +3,19 @@
 //! A Node's status is its own word. So it gets only addresses in a declared network that nothing
 //! else holds, it gets no name but its own, and no claim of its can stop the others' renewals.
 
-use std::collections::HashMap;
 use std::net::IpAddr;
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Observed;
-use crate::cluster::{Cluster, Description, Members, Node};
+use super::claims::{claims, holders, refused};
+use super::memory::{Entry, MEMORY, Memory};
+use crate::cluster::{Cluster, Members, Node};
 use crate::error::Error;
-use crate::groups::distinct;
 use crate::inventory::Inventory;
-use crate::name::{Host, is_kubernetes_name, parse_address};
+use crate::name::{Host, is_kubernetes_name};
 use crate::report::{Code, Finding, Report};
-
-/// In the store, beside `state.json`.
-const MEMORY: &str = "operator.json";
+use crate::url::Url;
 
 /// A cluster file that still lacks its Nodes.
 #[derive(Clone, Debug)]
@@ -27,32 +24,11 @@ pub(super) struct Template {
     checked: Cluster,
 }
 
-/// A node as the cluster file writes it.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Entry {
-    name: String,
-    #[serde(default)]
-    addresses: Vec<IpAddr>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    advertise: Option<IpAddr>,
-    #[serde(default)]
-    retired: bool,
-}
-
-/// What the last round admitted.
-#[derive(Clone, Default, Serialize, Deserialize)]
-struct Memory {
-    nodes: Vec<Entry>,
-    retired: Vec<Entry>,
-    /// The bootstrap node that etcd has let go of.
-    departed: Option<String>,
-    /// The file's own nodes.
-    declared: Vec<Entry>,
-}
-
 pub(super) struct Admitted {
     pub(super) cluster: Cluster,
     pub(super) findings: Vec<Finding>,
+    /// No round has written to this store yet.
+    pub(super) is_first: bool,
     memory: Memory,
 }
 
@@ -94,7 +70,7 @@ impl Template {
             ..before.clone()
         };
         if let Some(node) = file.bootstrap()
-            && (observed.live.as_ref()).is_some_and(|live| has_left(node, live))
+            && (observed.live.as_ref()).is_some_and(|live| has_left(node, &before.nodes, live))
         {
             memory.departed = Some(node.name.to_string());
         }
@@ -109,7 +85,7 @@ impl Template {
 
         let mut findings = Vec::new();
         let claims = claims(file, &observed.nodes, &mut findings);
-        let holders = holders(&claims, &before, &memory);
+        let holders = holders(&claims, &observed.other_nodes, &before, &memory);
         // Those that are in already go first, so that a newcomer cannot displace one.
         let mut claims = Vec::from_iter(claims.into_iter().map(|c| (before.node(&c.name), c)));
         claims.sort_by_key(|(old, claim)| (old.is_none(), claim.name.clone()));
@@ -131,6 +107,16 @@ impl Template {
             let name = entry.name.clone();
             memory.nodes.push(entry);
             if let Err(error) = self.cluster(&memory) {
+                // Only a change of the file does this to a known Node, and a typo must not revoke it.
+                if old.is_some() {
+                    return Err(Error::argument(
+                        format!(
+                            "the cluster file has no room for {name} any more: {}",
+                            cause_of(&error)
+                        ),
+                        "correct the file; if the Node is to go, delete it or take its label first",
+                    ));
+                }
                 memory.nodes.pop();
                 findings.push(left_out(&name, &error));
             }
@@ -156,9 +142,13 @@ impl Template {
             return Err(Error::NothingToCheck { why });
         }
         memory.nodes.sort_by(|a, b| a.name.cmp(&b.name));
+        let is_listed = |name: &&str| file.clients.iter().any(|c| c.name.value.as_str() == *name);
+        let clients = store.subfolders("clients").into_iter();
+        findings.extend(clients.filter(|name| !is_listed(name)).map(unlisted_client));
         Ok(Admitted {
             cluster: self.cluster(&memory)?,
             findings,
+            is_first: store.get(MEMORY).is_none(),
             memory,
         })
     }
@@ -194,118 +184,41 @@ impl Template {
     }
 }
 
-impl Entry {
-    fn holdings(&self) -> impl Iterator<Item = (IpAddr, Option<String>)> + Clone {
-        (self.addresses.iter()).map(|address| (*address, Some(self.name.clone())))
-    }
-}
-
-impl Memory {
-    fn load(store: &Inventory) -> Result<Self, Error> {
-        let parsed = store.get(MEMORY).map(serde_json::from_slice).transpose();
-        Ok(parsed.map_err(super::objects::damaged)?.unwrap_or_default())
-    }
-
-    fn node(&self, name: &str) -> Option<&Entry> {
-        self.nodes.iter().find(|entry| entry.name == name)
-    }
-}
-
-fn has_left(node: &Node, live: &Report) -> bool {
-    live.membership.as_ref().is_some_and(|membership| {
-        // etcd may know it by another name, so its URLs count too.
-        let is_it = |member: &String| {
-            let is_at = |host: Host| member.contains(host.https_url(0).trim_end_matches('0'));
-            member.split(' ').next() == Some(node.name.as_str()) || node.hosts().any(is_at)
-        };
-        membership.margin.is_some() && !membership.members.iter().any(is_it)
-    })
-}
-
-/// Each Node with those of its addresses that a node may have.
-fn claims(file: &Description, nodes: &[Value], findings: &mut Vec<Finding>) -> Vec<Entry> {
-    let shared = file.shared.iter().flat_map(|shared| shared.hosts());
-    let extra = (file.nodes.iter()).flat_map(|node| node.extra_sans.iter().cloned());
-    let services = file.service_sans.iter().flatten().cloned();
-    let reserved = Vec::from_iter(shared.chain(extra).chain(services));
-    let claim = |node: &Value| {
-        let name = node["metadata"]["name"].as_str()?.to_owned();
-        let reported = node["status"]["addresses"].as_array().into_iter().flatten();
-        let mut addresses = distinct(
-            reported
-                .filter(|entry| entry["type"] == "InternalIP" || entry["type"] == "ExternalIP")
-                .filter_map(|entry| parse_address(entry["address"].as_str()?).ok()),
-        );
-        addresses.sort_unstable();
-        let mut room = MOST_ADDRESSES;
-        addresses.retain(|address| {
-            let (make, why): (fn(Code, String) -> Finding, _) = match () {
-                () if file.network_of(*address).is_none() => {
-                    (Finding::note, "it is in no declared network")
-                }
-                () if reserved.contains(&Host::Ip(*address)) => {
-                    (Finding::warning, "it is a shared address, or a service's")
-                }
-                () if room == 0 => (Finding::warning, "a Node may have 64 addresses"),
-                () => {
-                    room -= 1;
-                    return true;
-                }
-            };
-            findings.push(refused(make, &name, *address, why));
-            false
-        });
-        Some(Entry {
-            name,
-            addresses,
-            ..Entry::default()
+/// A member that was started alone has a quorum too, so all the Nodes must be in it.
+fn has_left(bootstrap: &Node, nodes: &[Entry], live: &Report) -> bool {
+    let Some(membership) = live.membership.as_ref().filter(|m| m.margin.is_some()) else {
+        return false;
+    };
+    // etcd may know a node by another name, so its URLs count too.
+    let is_member = |name: &str, hosts: Vec<Host>| {
+        membership.members.iter().any(|member| {
+            let mut urls = member.peer_urls.iter().filter_map(|url| Url::parse(url));
+            member.name == name || urls.any(|url| hosts.contains(&url.host))
         })
     };
-    nodes.iter().filter_map(claim).collect()
+    let hosts = |node: &Entry| node.addresses.iter().copied().map(Host::Ip).collect();
+    !is_member(bootstrap.name.as_str(), bootstrap.hosts().collect())
+        && nodes.iter().all(|node| is_member(&node.name, hosts(node)))
 }
 
-/// Whose each claimed address is. One that is contested stays with its holder, or goes to none.
-fn holders(claims: &[Entry], before: &Memory, now: &Memory) -> HashMap<IpAddr, Option<String>> {
-    let mut holders = HashMap::new();
-    for claim in claims {
-        for address in &claim.addresses {
-            (holders.entry(*address))
-                .and_modify(|holder| *holder = None)
-                .or_insert_with(|| Some(claim.name.clone()));
-        }
+fn cause_of(error: &Error) -> String {
+    match error {
+        Error::Input(mistakes) if !mistakes.is_empty() => mistakes[0].cause.clone(),
+        other => other.to_string(),
     }
-    let known = (claims.iter()).filter_map(|claim| Some((claim, before.node(&claim.name)?)));
-    for (claim, old) in known.clone() {
-        let kept = old.addresses.iter().filter(|a| claim.addresses.contains(a));
-        holders.extend(kept.map(|address| (*address, Some(old.name.clone()))));
-    }
-    let declared = now.declared.iter().flat_map(Entry::holdings);
-    holders.extend(declared.clone());
-    // A status may be blank or wrong for a moment, which is no reason to end an identity.
-    let is_bare = |claim: &Entry| {
-        (claim.addresses.iter()).all(|address| holders[address].as_ref() != Some(&claim.name))
-    };
-    let bare = Vec::from_iter(known.filter(|(claim, _)| is_bare(claim)));
-    holders.extend(
-        bare.iter()
-            .flat_map(|(_, old)| old.holdings())
-            .chain(declared),
+}
+
+fn unlisted_client(name: &str) -> Finding {
+    let headline = format!(
+        "client {name} has left the cluster file, but its certificate works until it is listed with `retired = true`"
     );
-    holders
-}
-
-fn refused(make: fn(Code, String) -> Finding, node: &str, address: IpAddr, why: &str) -> Finding {
-    let headline = format!("{node} reports {address}, which is not certified for it: {why}");
-    make(Code::AddressUndeclared, headline)
-        .about([node.to_owned(), address.to_string()])
-        .fix("if the address is the Node's own and is dialled, declare its network, and have no other Node report it")
+    Finding::warning(Code::FileMissing, headline)
+        .about([format!("clients/{name}")])
+        .fix("list it again, with `retired = true` to revoke it")
 }
 
 fn left_out(node: &str, error: &Error) -> Finding {
-    let why = match error {
-        Error::Input(mistakes) if !mistakes.is_empty() => mistakes[0].cause.clone(),
-        other => other.to_string(),
-    };
+    let why = cause_of(error);
     Finding::warning(
         Code::FileMissing,
         format!("{node} gets no certificates: {why}"),
@@ -313,6 +226,3 @@ fn left_out(node: &str, error: &Error) -> Finding {
     .about([node])
     .fix("give the Node a name of its own, and an address of its own in a declared network")
 }
-
-/// So that one Node cannot swell the store, or its certificate past what Go accepts.
-const MOST_ADDRESSES: usize = 64;

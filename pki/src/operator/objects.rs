@@ -7,12 +7,14 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
+use super::published::Published;
 use crate::cluster::Cluster;
 use crate::error::Error;
 use crate::export::{ExportOptions, export_secrets};
 use crate::inventory::Inventory;
 use crate::profile::{Protocol, Role};
 use crate::text::{join, list};
+use crate::timestamp::Timestamp;
 
 /// One request to the API server. `Debug` leaves out its body, which may hold keys.
 #[derive(Clone)]
@@ -90,9 +92,24 @@ impl<'a> Objects<'a> {
     }
 
     /// Empty only for a cluster that has never had a CA here.
-    pub(super) fn store(&self, seed: Option<&Inventory>) -> Result<Inventory, Error> {
-        let name = self.store_name();
+    pub(super) fn store(
+        &self,
+        seed: Option<&Inventory>,
+        now: Timestamp,
+    ) -> Result<Inventory, Error> {
+        let published = Published::of(self.existing.values().copied());
         let seed = seed.filter(|seed| seed.iter().next().is_some());
+        if let Some(seed) = seed {
+            published.refuse_other_cas("the installer's store", seed)?;
+        }
+        let mut store = self.stored_or(seed)?;
+        published.refuse_other_cas("the store's Secret", &store)?;
+        published.recall_revocations(&mut store, now);
+        Ok(store)
+    }
+
+    fn stored_or(&self, seed: Option<&Inventory>) -> Result<Inventory, Error> {
+        let name = self.store_name();
         match (self.existing.get(&("Secret", name.as_str())), seed) {
             (Some(secret), _) => unpack(&secret["data"][STORE_KEY]),
             (None, Some(seed)) => Ok(seed.clone()),
@@ -103,7 +120,10 @@ impl<'a> Objects<'a> {
                     "it is missing, though its CA is in use by {}",
                     list(self.existing.keys().map(|(_, name)| name))
                 ),
-                help: "restore it, or give the installer's store; a second CA is never made".into(),
+                help: format!(
+                    "restore it with the labels {}, or give the installer's store; a second CA is never made",
+                    selector(self.cluster)
+                ),
             }),
         }
     }

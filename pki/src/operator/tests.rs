@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::report::{Code, Membership, Severity};
 use crate::timestamp::{Timestamp, parse_duration};
-use crate::x509::read_certificates;
+use crate::x509::{Certificate, RevocationList, read_certificates};
 
 const FILE: &str = r#"
     version = 1
@@ -76,6 +76,59 @@ fn a_blank_status_or_an_empty_list_ends_no_identity() {
 }
 
 #[test]
+fn nodes_that_swap_or_pass_on_their_claims_end_no_identity() {
+    let mut api = Api::new(FILE);
+    api.converge(&[("a", "10.1.0.11"), ("b", "10.1.0.12"), ("c", "10.1.0.13")]);
+    let round = api.converge(&[("a", "10.1.0.12"), ("b", "10.1.0.13"), ("c", "")]);
+    assert!(round.writes.is_empty(), "{:?}", round.writes);
+}
+
+#[test]
+fn a_workers_address_goes_to_no_member_that_did_not_have_it() {
+    let mut api = Api::new(FILE);
+    api.converge(&[("cp1", "10.1.0.11")]);
+    api.observed.other_nodes = vec![node("w1", "10.1.0.11 10.1.0.50")];
+    let round = api.converge(&[("cp1", "10.1.0.11 10.1.0.50")]);
+    assert_eq!(addresses(&round, "cp1"), "10.1.0.11");
+}
+
+#[test]
+fn a_mistake_in_the_file_revokes_nothing_and_hides_nothing() {
+    let mut api = Api::new(&format!("{FILE}clients = [{{ name = 'backup' }}]"));
+    let nodes = [("cp1", "10.1.0.11"), ("cp2", "10.2.0.12")];
+    api.converge(&nodes);
+    for (right, wrong) in [("10.2.0.0/24", "10.20.0.0/24"), ("10.1.0.5", "10.2.0.12")] {
+        api.reconciler = Reconciler::parse("cluster.toml", FILE.replace(right, wrong)).unwrap();
+        let error = api.round(&nodes).unwrap_err().to_string();
+        assert!(error.contains("no room for cp2"), "{error}");
+    }
+    api.reconciler = Reconciler::parse("cluster.toml", FILE).unwrap();
+    let findings = api.converge(&nodes).report.findings;
+    assert_eq!(findings[0].subjects, ["clients/backup"]);
+}
+
+#[test]
+fn an_older_backup_of_the_store_undoes_no_revocation() {
+    let mut api = Api::new(FILE);
+    let nodes = [
+        ("cp1", "10.1.0.11"),
+        ("cp2", "10.1.0.12"),
+        ("cp3", "10.1.0.13"),
+    ];
+    let mut revoked = vec![leaf(&api.converge(&nodes[..2]), "cp2")];
+    let backup = api.observed.objects[0].clone();
+    revoked.push(leaf(&api.converge(&nodes), "cp3"));
+    api.converge(&nodes[..1]);
+
+    api.observed.objects[0] = backup;
+    let round = api.converge(&nodes);
+    let list =
+        RevocationList::parse(round.inventory.get("nodes/cp1/peer-ca.crl").unwrap()).unwrap();
+    assert!(revoked.iter().all(|old| list.contains(old)));
+    assert_ne!(leaf(&round, "cp2").public_key(), revoked[0].public_key());
+}
+
+#[test]
 fn a_departed_node_is_revoked_and_returns_with_new_keys() {
     let mut api = Api::new(FILE);
     let both = [("cp1", "10.1.0.11"), ("cp2", "10.1.0.12")];
@@ -97,15 +150,21 @@ fn the_bootstrap_node_is_forgotten_on_a_quorums_word_or_the_files() {
     let mut api = Api::new(&format!("{FILE}{BOOTSTRAP}"));
     assert_eq!(addresses(&api.converge(&nodes), "cp1"), "10.1.0.11");
     assert_eq!(api.endpoints(), "https://10.1.0.11:2379");
-    for (member, margin, stays) in [
-        ("boot (1, url)", Some(0), true),
-        ("other (1, https://10.1.0.9:2380)", Some(0), true),
-        ("cp1 (2, url)", None, true),
-        ("cp1 (2, url)", Some(0), false),
+    for (members, margin, stays) in [
+        ("cp1@10.1.0.11 boot@10.1.0.99", Some(0), true),
+        ("cp1@10.1.0.11 other@10.1.0.9", Some(0), true),
+        ("stray@10.1.0.12", Some(0), true),
+        ("cp1@10.1.0.11", None, true),
+        ("renamed@10.1.0.11", Some(0), false),
     ] {
+        let members = Value::from_iter(members.split(' ').map(|member| {
+            let (name, address) = member.split_once('@').unwrap();
+            let urls = [format!("https://{address}:2380")];
+            json!({ "id": "1", "name": name, "peer_urls": urls, "learner": false })
+        }));
         let mut live = Report::new("validate", api.now);
         let view = json!({
-            "cluster_id": "1", "members": [member], "voters": 1, "up": 1, "unknown": 0,
+            "cluster_id": "1", "members": members, "voters": 1, "up": 1, "unknown": 0,
             "margin": margin,
         });
         live.membership = Some(serde_json::from_value::<Membership>(view).unwrap());
@@ -154,6 +213,21 @@ fn a_lost_or_damaged_store_never_leads_to_a_second_ca() {
     let error = api.round(&nodes).unwrap_err().to_string();
     assert!(error.contains("lab-store: it is missing"), "{error}");
 
+    let mut other = Api::new(FILE);
+    api.observed.seed = Some(other.converge(&nodes).inventory);
+    let seeded = api.round(&nodes).unwrap_err();
+    api.observed.seed = None;
+    api.observed
+        .objects
+        .insert(0, other.observed.objects.remove(0));
+    for error in [seeded, api.round(&nodes).unwrap_err()] {
+        assert!(
+            error.to_string().contains("does not hold the CA in lab-ca"),
+            "{error}"
+        );
+    }
+    api.observed.objects.remove(0);
+
     api.observed.seed = Some(first.inventory);
     let writes = api.converge(&nodes).writes;
     assert_eq!(format!("{writes:?}"), "[Write(create Secret lab-store)]");
@@ -165,12 +239,14 @@ fn an_installers_store_is_taken_over_as_it_is() {
         let file = FILE.replace("profile = \"etcd\"", &format!("profile = {profile:?}"));
         let file = file + "keys = { algorithm = 'ecdsa-p256' }\n";
         let mut api = Api::new(&file);
-        let text = file + "nodes = [{ name = 'cp1', addresses = ['10.1.0.11'] }]";
+        let text = file + "nodes = [{ name = 'cp1', addresses = ['10.1.0.11', '10.2.0.11'] }]";
         let cluster = Cluster::parse("cluster.toml", text).unwrap();
         let options = IssueOptions::at(api.now).creating_ca();
         let installed = issue(&cluster, &Inventory::new(), &options).unwrap();
         api.observed.seed = Some(installed.inventory);
-        let round = api.converge(&[("cp1", "10.1.0.11")]);
+        let error = api.round(&[("cp1", "10.1.0.11")]).unwrap_err().to_string();
+        assert!(error.contains("it holds 10.2.0.11"), "{error}");
+        let round = api.converge(&[("cp1", "10.1.0.11 10.2.0.11")]);
         assert_eq!(round.report.changes().count(), 0);
     }
 }
@@ -229,12 +305,8 @@ impl Api {
     }
 
     fn round(&mut self, nodes: &[(&str, &str)]) -> Result<Round, Error> {
-        self.observed.nodes = Vec::from_iter(nodes.iter().map(|(name, addresses)| {
-            let addresses = (addresses.split_whitespace())
-                .map(|address| json!({ "type": "InternalIP", "address": address }));
-            let status = json!({ "addresses": Value::from_iter(addresses) });
-            json!({ "metadata": { "name": name }, "status": status })
-        }));
+        self.observed.nodes =
+            Vec::from_iter(nodes.iter().map(|(name, addresses)| node(name, addresses)));
         (self.reconciler).reconcile(&self.observed, &IssueOptions::at(self.now).creating_ca())
     }
 
@@ -264,8 +336,18 @@ impl Api {
     }
 }
 
-fn addresses(round: &Round, node: &str) -> String {
+fn node(name: &str, addresses: &str) -> Value {
+    let addresses = (addresses.split_whitespace())
+        .map(|address| json!({ "type": "InternalIP", "address": address }));
+    let status = json!({ "addresses": Value::from_iter(addresses) });
+    json!({ "metadata": { "name": name }, "status": status })
+}
+
+fn leaf(round: &Round, node: &str) -> Certificate {
     let file = round.inventory.get(&format!("nodes/{node}/peer.crt"));
-    let chain = read_certificates(file.unwrap()).certificates;
-    crate::text::join(chain[0].ip_addresses(), " ")
+    read_certificates(file.unwrap()).certificates.remove(0)
+}
+
+fn addresses(round: &Round, node: &str) -> String {
+    crate::text::join(leaf(round, node).ip_addresses(), " ")
 }

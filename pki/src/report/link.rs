@@ -67,6 +67,12 @@ pub enum Verdict {
 }
 
 impl Link {
+    /// Follows the findings to their new `places`. A caller may have removed some.
+    pub(super) fn renumber(&mut self, places: &[usize]) {
+        let moved = self.findings.iter().filter_map(|old| places.get(*old));
+        self.findings = moved.copied().collect();
+    }
+
     /// `HOST:PORT`, as in a URL.
     pub(super) fn endpoint(&self) -> String {
         match self.host.contains(':') {

@@ -12,8 +12,8 @@ use crate::membership::Quorum;
 pub struct Membership {
     /// In hex, as etcdctl prints it.
     pub cluster_id: String,
-    /// Each member's name, id and peer URLs.
-    pub members: Vec<String>,
+    /// In order of id.
+    pub members: Vec<Member>,
     /// The members that vote, which learners do not.
     pub voters: usize,
     /// The voters that answered.
@@ -24,14 +24,34 @@ pub struct Membership {
     pub margin: Option<usize>,
 }
 
+/// One entry of etcd's member list.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Member {
+    /// In hex, as etcdctl prints it.
+    pub id: String,
+    /// Empty for a member that was added and has never started.
+    pub name: String,
+    /// Where the other members dial it.
+    pub peer_urls: Vec<String>,
+    /// Whether it has no vote yet.
+    pub learner: bool,
+}
+
 #[cfg(feature = "net")]
 impl Membership {
     pub(crate) fn of(survey: &crate::membership::Survey) -> Option<Self> {
         let view = survey.main_view()?;
         let quorum = survey.quorum(view);
+        let members = view.members.iter().map(|member| Member {
+            id: member.id.to_string(),
+            name: member.name.clone(),
+            peer_urls: member.peer_urls.iter().map(ToString::to_string).collect(),
+            learner: member.is_learner,
+        });
         Some(Self {
             cluster_id: view.cluster_id.to_string(),
-            members: view.members.iter().map(ToString::to_string).collect(),
+            members: members.collect(),
             voters: quorum.voters,
             up: quorum.up,
             unknown: quorum.unknown,

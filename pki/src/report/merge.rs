@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use super::{Basis, Code, Finding, Link, Report, Skipped, Verdict};
+use super::{Basis, Code, Finding, Link, Policy, Report, Severity, Skipped, Verdict};
 use crate::error::Error;
 use crate::groups::{Groups, distinct};
 use crate::text::list;
@@ -18,7 +18,7 @@ impl Report {
         };
         let json = json.as_ref();
         let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-        let report: Self = serde_json::from_slice(json)
+        let mut report: Self = serde_json::from_slice(json)
             .map_err(|error| unusable(format!("it is not a report: {error}")))?;
         if report.schema != 1 {
             return Err(unusable(format!(
@@ -32,11 +32,14 @@ impl Report {
                 "a link refers to a finding that is not there".into(),
             ));
         }
+        if report.failed_on_warnings() {
+            report.policy = Policy::fail_on(Severity::Warning);
+        }
         Ok(report)
     }
 
     /// One matrix from the reports of several nodes. A dialled verdict replaces a predicted one,
-    /// and each node that did not report is named.
+    /// and each node that did not report is named. If one failed on a warning, warnings fail it.
     pub fn merge(reports: impl IntoIterator<Item = Self>) -> Result<Self, Error> {
         let mut reports: Vec<Self> = reports.into_iter().collect();
         let clusters = distinct(reports.iter().filter_map(|report| report.cluster.clone()));
@@ -73,9 +76,7 @@ impl Report {
                     .map(|finding| attributed(finding, report, &names)),
             );
             for mut link in report.links.iter().cloned() {
-                link.findings
-                    .iter_mut()
-                    .for_each(|index| *index = places[*index]);
+                link.renumber(&places);
                 let key = (
                     link.from.clone(),
                     link.service.clone(),
@@ -105,6 +106,9 @@ impl Report {
         (merged.certificates).retain(|c| seen.insert((c.origin.clone(), c.sha256.clone())));
         merged.name_absentees(&reports);
         merged.settle();
+        if reports.iter().any(Self::failed_on_warnings) {
+            merged.apply(&Policy::fail_on(Severity::Warning));
+        }
         Ok(merged)
     }
 

@@ -25,7 +25,7 @@ pub use certificate::CertificateSummary;
 pub use code::Code;
 pub use finding::{Finding, Severity};
 pub use link::{Basis, Link, Verdict};
-pub use membership::Membership;
+pub use membership::{Member, Membership};
 pub use policy::Policy;
 #[cfg(feature = "net")]
 pub(crate) use prometheus::Metrics;
@@ -113,6 +113,16 @@ impl Report {
         self.policy = policy.clone();
     }
 
+    /// Whether it failed under a [`Policy`] that is stricter than the default.
+    #[doc(hidden)]
+    pub fn failed_on_warnings(&self) -> bool {
+        !self.ok
+            && !self
+                .findings
+                .iter()
+                .any(|finding| Policy::default().fails(finding))
+    }
+
     /// Adds `-f` and `-d` to the commands that it suggests, where these are not the defaults.
     #[doc(hidden)]
     pub fn point_commands_at(&mut self, file: Option<&Path>, dir: Option<&Path>) {
@@ -167,7 +177,7 @@ impl Report {
             self.findings.push(finding);
         }
         for link in &mut self.links {
-            link.findings.iter_mut().for_each(|f| *f = places[*f]);
+            link.renumber(&places);
             link.findings.sort_unstable();
             link.findings.dedup();
         }

@@ -141,6 +141,40 @@ fn junit_and_metrics_agree_with_the_exit_status() {
 }
 
 #[test]
+fn a_saved_report_that_failed_on_a_warning_still_fails() {
+    let scratch = Scratch::new();
+    faulty_report(&scratch);
+    let audit = "audit --at +360d --fail-on warning --format json".split(' ');
+    let saved = scratch.certspan(audit).run().exits(1).stdout;
+    scratch.write("saved.json", &saved);
+    for (words, status) in [
+        ("report saved.json", 1),
+        ("report saved.json saved.json", 1),
+        ("report saved.json --fail-on error", 0),
+    ] {
+        scratch.certspan(words.split(' ')).run().exits(status);
+    }
+    let report = certspan::Report::from_json("saved.json", saved).unwrap();
+    assert!(
+        !certspan::Report::merge([report.clone(), report])
+            .unwrap()
+            .ok
+    );
+}
+
+#[test]
+fn a_report_whose_findings_were_removed_still_merges_and_renders() {
+    let saved = faulty_report(&Scratch::new());
+    let mut report: certspan::Report = serde_json::from_value(saved).unwrap();
+    assert!(report.links.iter().any(|link| !link.findings.is_empty()));
+    report.findings.clear();
+    assert!(report.render(certspan::Format::Html).contains("refused"));
+    assert!(report.to_string().contains("refused"));
+    let merged = certspan::Report::merge([report.clone(), report]).unwrap();
+    assert!(merged.links.iter().all(|link| link.findings.is_empty()));
+}
+
+#[test]
 fn two_cas_of_one_name_are_drawn_apart() {
     let (ours, theirs) = (Scratch::new(), Scratch::new());
     for scratch in [&ours, &theirs] {

@@ -31,7 +31,13 @@ fn the_operator_converges_through_changes_conflicts_and_a_restart() {
         .success();
     kube.set_node("cp1", &["10.1.0.11", "192.0.2.1"]);
     kube.set_node("cp2", &["10.1.0.12"]);
-    let mut operators = [(); 2].map(|()| kube.start_operator(&lab));
+    kube.set_node("w1", &["10.1.0.50"]);
+    let unlabel = ["label", "node/w1", "node-role.kubernetes.io/control-plane-"];
+    kube.admin(unlabel).run().success();
+    let mut unbidden = kube.operator(&lab).spawn();
+    kube.wait_for_event("add --create-ca");
+    unbidden.terminate().success().says("certspan-etcd");
+    let mut operators = [(); 2].map(|()| kube.operator(&lab).arg("--create-ca").spawn());
     kube.wait_for_peers(&[
         ("boot", "10.1.0.9"),
         ("cp1", "10.1.0.11"),
@@ -42,7 +48,8 @@ fn the_operator_converges_through_changes_conflicts_and_a_restart() {
         .run()
         .success();
     let trust = kube.objects()["lab-ca"]["data"]["ca.crt"].clone();
-    kube.set_node("cp3", &["10.1.0.13", "10.1.0.11"]);
+    kube.set_node("cp3", &["10.1.0.13", "10.1.0.11", "10.1.0.50"]);
+    kube.wait_for_event("cp3 reports 10.1.0.50, which is not certified for it: another Node");
     kube.wait_for_event("cp3 reports 10.1.0.11, which is not certified for it: it is cp1's");
     kube.wait_for_event("nothing listens on");
     operators[1].terminate().success();
@@ -98,7 +105,7 @@ fn the_operator_converges_through_changes_conflicts_and_a_restart() {
     kube.admin(["delete", "secret", "lab-store"])
         .run()
         .success();
-    operator.wait_for_log("a second CA is never made");
+    kube.wait_for_event("a second CA is never made");
     assert_eq!(kube.objects()["lab-ca"], objects["lab-ca"]);
     operators[0].terminate().success().never_says("PRIVATE KEY");
 }
@@ -173,11 +180,9 @@ impl Kube {
             .says("deployment");
     }
 
-    fn start_operator(&self, lab: &Lab) -> Process {
+    fn operator(&self, lab: &Lab) -> Command {
         let operator = self.host.command(operator_binary()).arg("etcd.toml");
-        operator
-            .env("KUBECONFIG", lab.path("operator.conf"))
-            .spawn()
+        operator.env("KUBECONFIG", lab.path("operator.conf"))
     }
 
     fn admin<const N: usize>(&self, args: [&str; N]) -> Command {

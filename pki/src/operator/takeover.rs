@@ -1,0 +1,32 @@
+//! The first round on an installer's store.
+
+use crate::error::Error;
+use crate::inventory::Inventory;
+use crate::text::list;
+use crate::x509::read_certificates;
+
+/// A kubelet reports one address of each family, where the installer may have certified more.
+pub(super) fn refuse_lost_sans(before: &Inventory, after: &Inventory) -> Result<(), Error> {
+    let leaf = |bytes| read_certificates(bytes).certificates.into_iter().next();
+    for (path, file) in before
+        .below("nodes")
+        .filter(|(path, _)| path.ends_with(".crt"))
+    {
+        let Some((old, new)) = leaf(file.bytes()).zip(after.get(path).and_then(leaf)) else {
+            continue;
+        };
+        let names = (old.dns_names().iter()).filter(|name| !new.dns_names().contains(name));
+        let addresses = (old.ip_addresses().iter()).filter(|ip| !new.ip_addresses().contains(ip));
+        let lost = list(names.cloned().chain(addresses.map(ToString::to_string)));
+        if !lost.is_empty() {
+            return Err(Error::Unusable {
+                path: path.to_owned(),
+                cause: format!("it holds {lost}, which its Node would not get"),
+                help: "have the Node report each address; take what nothing dials out of the \
+                       installer's cluster file, and run `certspan issue` first"
+                    .into(),
+            });
+        }
+    }
+    Ok(())
+}
