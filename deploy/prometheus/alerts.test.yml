@@ -6,14 +6,20 @@ tests:
   - name: a healthy cluster with an ignored error
     interval: 1m
     input_series:
-      - { series: 'up{job="certspan"}', values: 1x60 }
+      - { series: certspan_ok, values: 1x60 }
       - { series: certspan_watch_rounds_total, values: 1+1x60 }
       - { series: certspan_watch_round_success, values: 1x60 }
       - { series: certspan_watch_interval_seconds, values: 60x60 }
       - { series: certspan_last_run_timestamp_seconds, values: 0+60x60 }
       - { series: 'certspan_link_verdict{to="cp1", verdict="accepted"}', values: 1x60 }
       - { series: 'certspan_findings{code="key-exposed", severity="error", ignored="true"}', values: 1x60 }
-      - { series: 'certspan_chain_expiry_timestamp_seconds{origin="a"}', values: 2678400x60 }
+      - { series: 'certspan_chain_expiry_timestamp_seconds{origin="a", kind="leaf"}', values: 2678400x60 }
+      - { series: 'certspan_chain_expiry_timestamp_seconds{origin="not due", kind="leaf"}', values: 2160000x60 }
+      - { series: 'certspan_chain_expiry_timestamp_seconds{origin="in no chain", kind="ca"}', values: 0x60 }
+      - { series: 'certspan_link_verdict{to="ignored", verdict="refused"}', values: 1x60 }
+      - { series: 'certspan_findings{code="served-differs", severity="warning", ignored="false"}', values: 1x60 }
+      - { series: 'certspan_links{verdict="accepted"}', values: 1x60 }
+      - { series: 'certspan_links{verdict="unknown"}', values: 1x60 }
     promql_expr_test:
       - { expr: ALERTS, eval_time: 1h, exp_samples: [] }
 
@@ -52,8 +58,9 @@ tests:
     interval: 1m
     input_series:
       - { series: certspan_watch_rounds_total, values: 1+1x60 }
-      - { series: 'certspan_chain_expiry_timestamp_seconds{origin="a"}', values: 2505600x60 }
-      - { series: 'certspan_chain_expiry_timestamp_seconds{origin="b"}', values: 518400x60 }
+      - { series: 'certspan_chain_expiry_timestamp_seconds{origin="a", kind="leaf"}', values: 2505600x60 }
+      - { series: 'certspan_chain_expiry_timestamp_seconds{origin="b", kind="leaf"}', values: 518400x60 }
+      - { series: 'certspan_findings{code="expires-soon", severity="warning", ignored="false"}', values: 1x60 }
     promql_expr_test:
       - expr: count by (alertname, origin) (ALERTS{alertstate="firing"})
         eval_time: 20m
@@ -62,14 +69,21 @@ tests:
           - { labels: '{alertname="CertspanChainExpiresSoon", origin="b"}', value: 1 }
           - { labels: '{alertname="CertspanChainExpiring", origin="b"}', value: 1 }
 
-  - name: a watcher that fails, hangs or is down
+  - name: a watcher that fails, hangs, is down, sees nothing or fails on warnings
     interval: 1m
     input_series:
       - { series: certspan_watch_rounds_total, values: 1+1x60 }
       - { series: 'certspan_watch_round_success{instance="fails"}', values: 0x60 }
       - { series: 'certspan_watch_interval_seconds{instance="hangs"}', values: 60x60 }
       - { series: 'certspan_last_run_timestamp_seconds{instance="hangs"}', values: 0x60 }
-      - { series: 'up{job="certspan", instance="down"}', values: 0x60 }
+      - { series: 'certspan_watch_rounds_total{instance="down", job="kubernetes-pods"}', values: 1 2 stale }
+      - { series: 'certspan_watch_rounds_total{instance="redeployed", pod="old"}', values: 1 2 stale }
+      - { series: 'certspan_watch_rounds_total{instance="redeployed", pod="new"}', values: _x3 1+1x60 }
+      - { series: 'certspan_last_run_timestamp_seconds{instance="textfile"}', values: -172800x60 }
+      - { series: 'certspan_links{instance="blind", verdict="unknown"}', values: 6x60 }
+      - { series: 'certspan_links{instance="blind", verdict="accepted"}', values: 0x60 }
+      - { series: 'certspan_ok{instance="strict"}', values: 0x60 }
+      - { series: 'certspan_findings{instance="strict", severity="warning", ignored="false"}', values: 1x60 }
     promql_expr_test:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 20m
@@ -77,6 +91,9 @@ tests:
           - { labels: '{alertname="CertspanNotValidating", instance="fails"}', value: 1 }
           - { labels: '{alertname="CertspanNotValidating", instance="hangs"}', value: 1 }
           - { labels: '{alertname="CertspanDown", instance="down"}', value: 1 }
+          - { labels: '{alertname="CertspanNotValidating", instance="textfile"}', value: 1 }
+          - { labels: '{alertname="CertspanNothingProved", instance="blind"}', value: 1 }
+          - { labels: '{alertname="CertspanFinding", instance="strict"}', value: 1 }
 
   - name: no watcher at all
     interval: 1m

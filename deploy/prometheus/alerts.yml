@@ -2,8 +2,11 @@
 groups:
   - name: certspan
     rules:
+      # A link whose finding is ignored is still refused, but fails no run.
       - alert: CertspanLinkRefused
-        expr: count by (cluster, to, service) (certspan_link_verdict{verdict="refused"}) > 0
+        expr: >-
+          count by (cluster, to, service)
+          (certspan_link_verdict{verdict="refused"} unless on (cluster, instance) certspan_ok == 1) > 0
         for: 5m
         labels: { severity: critical }
         annotations:
@@ -11,24 +14,35 @@ groups:
           description: Run `certspan validate` for the cause and the fix.
 
       - alert: CertspanLinkUnreachable
-        expr: count by (cluster, to, service) (certspan_link_verdict{verdict="unreachable"}) > 0
+        expr: >-
+          count by (cluster, to, service)
+          (certspan_link_verdict{verdict="unreachable"} unless on (cluster, instance) certspan_ok == 1) > 0
         for: 15m
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.service }} on {{ $labels.to }} cannot be reached"
           description: Its certificate cannot be checked while this lasts.
 
-      # Also covers faults that break no link, like an exposed key or a stale endpoint.
+      # Also covers faults that break no link, like an exposed key or a stale endpoint, and warnings
+      # under --fail-on warning.
       - alert: CertspanFinding
-        expr: max by (cluster, code) (certspan_findings{severity="error", ignored="false"}) > 0
+        expr: >-
+          max by (cluster, instance, code) (
+            certspan_findings{severity="error", ignored="false"}
+            or on (cluster, instance)
+            (certspan_findings{severity="warning", ignored="false"} and on (cluster, instance) certspan_ok == 0)
+          ) > 0
         for: 15m
         labels: { severity: warning }
         annotations:
           summary: "certspan reports {{ $labels.code }}"
           description: "Run `certspan explain {{ $labels.code }}`."
 
+      # A leaf's chain includes its CAs. One with a short life is not due at 30 days.
       - alert: CertspanChainExpiresSoon
-        expr: min by (cluster, origin) (certspan_chain_expiry_timestamp_seconds) - time() < 30 * 86400
+        expr: >-
+          min by (cluster, instance, origin) (certspan_chain_expiry_timestamp_seconds{kind="leaf"}) - time() < 30 * 86400
+          and on (cluster, instance) certspan_findings{code="expires-soon", ignored="false"}
         for: 15m
         labels: { severity: warning }
         annotations:
@@ -36,7 +50,7 @@ groups:
           description: Run `certspan issue`, or rotate the CA if that is what ends.
 
       - alert: CertspanChainExpiring
-        expr: min by (cluster, origin) (certspan_chain_expiry_timestamp_seconds) - time() < 7 * 86400
+        expr: min by (cluster, instance, origin) (certspan_chain_expiry_timestamp_seconds{kind="leaf"}) - time() < 7 * 86400
         for: 5m
         labels: { severity: critical }
         annotations:
@@ -47,14 +61,29 @@ groups:
         expr: >-
           certspan_watch_round_success == 0
           or time() - certspan_last_run_timestamp_seconds > 3 * certspan_watch_interval_seconds + 300
+          or (time() - certspan_last_run_timestamp_seconds > 2 * 86400 unless certspan_watch_interval_seconds)
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "certspan watch on {{ $labels.instance }} has no current result"
+          summary: "certspan on {{ $labels.instance }} has no current result"
           description: Its log says why.
 
+      - alert: CertspanNothingProved
+        expr: >-
+          certspan_links{verdict="unknown"} > 0
+          unless on (cluster, instance) certspan_links{verdict!="unknown"} > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "certspan on {{ $labels.instance }} can judge no link"
+          description: Run `certspan validate` there, and see what it lists as not checked.
+
+      # By what was scraped before, since a job may have any name. A removed node is forgotten in a day.
       - alert: CertspanDown
-        expr: up{job=~".*certspan.*"} == 0 or absent(certspan_watch_rounds_total)
+        expr: >-
+          (group by (instance) (last_over_time(certspan_watch_rounds_total[1d]))
+          unless on (instance) certspan_watch_rounds_total)
+          or absent(certspan_watch_rounds_total)
         for: 10m
         labels: { severity: warning }
         annotations:
