@@ -15,7 +15,6 @@ tests:
       - { series: 'certspan_findings{code="key-exposed", severity="error", ignored="true"}', values: 1x60 }
       - { series: 'certspan_chain_expiry_timestamp_seconds{origin="a", kind="leaf"}', values: 2678400x60 }
       - { series: 'certspan_chain_expiry_timestamp_seconds{origin="not due", kind="leaf"}', values: 2160000x60 }
-      - { series: 'certspan_chain_expiry_timestamp_seconds{origin="in no chain", kind="ca"}', values: 0x60 }
       - { series: 'certspan_link_verdict{to="ignored", verdict="refused"}', values: 1x60 }
       - { series: 'certspan_findings{code="served-differs", severity="warning", ignored="false"}', values: 1x60 }
       - { series: 'certspan_links{verdict="accepted"}', values: 1x60 }
@@ -59,7 +58,7 @@ tests:
     input_series:
       - { series: certspan_watch_rounds_total, values: 1+1x60 }
       - { series: 'certspan_chain_expiry_timestamp_seconds{origin="a", kind="leaf"}', values: 2505600x60 }
-      - { series: 'certspan_chain_expiry_timestamp_seconds{origin="b", kind="leaf"}', values: 518400x60 }
+      - { series: 'certspan_chain_expiry_timestamp_seconds{origin="b", kind="ca"}', values: 518400x60 }
       - { series: 'certspan_findings{code="expires-soon", severity="warning", ignored="false"}', values: 1x60 }
     promql_expr_test:
       - expr: count by (alertname, origin) (ALERTS{alertstate="firing"})

@@ -38,10 +38,10 @@ groups:
           summary: "certspan reports {{ $labels.code }}"
           description: "Run `certspan explain {{ $labels.code }}`."
 
-      # A leaf's chain includes its CAs. One with a short life is not due at 30 days.
+      # A certificate with a short life is not due at 30 days.
       - alert: CertspanChainExpiresSoon
         expr: >-
-          min by (cluster, instance, origin) (certspan_chain_expiry_timestamp_seconds{kind="leaf"}) - time() < 30 * 86400
+          min by (cluster, instance, origin) (certspan_chain_expiry_timestamp_seconds) - time() < 30 * 86400
           and on (cluster, instance) certspan_findings{code="expires-soon", ignored="false"}
         for: 15m
         labels: { severity: warning }
@@ -50,7 +50,7 @@ groups:
           description: Run `certspan issue`, or rotate the CA if that is what ends.
 
       - alert: CertspanChainExpiring
-        expr: min by (cluster, instance, origin) (certspan_chain_expiry_timestamp_seconds{kind="leaf"}) - time() < 7 * 86400
+        expr: min by (cluster, instance, origin) (certspan_chain_expiry_timestamp_seconds) - time() < 7 * 86400
         for: 5m
         labels: { severity: critical }
         annotations:

@@ -1,6 +1,8 @@
 //! Prometheus' text format.
 
-use super::{Report, Verdict};
+use std::collections::HashSet;
+
+use super::{CertificateSummary, Report, Verdict};
 use crate::groups::Groups;
 use crate::text::{join, printable};
 
@@ -8,6 +10,21 @@ pub(super) fn render(report: &Report) -> String {
     let mut metrics = Metrics::new(report.cluster.as_deref());
     metrics.add_report(report);
     metrics.finish()
+}
+
+/// Where there are links, a trusted CA that signed none of their certificates is no concern of
+/// theirs, as with most of the system's roots.
+fn in_use(report: &Report) -> impl Iterator<Item = &CertificateSummary> {
+    let signers: HashSet<_> = (report.certificates.iter())
+        .filter_map(|one| {
+            one.issuer_sha256
+                .as_ref()
+                .filter(|signer| **signer != one.sha256)
+        })
+        .collect();
+    report.certificates.iter().filter(move |one| {
+        report.links.is_empty() || one.trusted_by.is_empty() || signers.contains(&one.sha256)
+    })
 }
 
 /// An exposition in the making. Each series has the cluster's name, where there is one.
@@ -39,7 +56,7 @@ impl Metrics {
         );
         self.add_links(report);
         self.add_findings(report);
-        let expiries = report.certificates.iter().map(|certificate| {
+        let expiries = in_use(report).map(|certificate| {
             let kind = if certificate.ca { "ca" } else { "leaf" };
             let labels = vec![
                 ("origin", certificate.origin.clone()),

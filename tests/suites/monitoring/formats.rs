@@ -141,6 +141,28 @@ fn junit_and_metrics_agree_with_the_exit_status() {
 }
 
 #[test]
+fn a_trusted_ca_has_an_expiry_series_unless_the_links_have_no_use_for_it() {
+    let (ours, theirs) = (Scratch::new(), Scratch::new());
+    faulty_report(&ours);
+    theirs.write(
+        "cluster.toml",
+        ours.read("cluster.toml").replace("\"lab\"", "'stray'"),
+    );
+    theirs.certspan(["issue", "--create-ca"]).run().success();
+    let bundle = "certs/nodes/cp1/ca.crt";
+    ours.write(bundle, ours.read(bundle) + &theirs.read(bundle));
+    let expiry = |words: &str, subject| {
+        let audit = ours
+            .certspan(words.split(' '))
+            .args(["--format", "prometheus"]);
+        metric(&audit.run().stdout, &["chain_expiry", subject])
+    };
+    assert!(expiry("audit", "CN=lab etcd CA").is_some());
+    assert_eq!(expiry("audit", "CN=stray"), None);
+    assert!(expiry(&format!("audit {bundle}"), "CN=stray").is_some());
+}
+
+#[test]
 fn a_saved_report_that_failed_on_a_warning_still_fails() {
     let scratch = Scratch::new();
     faulty_report(&scratch);
