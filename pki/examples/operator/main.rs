@@ -21,6 +21,8 @@ use api::Kubernetes;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
+const USAGE: &str = "usage: operator CLUSTER_FILE [--create-ca | INSTALLER_STORE]";
+
 /// Endpoints can break while no object changes, so rounds also run on a timer.
 const INTERVAL: Duration = Duration::from_secs(60);
 const BURST: Duration = Duration::from_millis(250);
@@ -42,10 +44,13 @@ async fn run() -> Result<()> {
     let (flags, paths): (Vec<_>, Vec<_>) =
         (std::env::args_os().skip(1)).partition(|word| word == "--create-ca");
     let mut paths = paths.into_iter().map(PathBuf::from);
+    let (file, seed) = (paths.next().ok_or(USAGE)?, paths.next());
+    if let Some(path) = seed.as_ref().filter(|path| !path.join("ca").is_dir()) {
+        return Err(format!("{} is not a store; {USAGE}", path.display()).into());
+    }
     let mut operator = Operator {
-        file: (paths.next())
-            .ok_or("usage: operator CLUSTER_FILE [--create-ca | INSTALLER_STORE]")?,
-        seed: paths.next().map(Store::new),
+        file,
+        seed: seed.map(Store::new),
         create_ca: !flags.is_empty(),
         kubernetes: Kubernetes::connect().await?,
         faults: Tracker::new(),
@@ -62,10 +67,8 @@ async fn run() -> Result<()> {
                 warn!("trying again: {error}");
                 // A conflict passes with the next round; what lasts is worth one Event.
                 if last.as_ref() == Some(error) && told != last {
-                    let event =
-                        operator
-                            .kubernetes
-                            .event(first.name(), "round-failed", error, true);
+                    let (api, cluster) = (&operator.kubernetes, first.name());
+                    let event = api.event(cluster, "round-failed", error, true);
                     told = event.await.ok().and(last);
                 }
             } else {

@@ -55,14 +55,15 @@ impl ClusterFiles {
         folders: &[usize],
         name: &(dyn Fn(&Folder, &str) -> String + Sync),
     ) {
+        let reader_of = |folder: usize| Reader {
+            folder: &blueprint.folders[folder],
+            inventory,
+            name,
+        };
         let mut parsed = HashMap::new();
         let load_bundles = || {
             for &folder in folders {
-                let reader = Reader {
-                    folder: &blueprint.folders[folder],
-                    inventory,
-                    name,
-                };
+                let reader = reader_of(folder);
                 for (index, spec) in reader.folder.bundles.iter().enumerate() {
                     let origin = reader.origin(&spec.path, spec.reloads);
                     let mut flaws = Vec::new();
@@ -76,12 +77,14 @@ impl ClusterFiles {
                     let trust = load_trust(judge, &mut parsed, origin, file, list, flaws);
                     self.bundles.insert(Slot { folder, index }, trust);
                 }
-                for flaw in shared_keys::check(&blueprint.cluster.profile, &reader) {
-                    judge.state(flaw);
-                }
             }
         };
         let ((), state) = rayon::join(load_bundles, || State::peek(inventory));
+        shared_keys::check(
+            judge,
+            &blueprint.cluster.profile,
+            folders.iter().copied().map(reader_of),
+        );
 
         let slots: Vec<Slot> = (folders.iter())
             .flat_map(|&folder| {
@@ -92,11 +95,7 @@ impl ClusterFiles {
         let on_nodes = state.keys_elsewhere();
         let stage = Stage::begin("checking certificates", slots.len());
         let pairs = slots.par_iter().map(|slot| {
-            let reader = Reader {
-                folder: &blueprint.folders[slot.folder],
-                inventory,
-                name,
-            };
+            let reader = reader_of(slot.folder);
             let pair = reader.pair(blueprint.leaf(*slot), self.expected.get(slot), &on_nodes);
             // The costly step, done here on every core; certificates remember the answer.
             if let Some(leaf) = pair.chain.first() {

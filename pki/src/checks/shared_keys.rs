@@ -1,24 +1,59 @@
 //! Keys that several nodes hold and no link uses: a CA's, and key pairs like kubeadm's `sa.key`.
 
 use super::cluster_files::Reader;
-use super::files;
+use super::{Judge, Origin, files};
 use crate::blueprint::{BundleSpec, KeyPairSpec};
 use crate::crypto::PublicKey;
 use crate::profile::Rules;
 use crate::report::{Finding, Severity};
 use crate::state::key_pair_path;
+use crate::text::list;
 use crate::x509::{read_all, read_certificates, read_key};
 
-pub(super) fn check(profile: &Rules, reader: &Reader) -> Vec<Finding> {
-    let mut flaws = Vec::new();
-    for spec in &reader.folder.bundles {
-        ca_key(reader, spec, &mut flaws);
+pub(super) fn check<'r>(
+    judge: &mut Judge,
+    profile: &Rules,
+    readers: impl Iterator<Item = Reader<'r>>,
+) {
+    let (mut flaws, mut unreadable, mut uncompared) = (Vec::new(), Vec::new(), Vec::new());
+    for reader in readers {
+        let (folder, name) = (reader.folder, |path: &String| {
+            reader.origin(path, false).name
+        });
+        for spec in &folder.bundles {
+            ca_key(&reader, spec, &mut flaws);
+        }
+        for spec in &folder.key_pairs {
+            let stored = key_pair_path(&profile.key_pairs[spec.rule].name);
+            key_pair(&reader, spec, &stored, &mut flaws);
+            uncompared.extend(
+                reader
+                    .inventory
+                    .file(&stored)
+                    .is_none()
+                    .then(|| name(&spec.public_key)),
+            );
+        }
+        let keys = (folder
+            .bundles
+            .iter()
+            .filter_map(|spec| spec.ca_key.as_ref()))
+        .chain(folder.key_pairs.iter().map(|spec| &spec.key));
+        unreadable.extend(
+            keys.filter(|path| reader.inventory.why_unreadable(path).is_some())
+                .map(name),
+        );
     }
-    for spec in &reader.folder.key_pairs {
-        let stored = key_pair_path(&profile.key_pairs[spec.rule].name);
-        key_pair(reader, spec, &stored, &mut flaws);
+    for flaw in flaws {
+        judge.state(flaw);
     }
-    flaws
+    if !unreadable.is_empty() {
+        judge.skip(list(unreadable), "this user may not read such a key");
+    }
+    if !uncompared.is_empty() {
+        let what = format!("whether {} is what the other nodes have", list(uncompared));
+        judge.skip(what, "the store's key is not at hand");
+    }
 }
 
 fn ca_key(reader: &Reader, spec: &BundleSpec, flaws: &mut Vec<Finding>) -> Option<()> {
@@ -52,7 +87,7 @@ fn key_pair(
         own.map(|key| (key, reader.origin(&spec.key, false))),
         shared.map(|file| {
             let name = stored.to_owned();
-            let origin = super::Origin {
+            let origin = Origin {
                 name,
                 ..origin.clone()
             };

@@ -93,9 +93,11 @@ impl Draft {
             for node in &mut self.nodes {
                 (node.addresses).retain(|address| address.ip != ip || address.interface.is_none());
             }
-            self.remark(format!(
-                "Left out {ip}: {hosts} each have it. If it is a VIP, list it under [[shared]]."
-            ));
+            if self.endpoints.iter().all(|(host, _)| host.ip() != Some(ip)) {
+                self.remark(format!(
+                    "Left out {ip}: {hosts} each have it. If it is a VIP, list it under [[shared]]."
+                ));
+            }
         }
     }
 

@@ -107,21 +107,31 @@ fn align(blueprint: &Blueprint, given: &Inventory) -> Result<Inventory, Error> {
     ))
 }
 
-/// The member whose own addresses and names its certificates hold most of.
+/// The one member that its certificates cover. `certSANs` often list them all, and then the
+/// subjects decide.
 fn owner<'b>(blueprint: &'b Blueprint, old: &Inventory) -> Result<&'b Folder<'b>, Error> {
-    let score = |folder: &Folder| {
-        let Some(node) = folder.node.filter(|node| node.is_member()) else {
-            return 0;
-        };
-        let leaves = (folder.leaves.iter())
-            .filter_map(|spec| first_certificate(old.get(folder.relative(spec.path()))?));
-        let held = |leaf: Certificate| node.hosts().filter(|host| covers(&leaf, host)).count();
-        leaves.map(held).sum()
+    let subjects_that_fit = |folder: &Folder| {
+        let node = folder.node.filter(|node| node.is_member())?;
+        let leaves: Vec<_> = (folder.leaves.iter())
+            .filter_map(|spec| {
+                Some((
+                    spec,
+                    first_certificate(old.get(folder.relative(spec.path()))?)?,
+                ))
+            })
+            .collect();
+        let is_covered = |host| leaves.iter().any(|(_, leaf)| covers(leaf, &host));
+        let fitting = (leaves.iter())
+            .filter(|(spec, leaf)| spec.subject.common_name() == leaf.subject().common_name());
+        node.hosts().any(is_covered).then(|| fitting.count())
     };
-    let mut scores: Vec<_> = blueprint.folders.iter().map(|f| (score(f), f)).collect();
+    let folders = blueprint.folders.iter();
+    let mut scores: Vec<_> = folders
+        .filter_map(|f| Some((subjects_that_fit(f)?, f)))
+        .collect();
     scores.sort_by_key(|(score, _)| *score);
     match scores.pop() {
-        Some((best, folder)) if best > scores.last().map_or(0, |(next, _)| *next) => Ok(folder),
+        Some((best, folder)) if scores.last().is_none_or(|(next, _)| best > *next) => Ok(folder),
         _ => Err(Error::argument(
             "the folder's certificates do not point to one node of the cluster file",
             "say whose folder it is with --node",

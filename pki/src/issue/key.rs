@@ -1,6 +1,6 @@
 //! Which key a leaf is for: one that its node asks for, the one that is there, or a new one.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::plan::Inputs;
 use crate::blueprint::{Folder, LeafSpec};
@@ -38,15 +38,21 @@ impl LeafKey {
 }
 
 /// The state's certificates by key. A key is its first holder's.
-pub(super) struct KeyOwners<'s>(HashMap<&'s str, &'s Issued>);
+pub(super) struct KeyOwners<'s> {
+    by_key: HashMap<&'s str, &'s Issued>,
+    /// The folders of the nodes that make their own keys.
+    pub(super) self_keyed: HashSet<&'s str>,
+}
 
 impl<'s> KeyOwners<'s> {
     pub(super) fn of(state: &'s State) -> Self {
-        Self(
-            (state.issued.iter().rev())
+        let elsewhere = (state.issued.iter()).filter(|i| i.key_elsewhere && i.revoked.is_none());
+        Self {
+            by_key: (state.issued.iter().rev())
                 .map(|issued| (issued.key.as_str(), issued))
                 .collect(),
-        )
+            self_keyed: elsewhere.map(|issued| issued.holder.as_str()).collect(),
+        }
     }
 }
 
@@ -148,7 +154,7 @@ impl KeyChoice<'_> {
     }
 
     fn owner(&self, key: &PublicKey) -> Option<&Issued> {
-        self.owners.0.get(key_digest(key).as_str()).copied()
+        self.owners.by_key.get(key_digest(key).as_str()).copied()
     }
 
     fn is_usable(&self, key: &PublicKey) -> bool {

@@ -52,7 +52,8 @@ pub(super) fn plan(
         }
         (Some(_), _) => Some("the file is damaged".into()),
     };
-    let was_expected = folder.node.is_some() && inputs.options.requests.iter().next().is_some();
+    let was_expected = owners.self_keyed.contains(folder.path.as_str())
+        || folder.node.is_some() && inputs.options.requests.iter().next().is_some();
     let reason = reason.map(|reason| match key {
         LeafKey::New if was_expected => {
             format!("{reason}; no request came, so its key is made here")

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::key::LeafKey;
 use super::membership::{self, Turns};
 use super::plan::Plan;
 use crate::groups::distinct;
@@ -108,7 +109,10 @@ pub(super) fn after_issue(plan: &Plan, actions: &[Action]) -> Vec<Step> {
         if !is_first && restarts.is_empty() {
             step.text.push_str(" They need no restart.");
         }
-        if inputs.options.requests.iter().next().is_some() {
+        if plan
+            .each_leaf()
+            .any(|(_, leaf)| matches!(leaf.key, LeafKey::Elsewhere(_)))
+        {
             step.text.push_str(" On a node that sent requests, let `certspan csr --node NODE --install FOLDER` do it.");
         }
         steps.push(step);

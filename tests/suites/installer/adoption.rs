@@ -200,6 +200,23 @@ fn a_folder_that_cannot_be_adopted_whole_changes_nothing() {
 }
 
 #[test]
+fn a_folder_whose_sans_list_every_member_goes_by_its_subjects() {
+    let lab = lab!("kubeadm");
+    let all = "[cp2, 10.1.0.12, 10.2.0.12]";
+    let settings = format!(
+        "encryptionAlgorithm: ECDSA-P256\napiServer: {{certSANs: {all}}}\n\
+         etcd: {{local: {{serverCertSANs: {all}, peerCertSANs: {all}}}}}"
+    );
+    begun_by_kubeadm(&lab, &settings);
+    lab.write("cluster.toml", cluster_file("kubeadm", 2));
+    for flags in ["", "--node cp1"] {
+        run(&lab, &format!("ca import --from {FOLDER} {flags}"))
+            .success()
+            .says("Not adopted yet: cp2");
+    }
+}
+
+#[test]
 fn each_members_folder_is_adopted_in_turn() {
     let scratch = certspan_tests::Scratch::new();
     scratch.write("cluster.toml", cluster_file("kubeadm", 2));

@@ -124,6 +124,13 @@ fn assert_keys_that_no_link_uses_are_checked(lab: &Lab, node: &Host) {
         install(lab, std::slice::from_ref(node));
     }
     validate.report().assert_clean();
+    let storeless = validate.args(["-d", "absent"]).report();
+    assert!(
+        storeless.json["skipped"]
+            .to_string()
+            .contains("sa.pub is what the other"),
+        "{storeless}"
+    );
 }
 
 /// Copies each node's new files to where its servers read them.

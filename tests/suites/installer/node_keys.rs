@@ -158,6 +158,11 @@ fn a_damaged_copy_is_not_installed_but_a_partly_requested_one_is() {
     let audit = scratch.certspan(["audit", "node/nodes/cp1"]).report();
     audit.assert_clean();
 
+    append(&scratch, "[kubernetes]\nkubelet-certs = true\n");
+    run(&scratch, "issue")
+        .success()
+        .says("so its key is made here")
+        .says("--install");
     append(&scratch, "[keys]\nalgorithm = 'ecdsa-p384'");
     run(&scratch, "plan").says("changing the keys of cp1 to ecdsa-p384");
 }

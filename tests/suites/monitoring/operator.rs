@@ -34,6 +34,8 @@ fn the_operator_converges_through_changes_conflicts_and_a_restart() {
     kube.set_node("w1", &["10.1.0.50"]);
     let unlabel = ["label", "node/w1", "node-role.kubernetes.io/control-plane-"];
     kube.admin(unlabel).run().success();
+    let typo = kube.operator(&lab).arg("--createca").run();
+    typo.exits(2).says("--createca is not a store");
     let mut unbidden = kube.operator(&lab).spawn();
     kube.wait_for_event("add --create-ca");
     unbidden.terminate().success().says("certspan-etcd");
