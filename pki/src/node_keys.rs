@@ -79,7 +79,7 @@ pub fn install_certificates(
     for path in home.bundles.iter().map(|bundle| &bundle.path) {
         require(&issued, path)?;
     }
-    let mut made_in_store = Vec::new();
+    let mut holds_a_key = false;
     for spec in &home.leaves {
         let file = require(&issued, spec.path())?;
         let chain = read_certificates(spec.packaging.certificates_in(file).bytes()).certificates;
@@ -93,14 +93,12 @@ pub fn install_certificates(
         let Some(key) = waiting.or(own.read(&path)?.filter(fits)) else {
             let sent = issued.read(spec.packaging.key_path())?;
             let sent = sent.and_then(|file| spec.packaging.key_in(file));
-            made_in_store.push(
-                sent.as_ref()
-                    .filter(fits)
-                    .map(|_| spec)
-                    .ok_or_else(|| not_ours(home, spec))?,
-            );
+            if !sent.is_some_and(|sent| fits(&&sent)) {
+                return Err(not_ours(home, spec));
+            }
             continue;
         };
+        holds_a_key = true;
         if waiting.is_some() {
             files.remove(&next);
         }
@@ -112,10 +110,7 @@ pub fn install_certificates(
         files.put(path, key.made_secret());
     }
     // With no key of its own among them, nothing says that these files are this node's.
-    if let Some(spec) = made_in_store
-        .first()
-        .filter(|_| made_in_store.len() == home.leaves.len())
-    {
+    if let Some(spec) = home.leaves.first().filter(|_| !holds_a_key) {
         return Err(not_ours(home, spec));
     }
     refuse_unloadable(&blueprint, index, &files)?;
@@ -143,9 +138,8 @@ fn refuse_unloadable(blueprint: &Blueprint, node: usize, files: &Inventory) -> R
     let mut flaws =
         findings.filter(|f| f.severity == Severity::Error && f.code != Code::KeyExposed);
     flaws.next().map_or(Ok(()), |flaw| {
-        let headline = flaw.message.lines().next().unwrap_or_default();
         Err(Error::argument(
-            format!("these files would not work: {headline}"),
+            format!("these files would not work: {}", flaw.headline()),
             WHOLE_COPY,
         ))
     })

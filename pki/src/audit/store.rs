@@ -47,7 +47,7 @@ fn check_ca(judge: &mut Judge<'_>, inventory: &Inventory, name: &str) {
     };
     let (chain, damage) = files::certificates(&certificate, bytes);
     let (_, flaw) = files::key(&key, file.bytes(), &certificate, &chain);
-    let exposure = files::exposed(&key.name, file.mode, false).filter(|_| file.is_world_readable());
+    let exposure = files::open_to_all(&key, file);
     for finding in [damage, flaw, exposure].into_iter().flatten() {
         judge.state(finding);
     }

@@ -179,13 +179,8 @@ impl<'a> NodeExpansion<'a> {
     /// Without the bundle, this node's links would drop out of every proof.
     fn require_trust(&self, folder: &Folder) -> Result<(), Error> {
         let profile = &*self.cluster.profile;
-        let served = profile.services.iter().map(|s| (s.certificate, s.trust));
-        let calls = profile.links.iter().map(|l| (l.certificate, l.trust));
-        for (certificate, bundle) in served.chain(calls) {
-            let (name, bundle) = (
-                &profile.certificates[certificate].name,
-                &profile.bundles[bundle],
-            );
+        for (certificate, bundle) in profile.uses() {
+            let name = &certificate.name;
             if folder.leaf_named(name).is_some() && folder.bundle_named(&bundle.name).is_none() {
                 return Err(profile.templates.blame(
                     bundle.scope.when.as_ref().unwrap_or(&bundle.path),

@@ -328,9 +328,7 @@ impl<'a> Reader<'a> {
             flaws.extend(flaw);
             key
         });
-        let exposure = key_file
-            .filter(|file| file.is_world_readable())
-            .and_then(|file| files::exposed(&key_origin.name, file.mode, false));
+        let exposure = key_file.and_then(|file| files::open_to_all(&key_origin, file));
         Pair {
             origin,
             chain,

@@ -6,6 +6,7 @@ use std::mem::discriminant;
 
 use super::{Origin, reissue_fix};
 use crate::crypto::{KeyError, PrivateKey, PublicKey};
+use crate::inventory::File;
 use crate::report::{Code, Finding, Severity};
 use crate::text::{hex, shell_word};
 use crate::x509::{Certificate, Damage, read_certificates, read_key};
@@ -197,6 +198,11 @@ pub(crate) fn exposed(name: &str, mode: u32, is_mounted_secret: bool) -> Option<
         .detail(format!("its mode is {mode}"))
         .about([name]);
     Some(finding.fix(fix).evidence("mode", mode))
+}
+
+/// Like [`exposed`], for a store's or a node's key, which its group may read.
+pub(crate) fn open_to_all(origin: &Origin, file: &File) -> Option<Finding> {
+    exposed(&origin.name, file.mode, false).filter(|_| file.is_world_readable())
 }
 
 /// Go's words for a `certificate` or `key` file in which it sees nothing.

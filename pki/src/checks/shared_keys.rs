@@ -15,110 +15,103 @@ pub(super) fn check<'r>(
     profile: &Rules,
     readers: impl Iterator<Item = Reader<'r>>,
 ) {
-    let (mut flaws, mut unreadable, mut uncompared) = (Vec::new(), Vec::new(), Vec::new());
+    let mut found = Found::default();
     for reader in readers {
-        let (folder, name) = (reader.folder, |path: &String| {
-            reader.origin(path, false).name
-        });
-        for spec in &folder.bundles {
-            ca_key(&reader, spec, &mut flaws);
+        for spec in &reader.folder.bundles {
+            found.ca_key(&reader, spec);
         }
-        for spec in &folder.key_pairs {
+        for spec in &reader.folder.key_pairs {
             let stored = key_pair_path(&profile.key_pairs[spec.rule].name);
-            key_pair(&reader, spec, &stored, &mut flaws);
-            uncompared.extend(
-                reader
-                    .inventory
-                    .file(&stored)
-                    .is_none()
-                    .then(|| name(&spec.public_key)),
-            );
+            found.key_pair(&reader, spec, &stored);
         }
-        let keys = (folder
-            .bundles
-            .iter()
-            .filter_map(|spec| spec.ca_key.as_ref()))
-        .chain(folder.key_pairs.iter().map(|spec| &spec.key));
-        unreadable.extend(
-            keys.filter(|path| reader.inventory.why_unreadable(path).is_some())
-                .map(name),
-        );
     }
-    for flaw in flaws {
+    for flaw in found.flaws {
         judge.state(flaw);
     }
-    if !unreadable.is_empty() {
-        judge.skip(list(unreadable), "this user may not read such a key");
+    if !found.unreadable.is_empty() {
+        judge.skip(list(found.unreadable), "this user may not read such a key");
     }
-    if !uncompared.is_empty() {
-        let what = format!("whether {} is what the other nodes have", list(uncompared));
+    if !found.uncompared.is_empty() {
+        let files = list(found.uncompared);
+        let what = format!("whether {files} is what the other nodes have");
         judge.skip(what, "the store's key is not at hand");
     }
 }
 
-fn ca_key(reader: &Reader, spec: &BundleSpec, flaws: &mut Vec<Finding>) -> Option<()> {
-    let path = spec.ca_key.as_ref()?;
-    let held = public_half(reader, path, flaws)?;
-    let bundle = read_certificates(reader.inventory.get(&spec.path)?).certificates;
-    let wanted = bundle.first()?.public_key();
-    let (file, key_file) = (reader.origin(&spec.path, false), reader.origin(path, false));
-    flaws.extend((held != *wanted).then(|| files::mismatch(&file, wanted, &key_file, &held)));
-    Some(())
+#[derive(Default)]
+struct Found {
+    flaws: Vec<Finding>,
+    unreadable: Vec<String>,
+    /// Public keys with no key of the store's to hold them to.
+    uncompared: Vec<String>,
 }
 
-fn key_pair(
-    reader: &Reader,
-    spec: &KeyPairSpec,
-    stored: &str,
-    flaws: &mut Vec<Finding>,
-) -> Option<()> {
-    let own = public_half(reader, &spec.key, flaws);
-    let origin = reader.origin(&spec.public_key, false);
-    let bytes = reader.file(&spec.public_key, &origin, flaws)?.bytes();
-    let trusted = read_all(bytes).public_keys;
-    let Some(first) = trusted.first() else {
-        let is_empty = bytes.trim_ascii().is_empty();
-        flaws.push(files::blank(&origin, "public key", is_empty));
-        return None;
-    };
-    // The other nodes sign with the store's key, so a whole pair of its own is as wrong as half.
-    let shared = (reader.inventory.get(stored)).and_then(|bytes| read_key(bytes).ok());
-    let signers = [
-        own.map(|key| (key, reader.origin(&spec.key, false))),
-        shared.map(|file| {
-            let name = stored.to_owned();
-            let origin = Origin {
-                name,
-                ..origin.clone()
-            };
-            (file.key.public_key().clone(), origin)
-        }),
-    ];
-    let (key, key_file) =
-        (signers.into_iter().flatten()).find(|(key, _)| !trusted.contains(key))?;
-    flaws.push(files::mismatch(&origin, first, &key_file, &key).logged_as("invalid bearer token"));
-    Some(())
-}
-
-/// Someone who may not read a key can still judge the rest.
-fn public_half(reader: &Reader, path: &str, flaws: &mut Vec<Finding>) -> Option<PublicKey> {
-    if reader.inventory.why_unreadable(path).is_some() {
-        return None;
-    }
-    let origin = reader.origin(path, false);
-    let file = reader.file(path, &origin, flaws)?;
-    flaws.extend(
-        files::exposed(&origin.name, file.mode, false).filter(|_| file.is_world_readable()),
-    );
-    match read_key(file.bytes()) {
-        Ok(found) => {
-            let damage = found.damage.first();
-            flaws.extend(damage.map(|damage| files::damaged(&origin, Severity::Error, damage)));
-            Some(found.key.public_key().clone())
+impl Found {
+    fn ca_key(&mut self, reader: &Reader, spec: &BundleSpec) -> Option<()> {
+        let (held, key_file) = self.public_half(reader, spec.ca_key.as_ref()?)?;
+        let bundle = read_certificates(reader.inventory.get(&spec.path)?).certificates;
+        let wanted = bundle.first()?.public_key();
+        if held != *wanted {
+            let file = reader.origin(&spec.path, false);
+            self.flaws
+                .push(files::mismatch(&file, wanted, &key_file, &held));
         }
-        Err(error) => {
-            flaws.push(files::unloadable(&origin, Severity::Error, &error));
-            None
+        Some(())
+    }
+
+    fn key_pair(&mut self, reader: &Reader, spec: &KeyPairSpec, stored: &str) -> Option<()> {
+        let own = self.public_half(reader, &spec.key);
+        let origin = reader.origin(&spec.public_key, false);
+        let shared = reader.inventory.get(stored);
+        if shared.is_none() {
+            self.uncompared.push(origin.name.clone());
+        }
+        let file = reader.file(&spec.public_key, &origin, &mut self.flaws)?;
+        let trusted = read_all(file.bytes()).public_keys;
+        let Some(first) = trusted.first() else {
+            let is_empty = file.bytes().trim_ascii().is_empty();
+            self.flaws
+                .push(files::blank(&origin, "public key", is_empty));
+            return None;
+        };
+        // The other nodes sign with the store's key, so a whole pair of its own is as wrong as half.
+        let shared = shared.and_then(|bytes| read_key(bytes).ok()).map(|file| {
+            let name = stored.to_owned();
+            (
+                file.key.public_key().clone(),
+                Origin {
+                    name,
+                    ..origin.clone()
+                },
+            )
+        });
+        let mut signers = own.into_iter().chain(shared);
+        let (key, key_file) = signers.find(|(key, _)| !trusted.contains(key))?;
+        let mismatch = files::mismatch(&origin, first, &key_file, &key);
+        self.flaws.push(mismatch.logged_as("invalid bearer token"));
+        Some(())
+    }
+
+    /// Someone who may not read a key can still judge the rest.
+    fn public_half(&mut self, reader: &Reader, path: &str) -> Option<(PublicKey, Origin)> {
+        let origin = reader.origin(path, false);
+        if reader.inventory.why_unreadable(path).is_some() {
+            self.unreadable.push(origin.name);
+            return None;
+        }
+        let file = reader.file(path, &origin, &mut self.flaws)?;
+        self.flaws.extend(files::open_to_all(&origin, file));
+        match read_key(file.bytes()) {
+            Ok(found) => {
+                let damaged = |damage| files::damaged(&origin, Severity::Error, damage);
+                self.flaws.extend(found.damage.first().map(damaged));
+                Some((found.key.public_key().clone(), origin))
+            }
+            Err(error) => {
+                self.flaws
+                    .push(files::unloadable(&origin, Severity::Error, &error));
+                None
+            }
         }
     }
 }

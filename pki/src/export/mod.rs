@@ -213,12 +213,11 @@ impl Export<'_> {
 
     fn annotations(&self, leaf: &Certificate) -> Result<BTreeMap<String, String>, Error> {
         let profile = &self.blueprint.cluster.profile;
-        let addresses = leaf.ip_addresses().iter().map(ToString::to_string);
         let certificate = context! {
             not_before => leaf.not_before().to_string(),
             not_after => leaf.not_after().to_string(),
             issuer => leaf.issuer().common_name().unwrap_or_default(),
-            sans => leaf.dns_names().iter().cloned().chain(addresses).collect::<Value>(),
+            sans => leaf.sans().collect::<Value>(),
         };
         let context = context! { certificate, ..self.common.clone() };
         let mut annotations = BTreeMap::new();

@@ -53,19 +53,22 @@ pub fn adopt(
 ) -> Result<Outcome, Error> {
     let blueprint = Blueprint::expand(&cluster.0)?;
     let old = align(&blueprint, folder)?;
-    let home = match &options.node {
-        Some(name) => &blueprint.folders[cluster.0.node_index(name)?],
-        None => owner(&blueprint, &old)?,
+    let home = match (&options.node, owner(&blueprint, &old)) {
+        (None, owner) => owner?,
+        (Some(name), owner) => {
+            let named = &blueprint.folders[cluster.0.node_index(name)?];
+            if let Some(owner) = owner.ok().filter(|owner| owner.name != named.name) {
+                return Err(Error::argument(
+                    format!(
+                        "the folder's certificates are for {}, not for {}",
+                        owner.name, named.name
+                    ),
+                    "leave out --node, or correct the nodes' names and addresses in the cluster file",
+                ));
+            }
+            named
+        }
     };
-    if let Some(owner) = (owner(&blueprint, &old).ok()).filter(|owner| owner.name != home.name) {
-        return Err(Error::argument(
-            format!(
-                "the folder's certificates are for {}, not for {}",
-                owner.name, home.name
-            ),
-            "leave out --node, or correct the nodes' names and addresses in the cluster file",
-        ));
-    }
     let old = old.moved_to(&home.path);
 
     let mut import = Import::begin("ca import", &blueprint, inventory, options.now)?;
@@ -344,8 +347,7 @@ fn sans_to_keep(name: &str, leaf: &Certificate) -> Result<Vec<Host>, Error> {
     if let Some(other) = extensions.uris.iter().chain(&extensions.emails).next() {
         return Err(refuse(other));
     }
-    let addresses = leaf.ip_addresses().iter().map(ToString::to_string);
-    (leaf.dns_names().iter().cloned().chain(addresses))
+    leaf.sans()
         .map(|san| Host::from_san(&san).ok_or_else(|| refuse(&san)))
         .collect()
 }

@@ -123,7 +123,8 @@ impl<'a> Import<'a> {
 
     fn ca(&mut self, index: usize, supplied: &SuppliedCa) -> Result<Issuer, Error> {
         let name = &self.blueprint.cluster.profile.cas[index].name;
-        let issuer = supplied.vet(self.blueprint, index, &self.inventory, self.report.time)?;
+        let now = self.report.time;
+        let issuer = supplied.vet(self.blueprint, index, &self.inventory, &self.state, now)?;
         self.refuse_to_replace(name, &issuer.certificate)?;
 
         let mut files = Inventory::new();
@@ -152,10 +153,7 @@ impl<'a> Import<'a> {
                 top.issuer()
             ));
         }
-        let (now, validity) = (
-            self.report.time,
-            self.blueprint.cluster.keys.leaf_validity(None),
-        );
+        let validity = self.blueprint.cluster.keys.leaf_validity(None);
         let end = issuer.leaf_end(now, validity);
         if end < now.plus(validity) {
             self.caution(format!(

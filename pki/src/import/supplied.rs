@@ -84,13 +84,13 @@ impl SuppliedCa {
         blueprint: &Blueprint,
         index: usize,
         inventory: &Inventory,
+        state: &State,
         now: Timestamp,
     ) -> Result<Issuer, Error> {
         let name = &blueprint.cluster.profile.cas[index].name;
         let issuer = self.paired(name, inventory)?;
-        let state = State::peek(inventory);
         let fit = (issuer.check_fit(now))
-            .and_then(|()| try_signing(&issuer, blueprint, &state, index, now));
+            .and_then(|()| try_signing(&issuer, blueprint, state, index, now));
         fit.map(|()| issuer).map_err(|problem| Error::Ca {
             name: name.clone(),
             problem,

@@ -46,6 +46,10 @@ pub(super) fn load<'a>(
     {
         return Err(Error::unknown("CA", name, names));
     }
+    let algorithm = match missing {
+        Missing::Create => cluster.keys.algorithm,
+        Missing::Refuse | Missing::Pretend => KeyAlgorithm::default(),
+    };
     let cas = cluster
         .profile
         .cas
@@ -65,22 +69,7 @@ pub(super) fn load<'a>(
                 (None, _) if stage.is_some() || missing == Missing::Refuse => {
                     return Err(refuse(CaProblem::Missing));
                 }
-                (None, Missing::Create) => Issuer::create(
-                    blueprint,
-                    state,
-                    index,
-                    cluster.keys.algorithm,
-                    "",
-                    options.now,
-                )?,
-                (None, _) => Issuer::create(
-                    blueprint,
-                    state,
-                    index,
-                    KeyAlgorithm::default(),
-                    "",
-                    options.now,
-                )?,
+                (None, _) => Issuer::create(blueprint, state, index, algorithm, "", options.now)?,
             };
             issuer.check_fit(options.now).map_err(refuse)?;
             let neighbour = |base| {

@@ -1,5 +1,7 @@
 //! The first round on an installer's store.
 
+use std::collections::HashSet;
+
 use crate::error::Error;
 use crate::inventory::Inventory;
 use crate::text::list;
@@ -15,9 +17,8 @@ pub(super) fn refuse_lost_sans(before: &Inventory, after: &Inventory) -> Result<
         let Some((old, new)) = leaf(file.bytes()).zip(after.get(path).and_then(leaf)) else {
             continue;
         };
-        let names = (old.dns_names().iter()).filter(|name| !new.dns_names().contains(name));
-        let addresses = (old.ip_addresses().iter()).filter(|ip| !new.ip_addresses().contains(ip));
-        let lost = list(names.cloned().chain(addresses.map(ToString::to_string)));
+        let kept: HashSet<_> = new.sans().collect();
+        let lost = list(old.sans().filter(|san| !kept.contains(san)));
         if !lost.is_empty() {
             return Err(Error::Unusable {
                 path: path.to_owned(),

@@ -5,11 +5,8 @@ use crate::document::Table;
 
 /// A node that holds a certificate must hold the bundle that goes with each use of it.
 pub(super) fn roles_hold_their_trust(rules: &Rules, root: &Table) {
-    let services = rules.services.iter().map(|s| (s.certificate, s.trust));
-    let links = rules.links.iter().map(|l| (l.certificate, l.trust));
     let fields = [root.list("services", Some), root.list("links", Some)].concat();
-    for ((certificate, bundle), field) in services.chain(links).zip(fields) {
-        let (certificate, bundle) = (&rules.certificates[certificate], &rules.bundles[bundle]);
+    for ((certificate, bundle), field) in rules.uses().zip(fields) {
         let roles = &certificate.scope.roles;
         if let Some(role) = roles.iter().find(|role| !bundle.scope.roles.contains(role)) {
             field.refuse::<()>(

@@ -104,6 +104,13 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
+    /// The certificate and the bundle of each service, then of each link.
+    pub(crate) fn uses(&self) -> impl Iterator<Item = (&CertificateRule, &BundleRule)> {
+        let served = self.services.iter().map(|s| (s.certificate, s.trust));
+        let calls = self.links.iter().map(|l| (l.certificate, l.trust));
+        (served.chain(calls)).map(|(own, trust)| (&self.certificates[own], &self.bundles[trust]))
+    }
+
     /// Whether its servers can use keys of this kind.
     pub(crate) fn takes(&self, algorithm: KeyAlgorithm) -> bool {
         self.algorithms.is_empty() || self.algorithms.contains(&algorithm)

@@ -1,7 +1,5 @@
 //! A certificate, as a report lists it.
 
-use std::net::IpAddr;
-
 use serde::{Deserialize, Serialize};
 
 use crate::text::hex;
@@ -45,7 +43,6 @@ pub struct CertificateSummary {
 
 impl CertificateSummary {
     pub(crate) fn new(origin: &str, certificate: &Certificate) -> Self {
-        let addresses = certificate.ip_addresses().iter().map(IpAddr::to_string);
         Self {
             origin: origin.to_owned(),
             purpose: Some(claimed_purpose(certificate).into()),
@@ -54,7 +51,7 @@ impl CertificateSummary {
             subject: certificate.subject().to_string(),
             issuer: certificate.issuer().to_string(),
             issuer_sha256: None,
-            sans: (certificate.dns_names().iter().cloned().chain(addresses)).collect(),
+            sans: certificate.sans().collect(),
             ca: certificate.is_ca(),
             not_before: certificate.not_before(),
             not_after: certificate.not_after(),

@@ -95,7 +95,7 @@ impl<'a> Change<'a> {
             }
             (0, Some(supplied)) => (
                 current,
-                supplied.vet(self.blueprint, ca, self.inventory, self.now)?,
+                supplied.vet(self.blueprint, ca, self.inventory, &self.state, self.now)?,
             ),
             (0, None) => {
                 // Under a name of its own, no log line or bundle leaves a doubt about which is meant.

@@ -111,6 +111,12 @@ impl Certificate {
         &self.extensions().ip_addresses
     }
 
+    /// Its DNS names, then its addresses, as text.
+    pub(crate) fn sans(&self) -> impl Iterator<Item = String> {
+        let addresses = self.ip_addresses().iter().map(IpAddr::to_string);
+        self.dns_names().iter().cloned().chain(addresses)
+    }
+
     pub(crate) fn subject_key_id(&self) -> Option<&[u8]> {
         self.extensions().subject_key_id.as_deref()
     }
