@@ -8,7 +8,7 @@ use crate::profile::Rules;
 use crate::report::{Finding, Severity};
 use crate::state::key_pair_path;
 use crate::text::list;
-use crate::x509::{read_all, read_certificates, read_key};
+use crate::x509::{read_all, read_certificates, read_key, token_keys};
 
 pub(super) fn check<'r>(
     judge: &mut Judge,
@@ -67,7 +67,10 @@ impl Found {
             self.uncompared.push(origin.name.clone());
         }
         let file = reader.file(&spec.public_key, &origin, &mut self.flaws)?;
-        let trusted = read_all(file.bytes()).public_keys;
+        let held = read_all(file.bytes());
+        let private = held.key.as_ref().ok().map(|found| found.key.public_key());
+        let certificates = &held.certificates.certificates;
+        let trusted = token_keys(&held.public_keys, certificates, private, held.is_sec1);
         let Some(first) = trusted.first() else {
             let is_empty = file.bytes().trim_ascii().is_empty();
             self.flaws
@@ -86,7 +89,7 @@ impl Found {
             )
         });
         let mut signers = own.into_iter().chain(shared);
-        let (key, key_file) = signers.find(|(key, _)| !trusted.contains(key))?;
+        let (key, key_file) = signers.find(|(key, _)| !trusted.contains(&key))?;
         let mismatch = files::mismatch(&origin, first, &key_file, &key);
         self.flaws.push(mismatch.logged_as("invalid bearer token"));
         Some(())

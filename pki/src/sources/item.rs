@@ -23,6 +23,7 @@ pub(crate) struct Item {
     /// Only the public half is kept.
     pub(crate) key: Result<PublicKey, KeyError>,
     pub(crate) key_damage: Vec<Damage>,
+    pub(crate) is_sec1: bool,
     pub(crate) public_keys: Vec<PublicKey>,
     pub(crate) revocations: Option<RevocationList>,
     /// Its text, if that may hold endpoint lists or proxy variables.
@@ -73,6 +74,7 @@ impl Item {
             file: CertificateFile::default(),
             key: Err(KeyError::Absent),
             key_damage: Vec::new(),
+            is_sec1: false,
             public_keys: Vec::new(),
             revocations: None,
             settings: None,
@@ -97,6 +99,7 @@ impl Item {
     fn fill(&mut self, bytes: &[u8]) {
         let held = x509::read_all(bytes);
         self.file = held.certificates;
+        self.is_sec1 = held.is_sec1;
         self.public_keys = held.public_keys;
         self.revocations = held.revocations;
         self.key = held.key.map(|file| {

@@ -9,7 +9,7 @@ use super::pem::{Block, blocks};
 use super::signature::Signed;
 use super::{Certificate, ParseError, RevocationList};
 use crate::crypto::der::Reader;
-use crate::crypto::{KeyError, PrivateKey, PublicKey};
+use crate::crypto::{KeyError, KeyKind, PrivateKey, PublicKey};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct CertificateFile {
@@ -33,6 +33,8 @@ pub(crate) struct AnyFile {
     pub(crate) certificates: CertificateFile,
     pub(crate) key: Result<KeyFile, KeyError>,
     pub(crate) public_keys: Vec<PublicKey>,
+    /// Whether the key is saved as `EC PRIVATE KEY`.
+    pub(crate) is_sec1: bool,
     pub(crate) revocations: Option<RevocationList>,
 }
 
@@ -44,9 +46,23 @@ pub(crate) fn read_all(bytes: &[u8]) -> AnyFile {
     AnyFile {
         key: key_in(&blocks),
         public_keys: public_keys.collect(),
+        is_sec1: blocks.iter().any(|block| block.label == "EC PRIVATE KEY"),
         revocations: first_der(&blocks, "CRL").and_then(|der| RevocationList::from_der(der).ok()),
         certificates,
     }
+}
+
+/// The keys that kube-apiserver takes from a file like `sa.pub`: also those of certificates, and
+/// of a private key unless that is ECDSA in PKCS#8.
+pub(crate) fn token_keys<'k>(
+    bare: &'k [PublicKey],
+    certificates: &'k [Certificate],
+    private: Option<&'k PublicKey>,
+    is_sec1: bool,
+) -> Vec<&'k PublicKey> {
+    let private = private.filter(|key| is_sec1 || matches!(key.kind(), KeyKind::Rsa { .. }));
+    let certified = certificates.iter().map(Certificate::public_key);
+    bare.iter().chain(certified).chain(private).collect()
 }
 
 pub(crate) fn read_certificates(bytes: &[u8]) -> CertificateFile {

@@ -24,6 +24,7 @@ pub(crate) use distinguished_name::DistinguishedName;
 pub(crate) use extensions::Extensions;
 pub(crate) use files::{
     CertificateFile, read_all, read_certificates, read_encrypted_key, read_key, read_request_key,
+    token_keys,
 };
 pub(crate) use mint::{Authority, Template, mint, mint_crl, mint_request};
 pub(crate) use name_constraints::{Subnet, Subtrees};

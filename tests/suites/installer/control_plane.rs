@@ -1,6 +1,6 @@
 //! Real kube-apiservers on the `kubeadm` profile's files alone.
 
-use certspan_tests::{ApiServer, Command, Etcd, Host, Lab, copy_folder, lab};
+use certspan_tests::{ApiServer, Command, Etcd, Host, Lab, copy_folder, eventually, lab};
 
 use super::{append, cluster_file, hosts, in_store, run, secrets, sh};
 
@@ -12,7 +12,7 @@ const MEMBERS: [(&str, &str); 3] = [
 
 #[test]
 fn three_api_servers_answer_on_two_subnets_and_a_vip() {
-    let lab = lab!("kube-apiserver", "kubectl", "python3");
+    let lab = lab!("kube-apiserver", "kubectl", "openssl", "python3");
     let nodes = hosts::<3>(&lab);
     let outside = lab.host("outside", &["10.1.0.99/24", "10.2.0.99/24"]);
     lab.set_hosts_file("10.1.0.11 cp1\n10.1.0.12 cp2\n10.1.0.13 cp3");
@@ -25,7 +25,7 @@ fn three_api_servers_answer_on_two_subnets_and_a_vip() {
         .map(|n| Etcd::start_stacked(n, n.dir(), &MEMBERS));
     etcd.iter().for_each(Etcd::wait_until_ready);
     let start = |(node, (_, address)): (&Host, _)| ApiServer::start(node, node.dir(), address);
-    let servers: Vec<_> = nodes.iter().zip(MEMBERS).map(start).collect();
+    let mut servers: Vec<_> = nodes.iter().zip(MEMBERS).map(start).collect();
     servers.iter().for_each(ApiServer::wait_until_ready);
     let balancer = lab.host("lb", &["10.1.0.5/24"]);
     let forwarder = balancer.command("python3").args(["-uc", FORWARDER]).spawn();
@@ -102,13 +102,71 @@ fn three_api_servers_answer_on_two_subnets_and_a_vip() {
     assert_strangers_get_401(&lab, &outside);
     assert_exports_apply(&lab, &root);
     assert_keys_that_no_link_uses_are_checked(&lab, &nodes[1]);
+
+    let root = through("super-admin.conf", "10.1.0.12");
+    assert_the_server_agrees_about_token_keys(&lab, &nodes[1], &mut servers[1], &root);
+}
+
+fn assert_the_server_agrees_about_token_keys(
+    lab: &Lab,
+    node: &Host,
+    server: &mut ApiServer,
+    root: &Command,
+) {
+    let audit = lab.certspan(["audit"]).arg(node.dir());
+    let mut start_after = |change: &str| {
+        install(lab, std::slice::from_ref(node));
+        change_keys(lab, node, &format!("{change}; chmod 600 sa.pub"));
+        server.restart();
+        let refusal = "error reading public key file";
+        let has_started = eventually("kube-apiserver starts or gives up", || match server.log() {
+            log if log.contains(refusal) => Ok(false),
+            log if log.contains("Serving securely") => Ok(true),
+            log => Err(log),
+        });
+        has_started.then(|| server.wait_until_ready()).is_some()
+    };
+    for (change, errors, answer) in [
+        (
+            "openssl ec -in sa.key -out sa.pub",
+            &[][..],
+            "default:robot",
+        ),
+        (
+            "openssl req -x509 -key sa.key -subj /CN=sa -out sa.pub",
+            &[],
+            "default:robot",
+        ),
+        ("cp $OTHER/sa.key .", &["key-mismatch"], "Unauthorized"),
+    ] {
+        assert!(start_after(change), "{change}");
+        whoami(lab, node, root, "10.1.0.12").run().says(answer);
+        for report in [validate_installed(node).report(), audit.report()] {
+            assert_eq!(report.codes("error"), errors, "{report}");
+        }
+    }
+    assert!(!start_after("cp sa.key sa.pub"));
+    for report in [validate_installed(node).report(), audit.report()] {
+        report
+            .finding("file-damaged")
+            .says("sa.pub holds no public key");
+    }
+}
+
+fn change_keys(lab: &Lab, node: &Host, script: &str) {
+    let (other, own) = (lab.path("other/nodes/cp1/pki"), node.dir().join("pki"));
+    node.sh(script).dir(own).env("OTHER", other).run().success();
+}
+
+fn validate_installed(node: &Host) -> Command {
+    node.certspan(["validate", "-f", "installed.toml", "--only", node.name()])
 }
 
 fn assert_keys_that_no_link_uses_are_checked(lab: &Lab, node: &Host) {
     let file = lab.read("cluster.toml");
     let installed = file.replace("'.'", &format!("{:?}", lab.local_dir()));
     lab.write("installed.toml", installed);
-    let validate = node.certspan(["validate", "-f", "installed.toml", "--only", node.name()]);
+    let validate = validate_installed(node);
     for (damage, code, file) in [
         ("cp $OTHER/sa.key .", "key-mismatch", "sa.key"),
         ("cp $OTHER/sa.* .", "key-mismatch", "keys/service-account"),
@@ -116,8 +174,7 @@ fn assert_keys_that_no_link_uses_are_checked(lab: &Lab, node: &Host) {
         ("rm sa.key", "file-missing", "sa.key"),
         (": > sa.pub", "file-damaged", "sa.pub"),
     ] {
-        let (other, own) = (lab.path("other/nodes/cp1/pki"), node.dir().join("pki"));
-        node.sh(damage).dir(own).env("OTHER", other).run().success();
+        change_keys(lab, node, damage);
         let report = validate.report();
         assert_eq!(report.codes("error"), [code], "{report}");
         report.finding(code).says(file);
@@ -146,6 +203,13 @@ fn assert_token_works(lab: &Lab, host: &Host, root: &Command, address: &str) {
         .args(["create", "serviceaccount", "robot"])
         .run()
         .success();
+    whoami(lab, host, root, address)
+        .until_success()
+        .says("system:serviceaccount:default:robot");
+}
+
+/// Asks the server at `address` about a token that `root`'s server has just signed.
+fn whoami(lab: &Lab, host: &Host, root: &Command, address: &str) -> Command {
     let token = root
         .clone()
         .args(["create", "token", "robot"])
@@ -155,8 +219,6 @@ fn assert_token_works(lab: &Lab, host: &Host, root: &Command, address: &str) {
         .arg(format!("--server=https://{address}:6443"))
         .arg("--certificate-authority=certs/ca/kubernetes/ca.crt")
         .args(["--token", token.trim(), "auth", "whoami"])
-        .until_success()
-        .says("system:serviceaccount:default:robot");
 }
 
 /// The handshake succeeds, so only the HTTP status tells.

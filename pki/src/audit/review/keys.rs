@@ -10,7 +10,7 @@ use crate::crypto::KeyError;
 use crate::report::{Finding, Severity};
 use crate::sources::{Content, Item, paths};
 use crate::text::shell_word;
-use crate::x509::{Certificate, DamageKind};
+use crate::x509::{DamageKind, token_keys};
 
 pub(super) fn check(review: &Review<'_>, findings: &mut Findings) {
     let survey = review.survey;
@@ -92,19 +92,11 @@ fn pair(review: &Review<'_>, file: &Item, key_file: &Item, findings: &mut Findin
 }
 
 fn bare_pair(key_file: &Item, public: &Item, findings: &mut Findings) {
-    // Kubernetes also takes the public key from a certificate or a private key.
-    let mut held = public.public_keys.clone();
-    held.extend(
-        public
-            .certificates()
-            .iter()
-            .map(Certificate::public_key)
-            .chain(&public.key)
-            .cloned(),
-    );
+    let (bare, private) = (&public.public_keys, public.key.as_ref().ok());
+    let held = token_keys(bare, public.certificates(), private, public.is_sec1);
     match (&key_file.key, held.first()) {
         (_, None) if public.content != Content::Unread => findings.add(blank(public, "public key")),
-        (Ok(key), Some(first)) if !held.contains(key) => {
+        (Ok(key), Some(first)) if !held.contains(&key) => {
             let (from, to) = (shell_word(&key_file.path), shell_word(&public.path));
             let fix = format!(
                 "restore the right half; if the key is right, run `openssl pkey -in {from} -pubout -out {to}`"
