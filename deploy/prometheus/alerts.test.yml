@@ -6,6 +6,7 @@ tests:
   - name: a healthy cluster with an ignored error
     interval: 1m
     input_series:
+      - { series: 'up{job="certspan"}', values: 1x60 }
       - { series: certspan_ok, values: 1x60 }
       - { series: certspan_watch_rounds_total, values: 1+1x60 }
       - { series: certspan_watch_round_success, values: 1x60 }
@@ -75,6 +76,7 @@ tests:
       - { series: 'certspan_watch_round_success{instance="fails"}', values: 0x60 }
       - { series: 'certspan_watch_interval_seconds{instance="hangs"}', values: 60x60 }
       - { series: 'certspan_last_run_timestamp_seconds{instance="hangs"}', values: 0x60 }
+      - { series: 'up{job="certspan", instance="never up"}', values: 0x60 }
       - { series: 'certspan_watch_rounds_total{instance="down", job="kubernetes-pods"}', values: 1 2 stale }
       - { series: 'certspan_watch_rounds_total{instance="redeployed", pod="old"}', values: 1 2 stale }
       - { series: 'certspan_watch_rounds_total{instance="redeployed", pod="new"}', values: _x3 1+1x60 }
@@ -90,6 +92,7 @@ tests:
           - { labels: '{alertname="CertspanNotValidating", instance="fails"}', value: 1 }
           - { labels: '{alertname="CertspanNotValidating", instance="hangs"}', value: 1 }
           - { labels: '{alertname="CertspanDown", instance="down"}', value: 1 }
+          - { labels: '{alertname="CertspanDown", instance="never up"}', value: 1 }
           - { labels: '{alertname="CertspanNotValidating", instance="textfile"}', value: 1 }
           - { labels: '{alertname="CertspanNothingProved", instance="blind"}', value: 1 }
           - { labels: '{alertname="CertspanFinding", instance="strict"}', value: 1 }

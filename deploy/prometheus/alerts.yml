@@ -78,11 +78,12 @@ groups:
           summary: "certspan on {{ $labels.instance }} can judge no link"
           description: Run `certspan validate` there, and see what it lists as not checked.
 
-      # By what was scraped before, since a job may have any name. A removed node is forgotten in a day.
+      # One that was scraped in the last day, whatever its job; or any in a job named for certspan.
       - alert: CertspanDown
         expr: >-
           (group by (instance) (last_over_time(certspan_watch_rounds_total[1d]))
           unless on (instance) certspan_watch_rounds_total)
+          or group by (instance) (up{job=~".*certspan.*"} == 0)
           or absent(certspan_watch_rounds_total)
         for: 10m
         labels: { severity: warning }
