@@ -78,6 +78,7 @@ codes! {
     ClusterIdDiffers "cluster-id-differs" "Members belong to different etcd clusters.",
     ProxyGap "proxy-gap" "A cluster URL would go through the proxy.",
     RotationBlocked "rotation-blocked" "The next stage of a CA rotation is not yet safe.",
+    StateStale "state-stale" "The store's record is missing, or older than its certificates.",
 }
 
 impl fmt::Display for Code {
