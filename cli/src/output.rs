@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anstream::{AutoStream, ColorChoice};
-use certspan::{Error, Format, Report};
+use certspan::{Error, Format, Inventory, Outcome, Report};
 
 use crate::options::{ClusterArgs, OutputFormat, ReportArgs};
 use crate::progress;
@@ -37,6 +37,26 @@ pub(crate) fn print_report(
     } else {
         Status::Failed
     })
+}
+
+/// Changes the store and prints the report. Until it is printed, the change counts as interrupted.
+pub(crate) fn change_store(
+    paths: &ClusterArgs,
+    args: &ReportArgs,
+    change: impl FnOnce(&Inventory) -> Result<Outcome, Error>,
+) -> Result<Status, Error> {
+    let print = |report| print_report(report, args, Some(paths));
+    (paths.store().update_and_announce(change, print))
+        .inspect_err(|_| remark_on_interruption(paths))
+}
+
+/// For a command that has no report to say it in.
+pub(crate) fn remark_on_interruption(paths: &ClusterArgs) {
+    if paths.store().interrupted().is_some() {
+        remark(
+            "note: a change to the store was interrupted; `certspan issue` finishes it, and prints its steps",
+        );
+    }
 }
 
 /// Colour on a terminal, unless `NO_COLOR` is set.

@@ -7,12 +7,12 @@ use ipnet::IpNet;
 
 use crate::blueprint::Blueprint;
 use crate::checks::BACKDATE;
+use crate::cluster::Description;
 use crate::crypto::{KeyAlgorithm, PrivateKey, PublicKey, Signer};
 use crate::error::{CaProblem, Error};
 use crate::inventory::{File, Inventory};
 use crate::name::Host;
 use crate::state::State;
-pub(crate) use crate::state::{NEXT, PREVIOUS};
 use crate::timestamp::Timestamp;
 use crate::x509::{
     self, Certificate, DistinguishedName, Template, mint, read_certificates, read_key,
@@ -20,6 +20,9 @@ use crate::x509::{
 
 /// The base name of the files of the CA that signs.
 pub(crate) const CURRENT: &str = "ca";
+/// Those of its two neighbours in a rotation.
+pub(crate) const NEXT: &str = "next";
+pub(crate) const PREVIOUS: &str = "previous";
 /// Followed by a digest: a CA that a rotation has set aside.
 pub(crate) const RETIRED: &str = "retired";
 /// A key whose request is with another CA.
@@ -196,8 +199,7 @@ pub(crate) fn ca_template(
 ) -> Result<Template, Error> {
     let cluster = blueprint.cluster;
     let rule = &cluster.profile.cas[index];
-    let context = minijinja::context! { unix_time => now.unix(), ..cluster.context() };
-    let name = (cluster.profile.templates).render(&rule.common_name, &context)?;
+    let name = common_name(cluster, index, now)?;
     let mut authority = x509::Authority {
         path_length: None,
         permitted_names: Vec::new(),
@@ -215,6 +217,16 @@ pub(crate) fn ca_template(
         not_before: now.minus(BACKDATE),
         not_after: now.plus(cluster.keys.ca_validity(rule.validity)),
     })
+}
+
+/// What the profile calls its CA number `index`, if that is made at `now`.
+pub(crate) fn common_name(
+    cluster: &Description,
+    index: usize,
+    now: Timestamp,
+) -> Result<String, Error> {
+    let context = minijinja::context! { unix_time => now.unix(), ..cluster.context() };
+    (cluster.profile.templates).render(&cluster.profile.cas[index].common_name, &context)
 }
 
 /// The cluster's domain and networks, and whatever else this CA signs outside them.

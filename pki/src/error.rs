@@ -230,7 +230,8 @@ impl CaProblem {
     fn help(&self, name: &str) -> String {
         match self {
             Self::Missing => {
-                "if this is a new cluster, add --create-ca; if not, check --dir".into()
+                "for a cluster that runs, check --dir, restore the store, or adopt the cluster's own \
+                 CAs with `certspan ca import`; only for a new cluster, add --create-ca".into()
             }
             Self::Requested => format!(
                 "run `certspan ca import {name} --cert FILE`; to give the request up, delete \
@@ -240,11 +241,11 @@ impl CaProblem {
                 format!("restore ca/{name}/ca.crt; every node that trusts this CA has a copy")
             }
             Self::KeyMissing | Self::KeyMismatch | Self::Unreadable(_) => {
-                format!("restore ca/{name} from a backup; certspan never replaces a CA by itself")
+                format!("restore that file of ca/{name} from a backup, and keep the others; certspan never replaces a CA by itself")
             }
             Self::Expired(_) => {
                 format!(
-                    "check this host's clock. If it is right, nothing that this CA signed works: move ca/{name} out of the store, run `certspan issue --create-ca`, then copy to and restart every node"
+                    "check this host's clock. If it is right, nothing that this CA signed works. A renewed certificate for the same key cures that: `certspan ca import {name} --cert FILE`. Otherwise move ca/{name} out of the store, bring its successor with `certspan ca import {name}` or make a self-signed one with `certspan issue --create-ca`, then copy to and restart every node"
                 )
             }
             Self::NotYetValid(_) => "check this host's clock and time zone".into(),

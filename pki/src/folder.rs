@@ -2,7 +2,7 @@
 
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
 use tempfile::NamedTempFile;
@@ -10,6 +10,7 @@ use tempfile::NamedTempFile;
 use crate::cluster::Cluster;
 use crate::error::Error;
 use crate::inventory::{File, Inventory};
+use crate::store::owner::Owner;
 use crate::store::{Store, read};
 
 impl Cluster {
@@ -41,18 +42,22 @@ impl Inventory {
     /// [`Store::update`](crate::Store::update).
     pub fn save(&self, dir: impl AsRef<Path>, before: &Self) -> Result<Vec<String>, Error> {
         let (mut staged, mut removed) = (Vec::new(), Vec::new());
+        let owner = Owner::of_folder(dir.as_ref());
         for (name, file) in self.changes_from(before) {
             if !(Path::new(name).components()).all(|part| matches!(part, Component::Normal(_))) {
                 let cause = format!("{name:?} is not a path inside a folder");
                 return Err(Error::argument(cause, "leave it out"));
             }
             let path = dir.as_ref().join(name);
-            match file.map(|file| stage(&path, file)) {
-                Some(temporary) => {
-                    staged.push((temporary.map_err(Error::io("write", &path))?, path, name));
-                }
-                None => removed.push(path),
-            }
+            let Some(file) = file else {
+                removed.push(path);
+                continue;
+            };
+            refuse_key_beside_link(&path, file)?;
+            // A link's target is replaced, so that a key stays where its owner put it.
+            let path = fs::canonicalize(&path).unwrap_or(path);
+            let temporary = stage(&path, file, owner).map_err(Error::io("write", &path))?;
+            staged.push((temporary, path, name));
         }
         let mut written = Vec::new();
         for (temporary, path, name) in staged {
@@ -66,17 +71,27 @@ impl Inventory {
     }
 }
 
-fn stage(path: &Path, file: &File) -> io::Result<NamedTempFile> {
+/// A key that waits to replace a linked one would lie on another file system than that.
+fn refuse_key_beside_link(path: &Path, file: &File) -> Result<(), Error> {
+    let in_use = path.with_extension("");
+    if !file.holds_key() || path.is_symlink() || !in_use.is_symlink() {
+        return Ok(());
+    }
+    Err(Error::Unusable {
+        path: in_use.display().to_string(),
+        cause: "it is a symbolic link, and its successor would not be kept where it leads".into(),
+        help: "link or mount the whole folder instead".into(),
+    })
+}
+
+fn stage(path: &Path, file: &File, owner: Owner) -> io::Result<NamedTempFile> {
     let folder = path.parent().unwrap_or(path);
-    fs::create_dir_all(folder)?;
+    owner.create_folder(folder)?;
     // It is 0600 from the start.
     let mut temporary = NamedTempFile::new_in(folder)?;
     temporary.write_all(file.bytes())?;
     let handle = temporary.as_file();
-    if let Ok(old) = fs::metadata(path) {
-        // The server may run as another user. Only root can keep that, and only root needs to.
-        let _ = fchown(handle, Some(old.uid()), Some(old.gid()));
-    }
+    owner.give(handle, fs::metadata(path).ok().as_ref())?;
     handle.set_permissions(Permissions::from_mode(file.mode))?;
     handle.sync_all()?;
     Ok(temporary)

@@ -84,7 +84,7 @@ impl Inventory {
             Some(why) => Err(Error::Unusable {
                 path: path.to_owned(),
                 cause: format!("cannot be read: {why}"),
-                help: "make it readable, or move it away".into(),
+                help: "mount or restore it, or make it readable; if it is another user's, `chown` it to the store's owner".into(),
             }),
         }
     }
@@ -201,10 +201,14 @@ impl File {
         self.mode & 0o004 != 0
     }
 
+    pub(crate) fn holds_key(&self) -> bool {
+        let holds = |mark: &[u8]| memchr::memmem::find(&self.bytes, mark).is_some();
+        holds(b"PRIVATE KEY") || holds(b"client-key-data")
+    }
+
     /// Closed to other users if it holds a key.
     pub(crate) fn guarded(&self) -> Self {
-        let holds = |mark: &[u8]| self.bytes.windows(mark.len()).any(|window| window == mark);
-        match holds(b"PRIVATE KEY") || holds(b"client-key-data") {
+        match self.holds_key() {
             true => self.made_secret(),
             false => self.clone(),
         }

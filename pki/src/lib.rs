@@ -46,6 +46,7 @@
 //! | write a Kubernetes operator | [`operator::Reconciler`] |
 
 // Values.
+mod clock;
 mod crypto;
 mod error;
 mod groups;
@@ -82,6 +83,7 @@ mod import;
 mod issue;
 mod node_keys;
 pub mod operator;
+mod record;
 mod revoke;
 mod rotation;
 
@@ -93,6 +95,8 @@ mod folder;
 pub mod fuzzing;
 #[cfg(feature = "net")]
 mod host;
+#[cfg(feature = "net")]
+mod installed;
 #[cfg(feature = "net")]
 mod probe;
 #[cfg(feature = "net")]
@@ -109,6 +113,8 @@ pub use crypto::{KeyAlgorithm, SignError, Signer, UnknownAlgorithm};
 pub use error::{CaProblem, Diagnostic, Error};
 pub use export::{ExportOptions, export_secrets};
 pub use import::{AdoptOptions, SuppliedCa, adopt, import_ca, request_ca};
+#[cfg(feature = "net")]
+pub use installed::refuse_to_replace_installed;
 pub use inventory::Inventory;
 pub use issue::{IssueOptions, Outcome, issue, plan};
 pub use node_keys::{NodeRequests, install_certificates, request_certificates};
@@ -117,7 +123,7 @@ pub use report::{
     Action, ActionKind, Basis, CaStatus, CertificateSummary, Change, Code, Finding, Format, Link,
     Member, Membership, Policy, Report, Severity, Skipped, Step, StepKind, Tracker, Verdict,
 };
-pub use revoke::revoke;
+pub use revoke::{revoke, revoke_certificate};
 #[cfg(feature = "net")]
 pub use rotate::{RotateOptions, rotate_ca};
 pub use rotation::ca_status;

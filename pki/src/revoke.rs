@@ -1,17 +1,22 @@
 //! Revoking an identity or a certificate.
 
+use std::collections::HashSet;
+
 use crate::blueprint::Blueprint;
 use crate::cluster::Cluster;
 use crate::error::Error;
-use crate::groups::distinct;
+use crate::groups::{Groups, distinct};
 use crate::inventory::Inventory;
 use crate::issue::{IssueOptions, Outcome, converge};
+use crate::record::Record;
 use crate::report::{Action, ActionKind, Code, Finding, Step, StepKind};
-use crate::state::{Issued, State};
+use crate::state::{Issued, NOBODY, State};
 use crate::text::{count, list};
+use crate::timestamp::Timestamp;
+use crate::x509::read_certificates;
 
-/// Revokes every unexpired certificate that a node or client ever had, or one serial (in hex) with
-/// every other certificate for its key. Those keys are never certified again.
+/// Revokes every certificate that a node or client is known to have had, or one serial (in hex)
+/// with every other certificate for its key. Those keys are never certified again.
 ///
 /// It then does what [`issue`](crate::issue) does, so a holder that is still in the cluster gets a
 /// new key and certificate, and every revocation list is signed again.
@@ -22,70 +27,94 @@ pub fn revoke(
     options: &IssueOptions,
 ) -> Result<Outcome, Error> {
     let blueprint = Blueprint::expand(&cluster.0)?;
-    let mut state = State::load(&cluster.0, inventory)?;
-    let chosen = choose(&state, target)?;
-    let revoked_before = state.revoked_serials();
-    state.revoke(options.now, |issued| {
-        chosen.iter().any(|c| c.serial == issued.serial)
-    });
-    let revoked: Vec<Issued> = (state.issued.iter())
-        .filter(|issued| issued.revoked.is_some() && !revoked_before.contains(&issued.serial))
+    let record = Record::load(&blueprint, inventory, options.now)?;
+    let chosen = choose(&record.state, target)?;
+    revoke_chosen(&blueprint, inventory, record, target, &chosen, options)
+}
+
+/// Like [`revoke`], for the first certificate in `bytes`, which the store need not remember. `file`
+/// is its name, for errors.
+pub fn revoke_certificate(
+    cluster: &Cluster,
+    inventory: &Inventory,
+    file: &str,
+    bytes: &[u8],
+    options: &IssueOptions,
+) -> Result<Outcome, Error> {
+    let blueprint = Blueprint::expand(&cluster.0)?;
+    let mut record = Record::load(&blueprint, inventory, options.now)?;
+    let refuse = |cause: &str, help: &str| Error::Unusable {
+        path: file.to_owned(),
+        cause: cause.to_owned(),
+        help: help.to_owned(),
+    };
+    let chain = read_certificates(bytes).certificates;
+    let leaf = (chain.first())
+        .ok_or_else(|| refuse("it holds no certificate", "give one in PEM or DER"))?;
+    if leaf.is_ca() {
+        let help = "no revocation list takes a CA back: replace it with `certspan ca rotate`";
+        return Err(refuse("it is a CA's certificate", help));
+    }
+    let entry = (record.admit(leaf))
+        .ok_or_else(|| refuse("no CA of this store signed it", "check the file, and --dir"))?;
+    revoke_chosen(&blueprint, inventory, record, file, &[entry], options)
+}
+
+fn revoke_chosen(
+    blueprint: &Blueprint,
+    inventory: &Inventory,
+    mut record: Record,
+    target: &str,
+    chosen: &[Issued],
+    options: &IssueOptions,
+) -> Result<Outcome, Error> {
+    let serials: HashSet<_> = chosen.iter().map(|issued| &issued.serial).collect();
+    record.revoke(options.now, |issued| serials.contains(&issued.serial));
+    let is_long_expired = record.state.clock.long_expired(options.now);
+    let revoked: Vec<Issued> = (record.newly_revoked())
+        .filter(|issued| !is_long_expired(issued.not_after))
         .cloned()
         .collect();
 
-    // A client that the cluster file has dropped would never be issued for again.
+    let dropped = dropped_clients(blueprint, inventory, &record, chosen);
     let mut remaining = inventory.clone();
-    let holders = distinct(revoked.iter().map(|issued| issued.holder.as_str()));
-    let is_listed = |holder: &str| blueprint.folders.iter().any(|folder| folder.path == holder);
-    let dropped: Vec<_> = holders
-        .iter()
-        .filter(|holder| holder.starts_with("clients/") && !is_listed(holder))
-        .collect();
     for (path, _) in dropped.iter().flat_map(|holder| inventory.below(holder)) {
         remaining.remove(path);
     }
-    // A revocation cannot wait for a node to send a request for a new key.
-    let waiting = distinct(
-        revoked
-            .iter()
-            .filter(|i| i.key_elsewhere)
-            .filter_map(|i| i.holder.strip_prefix("nodes/")),
-    );
+    let waiting = waiting_folders(blueprint, &record);
     let mut options = options.clone();
-    options.only = match waiting.is_empty() {
-        true => Vec::new(),
-        false => (blueprint.folders.iter().map(|f| f.name.to_owned()))
-            .filter(|name| !waiting.contains(&name.as_str()))
-            .collect(),
-    };
+    options.only.clear();
 
-    let mut outcome = converge("revoke", &blueprint, &remaining, state, &options)?;
+    let mut outcome = converge("revoke", blueprint, &remaining, record, &options, &waiting)?;
     let report = &mut outcome.report;
-    if report.actions.is_empty() {
+    if report.actions.is_empty() && !report.ok {
         // A link could not be proved.
         outcome.inventory = inventory.clone();
         return Ok(outcome);
     }
+    let still_working = unenforced(blueprint, chosen, options.now);
     report
         .actions
         .extend(dropped.into_iter().map(|holder| Action {
             node: None,
-            path: (*holder).to_owned(),
+            path: holder.to_owned(),
             action: ActionKind::Retire,
-            reason: "revoked, and not in the cluster file".into(),
+            reason: "it is not in the cluster file".into(),
             restart: false,
         }));
-    for node in waiting {
-        let text = format!(
-            "{node} keeps its own keys, and is cut off until new requests are signed with `certspan issue --csr DIR`. On {node}:"
-        );
-        report.steps.push(
-            Step::new(StepKind::Run, [node], text)
-                .running(format!("certspan csr --rekey --node {node}")),
-        );
+    // A rolling restart while a member is cut off would cost the quorum.
+    let steps = &mut report.steps;
+    let is_later = |step: &Step| match step.kind {
+        StepKind::Run => step.nodes.is_empty(),
+        kind => kind == StepKind::Restart,
+    };
+    let place = steps.iter().position(is_later).unwrap_or(steps.len());
+    let nodes = waiting.iter().map(|folder| blueprint.folders[*folder].name);
+    steps.splice(place..place, nodes.flat_map(new_keys_on));
+    if still_working.is_empty() {
+        report.findings.push(receipt(target, &revoked));
     }
-    report.findings.push(receipt(target, &revoked));
-    report.findings.extend(unenforced(&blueprint, &chosen));
+    report.findings.extend(still_working);
     report.settle();
     Ok(outcome)
 }
@@ -93,33 +122,29 @@ pub fn revoke(
 fn choose(state: &State, target: &str) -> Result<Vec<Issued>, Error> {
     let wanted = target.trim().to_ascii_lowercase();
     let digits = |serial: &str| {
-        serial
-            .trim_start_matches("0x")
-            .replace([':', ' '], "")
-            .trim_start_matches('0')
-            .to_owned()
+        let serial = serial.trim_start_matches("0x").replace([':', ' '], "");
+        serial.trim_start_matches('0').to_owned()
     };
-    let name_of = |issued: &'_ Issued| {
-        issued
-            .holder
-            .split_once('/')
-            .map_or("", |(_, name)| name)
-            .to_owned()
-    };
+    let name_of = |issued: &Issued| Some(issued.holder.split_once('/')?.1.to_owned());
     let chosen: Vec<Issued> = (state.issued.iter())
         .filter(|issued| {
-            issued.holder == wanted
-                || name_of(issued) == wanted
+            name_of(issued).is_some_and(|name| name == wanted || issued.holder == wanted)
                 || digits(&issued.serial) == digits(&wanted)
         })
         .cloned()
         .collect();
     match distinct(chosen.iter().map(|issued| &issued.holder)).as_slice() {
         [_] => Ok(chosen),
+        [] if wanted.len() >= 16 && digits(&wanted).bytes().all(|b| b.is_ascii_hexdigit()) => {
+            Err(Error::argument(
+                format!("the store knows no certificate with the serial {target:?}"),
+                "check it; if you have the certificate, run `certspan revoke --cert FILE`",
+            ))
+        }
         [] => {
-            let names = distinct(state.issued.iter().map(name_of));
+            let names = distinct(state.issued.iter().filter_map(name_of));
             Err(Error::unknown(
-                "node, client or serial with an unexpired certificate:",
+                "node, client or serial with a certificate:",
                 target,
                 names.iter().map(String::as_str),
             ))
@@ -129,6 +154,54 @@ fn choose(state: &State, target: &str) -> Result<Vec<Issued>, Error> {
             format!("write one of: {}", list(several)),
         )),
     }
+}
+
+/// Clients that the cluster file has dropped, and whose every certificate is now revoked. Nothing
+/// would ever be issued for them again.
+fn dropped_clients<'c>(
+    blueprint: &Blueprint,
+    inventory: &Inventory,
+    record: &Record,
+    chosen: &'c [Issued],
+) -> Vec<&'c str> {
+    let mut holders = distinct(chosen.iter().map(|issued| issued.holder.as_str()));
+    holders.retain(|holder| {
+        let mut theirs = record.state.issued.iter().filter(|i| i.holder == *holder);
+        holder.starts_with("clients/")
+            && inventory.below(holder).next().is_some()
+            && blueprint.folders.iter().all(|f| f.path != *holder)
+            && theirs.all(|issued| issued.revoked.is_some())
+            && !(record.unidentified.iter()).any(|path| path.starts_with(&format!("{holder}/")))
+    });
+    holders
+}
+
+/// The nodes that keep their own keys and hold a revoked one. A revocation cannot wait for their
+/// requests.
+fn waiting_folders(blueprint: &Blueprint, record: &Record) -> Vec<usize> {
+    let holders: HashSet<_> = (record.state.issued.iter())
+        .filter(|issued| issued.key_elsewhere && issued.revoked.is_some())
+        .filter(|issued| record.in_files.contains(&issued.serial))
+        .map(|issued| &issued.holder)
+        .collect();
+    (0..blueprint.folders.len())
+        .filter(|folder| holders.contains(&blueprint.folders[*folder].path))
+        .collect()
+}
+
+fn new_keys_on(node: &str) -> [Step; 2] {
+    let text =
+        format!("{node} keeps its own keys, and is cut off until it has new ones. On {node}:");
+    [
+        Step::new(StepKind::Run, [node], text)
+            .running(format!("certspan csr --rekey --node {node}")),
+        Step::here(
+            format!(
+                "Bring those requests here, sign them, and follow the steps that this prints. Restart no other member until {node} is back:"
+            ),
+            "certspan issue --csr DIR",
+        ),
+    ]
 }
 
 fn receipt(target: &str, revoked: &[Issued]) -> Finding {
@@ -142,32 +215,39 @@ fn receipt(target: &str, revoked: &[Issued]) -> Finding {
         .detail(list(&serials)),
     };
     finding
-        .about(revoked.iter().map(|issued| &issued.holder))
+        .detail("a node accepts it until that node has the store's revocation lists")
+        .about(holders(revoked))
         .evidence("serials", serials)
 }
 
-/// A revocation that no server will hear of must not pass for one that took effect.
-fn unenforced(blueprint: &Blueprint, chosen: &[Issued]) -> Vec<Finding> {
+/// A revocation that some server will not hear of must not pass for one that took effect.
+fn unenforced(blueprint: &Blueprint, chosen: &[Issued], now: Timestamp) -> Vec<Finding> {
     let profile = &blueprint.cluster.profile;
-    let cas = profile
-        .cas
-        .iter()
-        .enumerate()
-        .filter(|(ca, _)| !profile.has_revocation_list(*ca));
-    cas.filter_map(|(_, ca)| {
-        let theirs = chosen.iter().filter(|issued| issued.ca == ca.name);
-        let end = theirs.clone().map(|issued| issued.not_after).max()?;
-        let finding = Finding::warning(
+    let by_ca: Groups<_, _> = (chosen.iter())
+        .filter(|issued| !profile.enforces_revocation(&issued.ca))
+        .map(|issued| (&issued.ca, issued.clone()))
+        .collect();
+    let warn = |(ca, theirs): (&String, Vec<Issued>)| {
+        let end = theirs
+            .iter()
+            .map(|issued| issued.not_after)
+            .max()
+            .unwrap_or(now);
+        Finding::warning(
             Code::Revoked,
-            format!("what CA \"{}\" signed still works, until {end}", ca.name),
+            format!("what CA \"{ca}\" signed cannot be revoked, and works until {end}"),
         )
-        .detail("this profile's servers read no revocation list for it; Kubernetes ignores them")
-        .about(theirs.map(|issued| &issued.holder))
+        .detail("not every server of this profile reads a revocation list for it; Kubernetes ignores them")
+        .detail("its key is never certified again")
+        .about(holders(&theirs))
+        .evidence("serials", theirs.iter().map(|i| &i.serial).collect::<Vec<_>>())
         .fix(format!(
-            "remove that identity's permissions, or run `certspan ca rotate {}`",
-            ca.name
-        ));
-        Some(finding)
-    })
-    .collect()
+            "run `certspan ca rotate {ca}`; or remove that name's permissions, if nothing in use has the same name"
+        ))
+    };
+    by_ca.into_iter().map(warn).collect()
+}
+
+fn holders(certificates: &[Issued]) -> impl Iterator<Item = &String> {
+    (certificates.iter().map(|issued| &issued.holder)).filter(|holder| *holder != NOBODY)
 }

@@ -14,9 +14,9 @@ use crate::inventory::Inventory;
 use crate::issue::Outcome;
 use crate::name::Host;
 use crate::probe::{Credential, Dial, Resolver, dial_all};
-use crate::report::{Skipped, Step, StepKind};
-use crate::rotation::Change;
+use crate::report::{Skipped, Step};
 use crate::rotation::evidence::{self, Answer, Demand, Kind};
+use crate::rotation::{Change, Successor};
 use crate::timestamp::Timestamp;
 use crate::validate::probe_credential;
 
@@ -32,6 +32,9 @@ pub struct RotateOptions {
     pub force: bool,
     /// For the first stage: the new CA, in place of one that is made.
     pub successor: Option<SuppliedCa>,
+    /// For the first stage: make a self-signed CA even in place of an intermediate, and so leave
+    /// the root above it.
+    pub self_signed: bool,
     /// How long one dial may take.
     pub timeout: Duration,
 }
@@ -43,6 +46,7 @@ impl Default for RotateOptions {
             back: false,
             force: false,
             successor: None,
+            self_signed: false,
             timeout: Duration::from_secs(5),
         }
     }
@@ -58,11 +62,15 @@ pub async fn rotate_ca(
     options: &RotateOptions,
 ) -> Result<Outcome, Error> {
     let blueprint = Blueprint::expand(&cluster.0)?;
-    let (name, successor) = (options.name.as_deref(), options.successor.as_ref());
+    let successor = match &options.successor {
+        Some(supplied) => Successor::Supplied(supplied),
+        None if options.self_signed => Successor::SelfSigned,
+        None => Successor::Unstated,
+    };
     let change = Change::choose(
         &blueprint,
         inventory,
-        name,
+        options.name.as_deref(),
         options.back,
         successor,
         Timestamp::now(),
@@ -106,10 +114,7 @@ pub async fn rotate_ca(
     let mut outcome = change.apply(unobserved)?;
     if is_forced {
         let text = "No evidence was gathered, because of --force. A node that missed the last stage will be cut off by this one.";
-        outcome
-            .report
-            .steps
-            .insert(0, Step::new(StepKind::Caution, [""; 0], text));
+        outcome.report.steps.insert(0, Step::caution(text));
     }
     Ok(outcome)
 }

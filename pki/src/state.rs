@@ -5,20 +5,22 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::blueprint::LeafSpec;
-use crate::cluster::Description;
+use crate::clock::Readings;
+use crate::cluster::{Description, Node};
 use crate::crypto::PublicKey;
 use crate::error::Error;
 use crate::inventory::{File, Inventory};
 use crate::name::Host;
+use crate::profile::{Protocol, Role};
 use crate::text::hex;
 use crate::timestamp::Timestamp;
+use crate::x509::Certificate;
 
 pub(crate) const PATH: &str = "state.json";
 const FORMAT: u64 = 1;
 
-/// The base names of a CA's two neighbours in a rotation.
-pub(crate) const NEXT: &str = "next";
-pub(crate) const PREVIOUS: &str = "previous";
+/// The holder of a certificate that is known by its serial or its file alone.
+pub(crate) const NOBODY: &str = "unknown";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct State {
@@ -31,12 +33,18 @@ pub(crate) struct State {
     pub(crate) members: Vec<Member>,
     /// One name for each retired entry of the cluster file that has been acted on.
     pub(crate) retired: Vec<String>,
-    /// Every unexpired certificate, so that an identity can be revoked whole.
+    /// Every certificate that is revoked or may still be valid, so that an identity can be revoked
+    /// whole.
     pub(crate) issued: Vec<Issued>,
     /// Digests of keys that may never be certified again.
     pub(crate) revoked_keys: BTreeSet<String>,
     /// By certificate: SANs that came with an adopted folder.
     pub(crate) adopted_sans: BTreeMap<String, Vec<String>>,
+    /// Digests of keys that a recovery found absent, and took to be on their nodes.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) presumed_elsewhere: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Readings::is_empty")]
+    pub(crate) clock: Readings,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,14 +63,36 @@ pub(crate) struct Member {
     pub(crate) is_late: bool,
 }
 
+impl Member {
+    pub(crate) fn of(cluster: &Description, node: &Node, must_join: bool, is_late: bool) -> Self {
+        let bootstrap = node.role == Role::Bootstrap;
+        let must_join = !bootstrap && (must_join || cluster.bootstrap().is_some());
+        let url = |protocol| {
+            let service = (cluster.profile.services.iter()).position(|s| s.protocol == protocol);
+            node.advertised
+                .https_url(cluster.ports[service.unwrap_or(0)])
+        };
+        Self {
+            name: node.name.to_string(),
+            peer_url: url(Protocol::EtcdPeer),
+            client_url: url(Protocol::EtcdClient),
+            bootstrap,
+            joined: must_join || node.join,
+            must_join,
+            is_late: is_late && !must_join && !node.join,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Issued {
     pub(crate) serial: String,
     pub(crate) ca: String,
-    /// `nodes/NAME` or `clients/NAME`.
+    /// `nodes/NAME`, `clients/NAME` or [`NOBODY`].
     pub(crate) holder: String,
     /// The name of its rule.
     pub(crate) certificate: String,
+    /// Empty if only a revocation list told of it.
     pub(crate) key: String,
     /// The key stays on the node.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -70,13 +100,60 @@ pub(crate) struct Issued {
     pub(crate) not_after: Timestamp,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) revoked: Option<Timestamp>,
+    /// The digest of its CA's key, if it was found in a file and not in the record. Its holder may
+    /// then have had others that nothing remembers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) recovered: Option<String>,
+}
+
+impl Issued {
+    pub(crate) fn of(leaf: &Certificate, ca: &str, holder: &str, rule: &str) -> Self {
+        Self {
+            holder: holder.to_owned(),
+            certificate: rule.to_owned(),
+            key: key_digest(leaf.public_key()),
+            revoked: None,
+            ..Self::listed(hex(leaf.serial()), ca, leaf.not_after(), leaf.not_after())
+        }
+    }
+
+    /// One of which a revocation list gives nothing but the serial.
+    pub(crate) fn listed(serial: String, ca: &str, end: Timestamp, revoked: Timestamp) -> Self {
+        Self {
+            serial,
+            ca: ca.to_owned(),
+            holder: NOBODY.to_owned(),
+            certificate: String::new(),
+            key: String::new(),
+            key_elsewhere: false,
+            not_after: end,
+            revoked: Some(revoked),
+            recovered: None,
+        }
+    }
+
+    /// Fills in what a revocation list could not tell.
+    pub(crate) fn complete(&mut self, whole: Self) {
+        if self.key.is_empty() {
+            let revoked = self.revoked;
+            *self = Self { revoked, ..whole };
+        }
+    }
+
+    /// A key is its first holder's, and so is each certificate for it.
+    pub(crate) fn belong_with(&mut self, first: &Self) {
+        self.holder.clone_from(&first.holder);
+        self.certificate.clone_from(&first.certificate);
+        self.key_elsewhere = first.key_elsewhere;
+    }
 }
 
 impl State {
-    /// The state of `cluster`'s store; an empty one if there is none yet.
+    /// The state of `cluster`'s store; an empty one if there is none yet. A writer starts from
+    /// a `Record` instead.
     pub(crate) fn load(cluster: &Description, inventory: &Inventory) -> Result<Self, Error> {
         let (name, profile) = (cluster.name.to_string(), cluster.profile.name.clone());
-        let mut state = match inventory.read(PATH)? {
+        let state = match inventory.read(PATH)? {
             Some(file) => Self::parse(file.bytes())?,
             None => Self {
                 format: FORMAT,
@@ -85,7 +162,6 @@ impl State {
                 ..Self::default()
             },
         };
-        state.recall_rotations(inventory);
         for (what, stored, wanted) in [
             ("cluster", &state.cluster, name),
             ("profile", &state.profile, profile),
@@ -134,8 +210,8 @@ impl State {
         let damaged = |error: serde_json::Error| Error::Unusable {
             path: PATH.into(),
             cause: format!("it is damaged: {error}"),
-            help: "restore it from a backup; if you delete it, `issue` starts a new one that \
-                   knows only the current certificates and revocation lists"
+            help: "restore it from a backup, even an older one, or else delete it; `issue` then \
+                   recovers what the certificates and revocation lists show"
                 .into(),
         };
         let state = serde_json::from_slice::<Self>(bytes);
@@ -165,24 +241,6 @@ impl State {
         }
     }
 
-    /// The CAs' files outrank a state that was lost, or restored from before. Stage 2 trusts both
-    /// CAs, so it is the safe reading of either later stage.
-    fn recall_rotations(&mut self, inventory: &Inventory) {
-        for name in inventory.subfolders("ca") {
-            let has = |base: &str| {
-                inventory
-                    .below(&format!("ca/{name}"))
-                    .any(|(path, _)| path.contains(&format!("/{base}.")))
-            };
-            if has(PREVIOUS) {
-                let stage = self.rotation.entry(name.to_owned()).or_default();
-                *stage = (*stage).clamp(2, 3);
-            } else if has(NEXT) {
-                self.rotation.insert(name.to_owned(), 1);
-            }
-        }
-    }
-
     #[cfg(feature = "net")]
     pub(crate) fn has_revocations(&self, now: Timestamp) -> bool {
         (self.issued.iter()).any(|issued| issued.revoked.is_some() && issued.not_after >= now)
@@ -201,7 +259,7 @@ impl State {
 
     /// Revokes each certificate that `chosen` picks, and every other one for the same key.
     pub(crate) fn revoke(&mut self, now: Timestamp, chosen: impl Fn(&Issued) -> bool) {
-        let keys = self.issued.iter().filter(|issued| chosen(issued));
+        let keys = (self.issued.iter()).filter(|issued| chosen(issued) && !issued.key.is_empty());
         self.revoked_keys
             .extend(keys.map(|issued| issued.key.clone()));
         for issued in &mut self.issued {

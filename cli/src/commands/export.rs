@@ -43,6 +43,10 @@ pub(crate) fn run(args: &Args) -> Result<Status, Error> {
     let mut options = ExportOptions::default();
     options.namespace.clone_from(namespace);
     options.only.clone_from(only);
+    if paths.store().interrupted().is_some() {
+        let cause = "a change to the store was interrupted, so its folders may not agree";
+        return Err(Error::argument(cause, "finish it with `certspan issue`"));
+    }
     let (cluster, files) = (paths.cluster()?, paths.store().read()?);
     print(&certspan::export_secrets(&cluster, &files, &options)?)?;
     Ok(Status::Passed)

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use certspan::{Error, Inventory, IssueOptions, Timestamp};
+use certspan::{Cluster, Error, Inventory, IssueOptions, Timestamp};
 
 use crate::options::{ClusterArgs, ReportArgs};
-use crate::output::{Status, print_report};
+use crate::output::{Status, change_store};
 
 /// Make the store match the cluster file, after proving every link
 #[derive(clap::Args)]
@@ -31,6 +31,10 @@ pub(crate) struct WorkArgs {
     /// Create a CA that is missing; an existing one is never replaced
     #[arg(long)]
     create_ca: bool,
+
+    /// Go on although this host's install-dir holds a CA or shared key that the store lacks
+    #[arg(long)]
+    pub(crate) replace_installed: bool,
 
     /// Reissue certificates now, due or not
     #[arg(long)]
@@ -58,6 +62,18 @@ pub(crate) struct WorkArgs {
 }
 
 impl WorkArgs {
+    pub(crate) fn check_this_host(
+        &self,
+        cluster: &Cluster,
+        files: &Inventory,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        match self.replace_installed {
+            true => Ok(()),
+            false => certspan::refuse_to_replace_installed(cluster, files, now),
+        }
+    }
+
     pub(crate) fn options(&self, now: Timestamp) -> Result<IssueOptions, Error> {
         let mut options = IssueOptions::at(now);
         options.create_ca = self.create_ca;
@@ -83,6 +99,8 @@ impl WorkArgs {
 pub(crate) fn run(args: &Args) -> Result<Status, Error> {
     let cluster = args.paths.cluster()?;
     let options = args.work.options(Timestamp::now())?;
-    let report = (args.paths.store()).update(|files| certspan::issue(&cluster, files, &options))?;
-    print_report(report, &args.report, Some(&args.paths))
+    change_store(&args.paths, &args.report, |files| {
+        args.work.check_this_host(&cluster, files, options.now)?;
+        certspan::issue(&cluster, files, &options)
+    })
 }

@@ -104,10 +104,7 @@ fn client_folder<'a>(cluster: &'a Description, client: &'a Client) -> Folder<'a>
             purposes: &[Purpose::Client],
             sans: Vec::new(),
             validity: cluster.keys.leaf_validity(None),
-            packaging: Packaging::Pair {
-                certificate: format!("{path}/client.crt"),
-                key: format!("{path}/client.key"),
-            },
+            packaging: client_pair(client.name.value.as_str()),
             reloads: true,
         }],
         bundles: vec![BundleSpec {
@@ -123,6 +120,13 @@ fn client_folder<'a>(cluster: &'a Description, client: &'a Client) -> Folder<'a>
         settings: Vec::new(),
         copies: Vec::new(),
         path,
+    }
+}
+
+pub(crate) fn client_pair(name: &str) -> Packaging<String> {
+    Packaging::Pair {
+        certificate: format!("clients/{name}/client.crt"),
+        key: format!("clients/{name}/client.key"),
     }
 }
 

@@ -7,7 +7,7 @@ mod packaging;
 use std::collections::HashSet;
 use std::time::Duration;
 
-pub(crate) use folders::{MAX_CHAIN_BYTES, chain_too_large};
+pub(crate) use folders::{MAX_CHAIN_BYTES, chain_too_large, client_pair};
 #[cfg(feature = "net")]
 pub(crate) use links::Endpoint;
 pub(crate) use links::{Caller, PlannedLink, Route, Server};
@@ -15,7 +15,7 @@ pub(crate) use links::{Caller, PlannedLink, Route, Server};
 use crate::cluster::{Description, Node};
 use crate::error::Error;
 use crate::name::Host;
-use crate::profile::{FileRule, Packaging, SanSource};
+use crate::profile::{CertificateRule, FileRule, Packaging, SanSource};
 use crate::x509::{DistinguishedName, Purpose};
 
 #[derive(Debug)]
@@ -80,6 +80,32 @@ impl<'a> Blueprint<'a> {
         paths
     }
 
+    /// Where `node` would keep the certificate of each rule, under any role or setting.
+    pub(crate) fn every_leaf(&self, node: &Node) -> Vec<(&'a CertificateRule, Packaging<String>)> {
+        let (cluster, profile) = (self.cluster, &*self.cluster.profile);
+        let context =
+            minijinja::context! { node => cluster.node_context(node), ..cluster.context() };
+        let path = |template| {
+            let path = profile.templates.render(template, &context).ok()?;
+            Some(format!("nodes/{}/{path}", node.name))
+        };
+        let place = |rule: &'a CertificateRule| {
+            let packaging = match &rule.packaging {
+                Packaging::Pair { certificate, key } => Packaging::Pair {
+                    certificate: path(certificate)?,
+                    key: path(key)?,
+                },
+                Packaging::Kubeconfig { path: file, .. } => Packaging::Kubeconfig {
+                    path: path(file)?,
+                    server: String::new(),
+                    bundle: 0,
+                },
+            };
+            Some((rule, packaging))
+        };
+        profile.certificates.iter().filter_map(place).collect()
+    }
+
     /// The services that no node runs, each with the profile's reason.
     pub(crate) fn absent_services(&self) -> impl Iterator<Item = (&'a str, &'a str)> {
         let services = self.cluster.profile.services.iter().zip(&self.routes);
@@ -117,6 +143,21 @@ impl Folder<'_> {
     /// `path` without this folder's own.
     pub(crate) fn relative<'p>(&self, path: &'p str) -> &'p str {
         path.get(self.path.len() + 1..).unwrap_or(path)
+    }
+
+    /// Whether one of its own rules writes `path`.
+    pub(crate) fn has(&self, path: &str) -> bool {
+        let leaves = (self.leaves.iter())
+            .flat_map(|leaf| [leaf.packaging.certificate_path(), leaf.packaging.key_path()]);
+        let bundles = (self.bundles.iter()).flat_map(|bundle| {
+            [&bundle.path]
+                .into_iter()
+                .chain(&bundle.crl)
+                .chain(&bundle.ca_key)
+        });
+        let key_pairs = (self.key_pairs.iter()).flat_map(|pair| [&pair.key, &pair.public_key]);
+        let settings = self.settings.iter().map(|(path, _)| path);
+        (leaves.chain(bundles).chain(key_pairs).chain(settings)).any(|own| own == path)
     }
 
     /// Where the request for one of its leaves is, in a folder of requests.

@@ -28,6 +28,18 @@ impl Packaging<String> {
         }
     }
 
+    /// The same files somewhere else.
+    pub(crate) fn with_paths(&self, moved: impl Fn(&str) -> String) -> Self {
+        let mut copy = self.clone();
+        match &mut copy {
+            Self::Pair { certificate, key } => {
+                (*certificate, *key) = (moved(certificate), moved(key))
+            }
+            Self::Kubeconfig { path, .. } => *path = moved(path),
+        }
+        copy
+    }
+
     /// The file for a key that was made on the node.
     pub(crate) fn own_key_path(&self) -> String {
         match self {

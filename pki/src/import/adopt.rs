@@ -12,8 +12,8 @@ use crate::issue::Outcome;
 use crate::kubeconfig;
 use crate::name::Host;
 use crate::profile::Packaging;
-use crate::state::{Issued, key_digest, key_pair_path};
-use crate::text::{hex, list};
+use crate::state::{Issued, key_pair_path};
+use crate::text::list;
 use crate::timestamp::Timestamp;
 use crate::url::Url;
 use crate::verify::covers;
@@ -240,26 +240,21 @@ impl Import<'_> {
         if spec.packaging.key_path() != spec.path() {
             self.take(old, spec.packaging.key_path())?;
         }
-        let serial = hex(leaf.serial());
-        if self.state.issued.iter().all(|known| known.serial != serial) {
-            self.state.issued.push(Issued {
-                serial,
-                ca: self.blueprint.cluster.profile.cas[spec.ca].name.clone(),
-                holder: home.path.clone(),
-                certificate: spec.name.to_owned(),
-                key: key_digest(leaf.public_key()),
-                key_elsewhere: false,
-                not_after: leaf.not_after(),
-                revoked: None,
-            });
+        let ca = &self.blueprint.cluster.profile.cas[spec.ca].name;
+        let entry = Issued::of(&leaf, ca, &home.path, spec.name);
+        let issued = &mut self.record.state.issued;
+        match issued.iter_mut().find(|known| known.serial == entry.serial) {
+            None => issued.push(entry),
+            Some(known) => known.complete(entry),
         }
         if drop_sans {
-            self.state.adopted_sans.remove(spec.path());
+            self.record.state.adopted_sans.remove(spec.path());
             return Ok(Vec::new());
         }
         let mut sans = sans_to_keep(name, &leaf)?;
         if !sans.is_empty() {
             let kept = self
+                .record
                 .state
                 .adopted_sans
                 .entry(spec.path().to_owned())

@@ -14,8 +14,9 @@ use crate::crypto::{PrivateKey, PublicKey};
 use crate::error::Error;
 use crate::inventory::{File, Inventory};
 use crate::issue::Outcome;
-use crate::report::{Action, ActionKind, CertificateSummary, Report, Step, StepKind};
-use crate::state::{self, State};
+use crate::record::Record;
+use crate::report::{Action, ActionKind, CertificateSummary, Report, Step};
+use crate::state;
 use crate::text::list;
 use crate::timestamp::{Timestamp, describe_span};
 use crate::x509::{Certificate, mint_request, read_certificates, read_key};
@@ -68,7 +69,7 @@ pub fn request_ca(
             key
         }
     };
-    let mut template = ca_template(&blueprint, &import.state, index, "", now)?;
+    let mut template = ca_template(&blueprint, &import.record.state, index, "", now)?;
     if let Some(authority) = &mut template.authority {
         authority.path_length = Some(0);
     }
@@ -100,7 +101,7 @@ fn holds_key(file: Option<&[u8]>, key: &PublicKey) -> bool {
 struct Import<'a> {
     blueprint: &'a Blueprint<'a>,
     inventory: Inventory,
-    state: State,
+    record: Record,
     report: Report,
 }
 
@@ -116,7 +117,7 @@ impl<'a> Import<'a> {
         Ok(Self {
             blueprint,
             inventory: inventory.clone(),
-            state: State::load(blueprint.cluster, inventory)?,
+            record: Record::load(blueprint, inventory, now)?,
             report,
         })
     }
@@ -124,7 +125,13 @@ impl<'a> Import<'a> {
     fn ca(&mut self, index: usize, supplied: &SuppliedCa) -> Result<Issuer, Error> {
         let name = &self.blueprint.cluster.profile.cas[index].name;
         let now = self.report.time;
-        let issuer = supplied.vet(self.blueprint, index, &self.inventory, &self.state, now)?;
+        let issuer = supplied.vet(
+            self.blueprint,
+            index,
+            &self.inventory,
+            &self.record.state,
+            now,
+        )?;
         self.refuse_to_replace(name, &issuer.certificate)?;
 
         let mut files = Inventory::new();
@@ -166,7 +173,7 @@ impl<'a> Import<'a> {
     }
 
     fn refuse_to_replace(&self, name: &str, new: &Certificate) -> Result<(), Error> {
-        if self.state.rotation.contains_key(name) {
+        if self.record.state.rotation.contains_key(name) {
             let cause = format!("CA \"{name}\" is being rotated");
             return Err(Error::argument(cause, "finish or undo the rotation first"));
         }
@@ -221,7 +228,9 @@ impl<'a> Import<'a> {
         if missing.is_empty() {
             return self.advise("Issue the certificates:", "certspan issue".into());
         }
-        let text = format!("Import {missing} too. Or let certspan create what is missing:");
+        let text = format!(
+            "Import {missing} too. Or, if no cluster runs on those yet, let certspan create them:"
+        );
         self.advise(&text, "certspan issue --create-ca".into());
     }
 
@@ -243,15 +252,20 @@ impl<'a> Import<'a> {
     }
 
     fn caution(&mut self, text: String) {
-        (self.report.steps).push(Step::new(StepKind::Caution, [""; 0], text));
+        (self.report.steps).push(Step::caution(text));
     }
 
     fn advise(&mut self, text: &str, command: String) {
-        (self.report.steps).push(Step::new(StepKind::Run, [""; 0], text).running(command));
+        (self.report.steps).push(Step::here(text, command));
     }
 
     fn finish(mut self) -> Outcome {
-        self.inventory.put(state::PATH, self.state.to_file());
+        let now = self.report.time;
+        self.report.findings.extend(self.record.finding(now));
+        self.report.actions.extend(self.record.action());
+        self.report.settle();
+        self.record.adopt_lists(&self.inventory, now);
+        self.inventory.put(state::PATH, self.record.state.to_file());
         Outcome {
             inventory: self.inventory,
             report: self.report,

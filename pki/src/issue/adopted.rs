@@ -4,13 +4,17 @@ use std::collections::HashMap;
 
 use crate::blueprint::Blueprint;
 use crate::error::Error;
+use crate::record::Record;
 use crate::state::State;
 
 /// Forgets those of the `chosen` folders.
-pub(super) fn drop_sans(blueprint: &Blueprint, chosen: &[bool], state: &mut State) {
+pub(super) fn drop_sans(blueprint: &Blueprint, chosen: &[bool], record: &mut Record) {
     let folders = blueprint.folders.iter().zip(chosen).filter(|(_, is)| **is);
     for spec in folders.flat_map(|(folder, _)| &folder.leaves) {
-        state.adopted_sans.remove(spec.path());
+        record.state.adopted_sans.remove(spec.path());
+    }
+    if let Some(recovered) = &mut record.recovered {
+        (recovered.sans).retain(|(path, _)| record.state.adopted_sans.contains_key(path));
     }
 }
 

@@ -21,12 +21,7 @@ use crate::x509::{read_certificates, read_key};
 
 /// New CAs and key pairs, and folders that leave.
 pub(super) fn outside_folders(inputs: &Inputs, roster: &Roster) -> Vec<Change> {
-    let mut changes = Changes {
-        inputs,
-        folder: None,
-        list: Vec::new(),
-        wanted: HashSet::new(),
-    };
+    let mut changes = Changes::new(inputs, None);
     for ca in inputs.cas.iter().filter(|ca| ca.is_new) {
         changes.add(
             &authority::path(ca.name, CURRENT, "crt"),
@@ -57,7 +52,13 @@ pub(super) fn outside_folders(inputs: &Inputs, roster: &Roster) -> Vec<Change> {
         }
     }
     for path in &roster.retired_folders {
-        changes.remove(path, "retired; its certificates are revoked");
+        let profile = &inputs.blueprint.cluster.profile;
+        let mut theirs = (inputs.record.state.issued.iter()).filter(|i| i.holder == *path);
+        let reason = match theirs.all(|issued| profile.enforces_revocation(&issued.ca)) {
+            true => "retired; its certificates are revoked",
+            false => "retired; its certificates work until they expire",
+        };
+        changes.remove(path, reason);
     }
     changes.list
 }
@@ -70,12 +71,7 @@ pub(super) fn changes(
     index: usize,
 ) -> Result<Vec<Change>, Error> {
     let folder = &inputs.blueprint.folders[index];
-    let mut changes = Changes {
-        inputs,
-        folder: Some(folder),
-        list: Vec::new(),
-        wanted: HashSet::new(),
-    };
+    let mut changes = Changes::new(inputs, Some(folder));
     for spec in &folder.bundles {
         changes.bundle(spec, shared)?;
     }
@@ -129,7 +125,7 @@ pub(super) fn changes(
     for (path, rule) in &folder.settings {
         if let Some(file) = folder
             .node
-            .map(|node| renderer.render(rule, node, &inputs.state))
+            .map(|node| renderer.render(rule, node, &inputs.record.state))
             .transpose()?
             .flatten()
         {
@@ -149,6 +145,28 @@ pub(super) fn changes(
     }
     changes.sweep(folder);
     Ok(changes.list)
+}
+
+/// A folder that is left out still gets each revocation that its lists lack.
+pub(super) fn revocations(
+    inputs: &Inputs,
+    shared: &Shared,
+    index: usize,
+) -> Result<Vec<Change>, Error> {
+    let folder = &inputs.blueprint.folders[index];
+    let mut changes = Changes::new(inputs, Some(folder));
+    for spec in &folder.bundles {
+        let list = &shared.lists[spec.cas[0]];
+        let current = (spec.crl.as_ref()).and_then(|path| inputs.inventory.file(path));
+        if !list.is_empty() && current.is_some_and(|file| !is_among(file, &list.complete)) {
+            changes.revocation_list(spec, shared)?;
+        }
+    }
+    Ok(changes.list)
+}
+
+fn is_among(file: &File, others: &[File]) -> bool {
+    others.iter().any(|other| other.bytes() == file.bytes())
 }
 
 /// The names on the lines that only one side has.
@@ -179,7 +197,16 @@ struct Changes<'c> {
     wanted: HashSet<String>,
 }
 
-impl Changes<'_> {
+impl<'c> Changes<'c> {
+    fn new(inputs: &'c Inputs<'c>, folder: Option<&'c Folder<'c>>) -> Self {
+        Self {
+            inputs,
+            folder,
+            list: Vec::new(),
+            wanted: HashSet::new(),
+        }
+    }
+
     fn bundle(&mut self, spec: &BundleSpec, shared: &Shared) -> Result<(), Error> {
         let trusted = bundle_of(self.inputs, spec);
         let file = File::public(to_pem(trusted.iter().copied()));
@@ -199,19 +226,7 @@ impl Changes<'_> {
         };
         self.ensure(&spec.path, file, reason, !is_same_set && !spec.reloads)?;
 
-        if let Some(path) = &spec.crl {
-            let (sound, reason) = (
-                &shared.lists[spec.cas[0]].sound,
-                "the revocation list changes",
-            );
-            let current = self.inputs.inventory.read(path)?;
-            let is_sound =
-                |current: &&File| sound.iter().any(|file| file.bytes() == current.bytes());
-            match current.filter(is_sound).or(sound.first()) {
-                Some(file) => self.ensure(path, file.clone(), reason, false)?,
-                None => self.add(path, reason, false, Work::List(spec.cas[0])),
-            }
-        }
+        self.revocation_list(spec, shared)?;
         if let Some(path) = &spec.ca_key {
             let ca = &self.inputs.cas[spec.cas[0]];
             let key = ca.issuer.key.as_ref().ok_or_else(|| {
@@ -230,6 +245,25 @@ impl Changes<'_> {
             });
             let file = same.map_or_else(|| File::secret(key.to_pem()), File::made_secret);
             self.ensure(path, file, "the signing CA changes", true)?;
+        }
+        Ok(())
+    }
+
+    fn revocation_list(&mut self, spec: &BundleSpec, shared: &Shared) -> Result<(), Error> {
+        let Some(path) = &spec.crl else {
+            return Ok(());
+        };
+        let (sound, reason) = (
+            &shared.lists[spec.cas[0]].sound,
+            "the revocation list changes",
+        );
+        let current = self.inputs.inventory.read(path)?;
+        match current
+            .filter(|file| is_among(file, sound))
+            .or(sound.first())
+        {
+            Some(file) => self.ensure(path, file.clone(), reason, false)?,
+            None => self.add(path, reason, false, Work::List(spec.cas[0])),
         }
         Ok(())
     }

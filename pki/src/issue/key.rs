@@ -86,6 +86,9 @@ impl KeyChoice<'_> {
             (Some(file), _) => Ok(self.stored(file)),
             (None, None) => Ok((LeafKey::New, Some("its key is missing".into()))),
             (None, Some(key)) => match self.reason_to_replace(key) {
+                Some(why) if self.inputs.options.rekey && self.is_presumed_elsewhere(key) => {
+                    Ok((LeafKey::New, Some(why)))
+                }
                 Some(why) => Err(self.refuse(format!("a request is needed, since {why}"))),
                 None => Ok((LeafKey::Elsewhere(key.clone()), None)),
             },
@@ -138,7 +141,13 @@ impl KeyChoice<'_> {
 
     /// Why this leaf may never have `key`.
     fn objection(&self, key: &PublicKey) -> Option<String> {
-        if self.inputs.state.revoked_keys.contains(&key_digest(key)) {
+        if self
+            .inputs
+            .record
+            .state
+            .revoked_keys
+            .contains(&key_digest(key))
+        {
             return Some("its key is revoked".into());
         }
         if (self.inputs.cas.iter()).any(|ca| ca.issuer.certificate.public_key() == key) {
@@ -155,6 +164,10 @@ impl KeyChoice<'_> {
 
     fn owner(&self, key: &PublicKey) -> Option<&Issued> {
         self.owners.by_key.get(key_digest(key).as_str()).copied()
+    }
+
+    fn is_presumed_elsewhere(&self, key: &PublicKey) -> bool {
+        (self.inputs.record.state.presumed_elsewhere).contains(&key_digest(key))
     }
 
     fn is_usable(&self, key: &PublicKey) -> bool {

@@ -4,35 +4,33 @@ use std::collections::HashSet;
 
 use super::key::{KeyChoice, KeyOwners, LeafKey};
 use super::plan::Inputs;
-use crate::blueprint::{Folder, LeafSpec};
+use crate::blueprint::{LeafSpec, Slot};
 use crate::checks::renewal_time;
 use crate::error::Error;
 use crate::name::Host;
 use crate::text::list;
 use crate::timestamp::describe_span;
-use crate::x509::{Certificate, Purpose, read_certificates};
+use crate::x509::{Certificate, Purpose};
 
 pub(super) struct LeafPlan {
     /// The certificate that is there, sound or not.
     pub(super) current: Option<Certificate>,
     pub(super) key: LeafKey,
+    /// Its node sent a request for that key.
+    pub(super) is_requested: bool,
     pub(super) sans: Vec<Host>,
     /// Why it is signed; none if it stays.
     pub(super) reason: Option<String>,
 }
 
-pub(super) fn plan(
-    inputs: &Inputs,
-    owners: &KeyOwners,
-    folder: &Folder,
-    spec: &LeafSpec,
-) -> Result<LeafPlan, Error> {
-    let file = (inputs.inventory.read(spec.path())?)
-        .map(|file| read_certificates(spec.packaging.certificates_in(file).bytes()));
-    let current = file
-        .as_ref()
-        .and_then(|file| file.certificates.first())
-        .cloned();
+pub(super) fn plan(inputs: &Inputs, owners: &KeyOwners, slot: Slot) -> Result<LeafPlan, Error> {
+    let (folder, spec) = (
+        &inputs.blueprint.folders[slot.folder],
+        inputs.blueprint.leaf(slot),
+    );
+    inputs.inventory.read(spec.path())?;
+    let file = inputs.record.files.get(&slot);
+    let current = file.and_then(|file| file.certificates.first()).cloned();
     let choice = KeyChoice {
         inputs,
         owners,
@@ -41,7 +39,7 @@ pub(super) fn plan(
     };
     let (key, key_flaw) = choice.make(current.as_ref())?;
 
-    let sans = crate::groups::distinct(inputs.state.sans_of(spec));
+    let sans = crate::groups::distinct(inputs.record.state.sans_of(spec));
     let reason = match (&file, &current) {
         (None, _) if inputs.inventory.below(&folder.path).next().is_none() => Some("new".into()),
         (None, _) => Some("the file is missing".into()),
@@ -63,6 +61,7 @@ pub(super) fn plan(
     Ok(LeafPlan {
         current,
         key,
+        is_requested: (inputs.options.requests.get(&folder.request_path(spec))).is_some(),
         sans,
         reason,
     })

@@ -21,7 +21,7 @@ pub(super) fn turns(plan: &Plan, is_first: bool) -> Turns {
     let (before, leaving, after) = (
         &plan.roster.before,
         &plan.roster.leaving,
-        &plan.inputs.state.members,
+        &plan.inputs.record.state.members,
     );
     let has_etcd = (cluster.profile.services.iter()).any(|s| s.protocol == Protocol::EtcdPeer);
     let running: Vec<&Member> = match is_first {
@@ -112,7 +112,7 @@ impl<'a> Writer<'a> {
             Step::new(
                 StepKind::Stop,
                 [name],
-                format!("Stop the old {name}, and delete its etcd data and its keys."),
+                format!("Once it is removed, stop the old {name}, and delete its etcd data and its keys."),
             ),
         ]);
     }
@@ -146,9 +146,15 @@ impl<'a> Writer<'a> {
         let host = hosts.find(|other| other.name != name).unwrap_or(old);
         let update = format!(
             "member update {} --peer-urls={}",
-            id_of(old),
+            voter_id_of(old),
             shell_word(&member.peer_url)
         );
+        if member.joined {
+            self.turns.arrivals.push(Step::new(StepKind::Caution, [name], format!(
+                "If `etcdctl member list` shows {name} as a learner, the next command fails on purpose, since an update would corrupt its entry. Then `member remove` it, `member add {name} --learner --peer-urls={}`, start it with no etcd data, and `member promote` it.",
+                shell_word(&member.peer_url)
+            )));
+        }
         self.turns.arrivals.extend([
             self.etcdctl(host, &format!("tell etcd where {name} moves to"), &update),
             copy(self.install_dir, &[name]),
@@ -232,6 +238,16 @@ impl<'a> Writer<'a> {
 
 /// By URL, since a member has no name until it has started.
 fn id_of(member: &Member) -> String {
+    format!("\"$({} | cut -d, -f1)\"", row_of(member))
+}
+
+/// Nothing for a learner: before 3.5.31 and 3.6.12, etcd lists an updated learner as a voter that
+/// raft still holds a learner.
+fn voter_id_of(member: &Member) -> String {
+    format!("\"$({} | grep -v 'true$' | cut -d, -f1)\"", row_of(member))
+}
+
+fn row_of(member: &Member) -> String {
     let column = shell_word(&format!(" {},", member.peer_url));
-    format!("\"$(etcdctl member list | grep -F {column} | cut -d, -f1)\"")
+    format!("etcdctl member list | grep -F {column}")
 }

@@ -2,9 +2,11 @@
 
 mod adopted;
 mod cas;
+mod cautions;
 mod files;
 mod key;
 mod leaf;
+mod lists;
 mod membership;
 mod package;
 mod plan;
@@ -26,8 +28,8 @@ use crate::cluster::Cluster;
 use crate::crypto::Signer;
 use crate::error::Error;
 use crate::inventory::Inventory;
+use crate::record::Record;
 use crate::report::{ActionKind, Report};
-use crate::state::State;
 use crate::timestamp::Timestamp;
 use plan::Plan;
 
@@ -113,8 +115,15 @@ pub fn plan(
     options: &IssueOptions,
 ) -> Result<Report, Error> {
     let blueprint = Blueprint::expand(&cluster.0)?;
-    let state = State::load(&cluster.0, inventory)?;
-    let plan = Plan::make(&blueprint, inventory, state, options, cas::Missing::Pretend)?;
+    let record = Record::load(&blueprint, inventory, options.now)?;
+    let plan = Plan::make(
+        &blueprint,
+        inventory,
+        record,
+        options,
+        cas::Missing::Pretend,
+        &[],
+    )?;
     let mut judge = Judge::new(Some(&cluster.0), options.now);
     let actions = plan.actions();
     let is_settled = actions
@@ -132,6 +141,7 @@ pub fn plan(
     };
     report.steps = steps::after_plan(&plan, &actions);
     report.actions = actions;
+    report.actions.extend(plan.inputs.record.action());
     Ok(report)
 }
 
@@ -144,24 +154,26 @@ pub fn issue(
     options: &IssueOptions,
 ) -> Result<Outcome, Error> {
     let blueprint = Blueprint::expand(&cluster.0)?;
-    let state = State::load(&cluster.0, inventory)?;
-    converge("issue", &blueprint, inventory, state, options)
+    let record = Record::load(&blueprint, inventory, options.now)?;
+    converge("issue", &blueprint, inventory, record, options, &[])
 }
 
-/// `issue`, for callers that have already changed the state.
+/// `issue`, for callers that have already changed the record. The `waiting` folders get nothing
+/// but new revocation lists.
 pub(crate) fn converge(
     command: &str,
     blueprint: &Blueprint,
     inventory: &Inventory,
-    state: State,
+    record: Record,
     options: &IssueOptions,
+    waiting: &[usize],
 ) -> Result<Outcome, Error> {
     let missing = if options.create_ca {
         cas::Missing::Create
     } else {
         cas::Missing::Refuse
     };
-    let plan = Plan::make(blueprint, inventory, state, options, missing)?;
+    let plan = Plan::make(blueprint, inventory, record, options, missing, waiting)?;
     let (issued, expected) = sign::carry_out(&plan)?;
 
     let mut judge = Judge::new(Some(blueprint.cluster), options.now);
@@ -185,6 +197,7 @@ pub(crate) fn converge(
     report.actions = actions;
     report.next_renewal = plan.next_renewal(&report);
     report.steps = steps::after_issue(&plan, &report.actions);
+    report.actions.extend(plan.inputs.record.action());
     Ok(Outcome {
         inventory: issued,
         report,

@@ -18,8 +18,8 @@ use crate::error::Error;
 use crate::groups::distinct;
 use crate::inventory::{File, Inventory, folder_of};
 use crate::progress::Stage;
+use crate::record::Record;
 use crate::report::{Action, ActionKind, Code, Finding, Report};
-use crate::state::State;
 use crate::text::list;
 use crate::timestamp::Timestamp;
 use crate::x509::Certificate;
@@ -29,7 +29,7 @@ pub(super) struct Inputs<'a> {
     pub(super) blueprint: &'a Blueprint<'a>,
     pub(super) inventory: &'a Inventory,
     pub(super) options: &'a IssueOptions,
-    pub(super) state: State,
+    pub(super) record: Record,
     pub(super) cas: Vec<Ca<'a>>,
 }
 
@@ -64,53 +64,59 @@ impl<'a> Plan<'a> {
     pub(super) fn make(
         blueprint: &'a Blueprint<'a>,
         inventory: &'a Inventory,
-        mut state: State,
+        mut record: Record,
         options: &'a IssueOptions,
         missing: Missing,
+        waiting: &[usize],
     ) -> Result<Self, Error> {
-        let chosen = match options.only.as_slice() {
+        let mut chosen = match options.only.as_slice() {
             [] => blueprint.choose(&[])?,
             only => blueprint.choose(&[only, &options.replace].concat())?,
         };
-        let roster = roster::update(blueprint, inventory, &mut state, options)?;
+        waiting.iter().for_each(|folder| chosen[*folder] = false);
+        let roster = roster::update(blueprint, inventory, &mut record, options)?;
         if options.drop_sans {
-            adopted::drop_sans(blueprint, &chosen, &mut state);
+            adopted::drop_sans(blueprint, &chosen, &mut record);
         }
-        adopted::refuse_workers_that_hold_one(blueprint, &state)?;
+        adopted::refuse_workers_that_hold_one(blueprint, &record.state)?;
         Stage::begin("preparing the CAs", 0);
-        let cas = cas::load(blueprint, inventory, &state, options, missing)?;
-        let inputs = Inputs {
+        let cas = cas::load(blueprint, inventory, &record.state, options, missing)?;
+        let mut inputs = Inputs {
             blueprint,
             inventory,
             options,
-            state,
+            record,
             cas,
         };
 
         key::refuse_stray_requests(&inputs)?;
-        let owners = KeyOwners::of(&inputs.state);
+        let owners = KeyOwners::of(&inputs.record.state);
         let stage = Stage::begin("comparing folders", chosen.len());
-        let leaves = blueprint
-            .folders
-            .par_iter()
-            .zip(&chosen)
-            .map(|(folder, is_chosen)| {
-                let plans = folder
-                    .leaves
-                    .iter()
-                    .map(|spec| leaf::plan(&inputs, &owners, folder, spec));
-                stage.step(is_chosen.then(|| plans.collect()).transpose())
-            });
+        let leaves = chosen.par_iter().enumerate().map(|(folder, is_chosen)| {
+            let plans = (0..blueprint.folders[folder].leaves.len())
+                .map(|index| leaf::plan(&inputs, &owners, Slot { folder, index }));
+            stage.step(is_chosen.then(|| plans.collect()).transpose())
+        });
         let mut leaves: Vec<Option<Vec<LeafPlan>>> = leaves.collect::<Result<_, _>>()?;
         separate_keys(blueprint, &mut leaves)?;
+        if let Some(recovered) = &mut inputs.record.recovered {
+            recovered.keys.retain(|(slot, _)| {
+                let plan = leaves[slot.folder].as_ref().map(|plans| &plans[slot.index]);
+                plan.is_none_or(|p| matches!(p.key, LeafKey::Elsewhere(_)) && !p.is_requested)
+            });
+        }
 
-        let shared = shared::survey(&inputs)?;
+        // Lists shrink only when every node's files travel anyway.
+        let may_shrink = !chosen.contains(&false) && is_signing(&leaves);
+        let shared = shared::survey(&inputs, may_shrink)?;
         let renderer = Renderer::new(blueprint);
-        let changes = (0..leaves.len())
-            .into_par_iter()
-            .filter(|folder| chosen[*folder]);
-        let changes =
-            changes.map(|folder| files::changes(&inputs, &shared, &renderer, &leaves, folder));
+        let changes = chosen
+            .par_iter()
+            .enumerate()
+            .map(|(folder, is_chosen)| match is_chosen {
+                true => files::changes(&inputs, &shared, &renderer, &leaves, folder),
+                false => files::revocations(&inputs, &shared, folder),
+            });
         let changes = changes
             .collect::<Result<Vec<_>, _>>()?
             .into_iter()
@@ -126,6 +132,10 @@ impl<'a> Plan<'a> {
             leaves,
             changes,
         })
+    }
+
+    pub(super) fn is_signing(&self) -> bool {
+        is_signing(&self.leaves)
     }
 
     pub(super) fn chosen_folders(&self) -> Vec<usize> {
@@ -229,6 +239,9 @@ impl<'a> Plan<'a> {
         if let Some(finding) = bootstrap_network::check(blueprint.cluster) {
             judge.state(finding);
         }
+        if let Some(finding) = self.inputs.record.finding(self.inputs.options.now) {
+            judge.state(finding);
+        }
         let left_out = blueprint
             .folders
             .iter()
@@ -237,7 +250,10 @@ impl<'a> Plan<'a> {
         if left_out.clone().next().is_some() {
             judge.skip(
                 list(left_out.map(|(folder, _)| &folder.path)),
-                "left out by --only",
+                match self.inputs.options.only.is_empty() {
+                    true => "it awaits requests for new keys",
+                    false => "left out by --only",
+                },
             );
         }
         let keys = &blueprint.cluster.keys;
@@ -281,6 +297,10 @@ impl<'a> Plan<'a> {
             judge.state(finding);
         }
     }
+}
+
+fn is_signing(leaves: &[Option<Vec<LeafPlan>>]) -> bool {
+    (leaves.iter().flatten().flatten()).any(|leaf| leaf.reason.is_some())
 }
 
 /// Gives a key that two leaves share to the one that it fits, even with no state to tell by.

@@ -1,10 +1,10 @@
 //! Who comes, goes or moves, and what that revokes.
 
 use crate::blueprint::Blueprint;
-use crate::cluster::{Description, Node};
+use crate::cluster::Node;
 use crate::error::Error;
-use crate::inventory::Inventory;
-use crate::profile::{Protocol, Role};
+use crate::inventory::{Inventory, folder_of};
+use crate::record::Record;
 use crate::state::{Member, State};
 
 use super::IssueOptions;
@@ -22,18 +22,18 @@ pub(super) struct Roster {
     pub(super) unlisted_clients: Vec<String>,
 }
 
-/// Brings `state` up to the cluster file.
+/// Brings `record` up to the cluster file.
 pub(super) fn update(
     blueprint: &Blueprint,
     inventory: &Inventory,
-    state: &mut State,
+    record: &mut Record,
     options: &IssueOptions,
 ) -> Result<Roster, Error> {
     let cluster = blueprint.cluster;
     let active: std::collections::HashSet<_> =
         cluster.nodes.iter().map(|n| n.name.as_str()).collect();
     let mut roster = Roster {
-        before: state.members.clone(),
+        before: record.state.members.clone(),
         ..Roster::default()
     };
 
@@ -69,16 +69,25 @@ pub(super) fn update(
         }
     }
 
+    let is_leaving = |path: &&String| roster.retired_folders.iter().any(|f| f == folder_of(path));
+    if let Some(path) = record.unidentified.iter().find(is_leaving) {
+        return Err(Error::Unusable {
+            path: path.clone(),
+            cause: "its serial cannot be read, so it would outlast its folder unrevoked".into(),
+            help: "make it readable, or copy it back from where it is used; if it is lost, delete it, and rotate its CA".into(),
+        });
+    }
+
     // A retired entry that the state has not seen ends that name's identity, even where a new
     // node has taken the name.
     let mut ended = Vec::new();
-    let mut seen = std::mem::take(&mut state.retired);
+    let mut seen = std::mem::take(&mut record.state.retired);
     for name in cluster.retired.iter().map(|node| node.name.to_string()) {
         match seen.iter().position(|known| *known == name) {
             Some(index) => drop(seen.swap_remove(index)),
             None => ended.push(name.clone()),
         }
-        state.retired.push(name);
+        record.state.retired.push(name);
     }
     for name in &options.replace {
         ended.push(cluster.nodes[cluster.node_index(name)?].name.to_string());
@@ -88,19 +97,21 @@ pub(super) fn update(
         .iter()
         .map(|f| (f.path.as_str(), f))
         .collect();
-    let revoked_before = state.revoked_keys.len();
-    state.revoke(options.now, |issued| {
+    let revoked_before = record.state.revoked_keys.len();
+    record.revoke(options.now, |issued| {
         let has_lost_rule = leaves
             .get(issued.holder.as_str())
             .is_some_and(|f| f.leaf_named(&issued.certificate).is_none());
-        has_lost_rule
-            || roster.retired_folders.contains(&issued.holder)
-            || issued
-                .holder
-                .strip_prefix("nodes/")
-                .is_some_and(|name| ended.iter().any(|e| e == name))
+        issued.revoked.is_none()
+            && (has_lost_rule
+                || roster.retired_folders.contains(&issued.holder)
+                || issued
+                    .holder
+                    .strip_prefix("nodes/")
+                    .is_some_and(|name| ended.iter().any(|e| e == name)))
     });
 
+    let state = &mut record.state;
     if state.revoked_keys.len() > revoked_before && !options.only.is_empty() {
         return Err(Error::argument(
             "this change revokes certificates, and every node needs the new revocation list",
@@ -131,38 +142,20 @@ pub(super) fn update(
                 .iter()
                 .all(|member| member.name != node.name.as_str())
         })
-        .map(|node| member(cluster, node, replaces(node), !staying.is_empty()))
+        .map(|node| Member::of(cluster, node, replaces(node), !staying.is_empty()))
         .collect();
     arriving.sort_by_key(|member| (member.joined, !member.bootstrap));
-    let staying = staying
-        .iter()
-        .filter_map(|old| Some(member(cluster, node_of(old)?, old.must_join, old.is_late)));
+    let staying = staying.iter().filter_map(|old| {
+        Some(Member::of(
+            cluster,
+            node_of(old)?,
+            old.must_join,
+            old.is_late,
+        ))
+    });
     state.members = staying.chain(arriving).collect();
     roster.leaving = leaving;
     Ok(roster)
-}
-
-fn member(cluster: &Description, node: &Node, must_join: bool, is_late: bool) -> Member {
-    let bootstrap = node.role == Role::Bootstrap;
-    let must_join = !bootstrap && (must_join || cluster.bootstrap().is_some());
-    let url = |protocol| {
-        let service = cluster
-            .profile
-            .services
-            .iter()
-            .position(|s| s.protocol == protocol);
-        node.advertised
-            .https_url(cluster.ports[service.unwrap_or(0)])
-    };
-    Member {
-        name: node.name.to_string(),
-        peer_url: url(Protocol::EtcdPeer),
-        client_url: url(Protocol::EtcdClient),
-        bootstrap,
-        joined: must_join || node.join,
-        must_join,
-        is_late: is_late && !must_join && !node.join,
-    }
 }
 
 /// The members that `name` must list when it first starts, and whether it joins them.

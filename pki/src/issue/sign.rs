@@ -16,9 +16,8 @@ use crate::error::Error;
 use crate::inventory::{File, Inventory};
 use crate::profile::Packaging;
 use crate::progress::Stage;
-use crate::state::{self, Issued, State, key_digest};
-use crate::text::hex;
-use crate::x509::{Certificate, Template, mint, mint_crl};
+use crate::state::{self, Issued, key_digest};
+use crate::x509::{Certificate, Template, mint};
 
 /// The new files, and what each leaf's should hold.
 pub(super) fn carry_out(plan: &Plan) -> Result<(Inventory, HashMap<Slot, Expected>), Error> {
@@ -55,7 +54,7 @@ pub(super) fn carry_out(plan: &Plan) -> Result<(Inventory, HashMap<Slot, Expecte
             Work::List(ca) => {
                 let list = lists[*ca]
                     .take()
-                    .map_or_else(|| revocation_list(plan, *ca), Ok)?;
+                    .map_or_else(|| plan.shared.lists[*ca].sign(inputs, *ca), Ok)?;
                 inventory.put(path, lists[*ca].insert(list).clone());
             }
             Work::Remove => {
@@ -78,7 +77,7 @@ pub(super) fn carry_out(plan: &Plan) -> Result<(Inventory, HashMap<Slot, Expecte
         expected.insert(*slot, signed.expected);
     }
     copy_leaves(plan, &mut inventory);
-    save_state(inputs, records, &mut inventory);
+    save_state(plan, records, &mut inventory);
     Ok((inventory, expected))
 }
 
@@ -96,14 +95,8 @@ fn sign(whole: &Plan, slot: Slot, plan: &LeafPlan) -> Result<Option<Signed>, Err
     );
     let (ca, now) = (&inputs.cas[spec.ca], inputs.options.now);
     let record = |certificate: &Certificate| Issued {
-        serial: hex(certificate.serial()),
-        ca: ca.name.to_owned(),
-        holder: folder.path.clone(),
-        certificate: spec.name.to_owned(),
-        key: key_digest(certificate.public_key()),
         key_elsewhere: matches!(plan.key, LeafKey::Elsewhere(_)),
-        not_after: certificate.not_after(),
-        revoked: None,
+        ..Issued::of(certificate, ca.name, &folder.path, spec.name)
     };
     if plan.reason.is_none() {
         return Ok(plan.current.as_ref().map(|kept| Signed {
@@ -173,25 +166,6 @@ fn key_pairs(plan: &Plan) -> Result<Vec<(PrivateKey, File)>, Error> {
         .collect()
 }
 
-/// It lasts as long as its CA, so that no verifier ever finds it stale.
-fn revocation_list(plan: &Plan, ca: usize) -> Result<File, Error> {
-    let (issuer, now) = (&plan.inputs.cas[ca].issuer, plan.inputs.options.now);
-    let revoked: Vec<_> = plan.shared.lists[ca].revoked.clone().into_iter().collect();
-    // Rises with each list, also within one second.
-    let number = now.unix().unsigned_abs() + plan.inputs.state.revoked_keys.len() as u64;
-    let end = issuer.certificate.not_after();
-    let list = mint_crl(
-        &issuer.certificate,
-        &*issuer.signer,
-        &revoked,
-        now.minus(BACKDATE),
-        end,
-        number,
-    );
-    list.map(File::public)
-        .map_err(Error::crypto("a revocation list"))
-}
-
 fn copy_leaves(plan: &Plan, inventory: &mut Inventory) {
     let blueprint = plan.inputs.blueprint;
     for folder in plan
@@ -214,33 +188,41 @@ fn copy_leaves(plan: &Plan, inventory: &mut Inventory) {
     }
 }
 
-fn save_state(inputs: &Inputs, records: Vec<Issued>, inventory: &mut Inventory) {
-    let mut state: State = inputs.state.clone();
-    let known: HashSet<_> = inputs
-        .state
-        .issued
-        .iter()
-        .map(|issued| &issued.serial)
-        .collect();
+fn save_state(plan: &Plan, records: Vec<Issued>, inventory: &mut Inventory) {
+    let (record, now) = (&plan.inputs.record, plan.inputs.options.now);
+    let mut state = record.state.clone();
     // A key that the store once held may since have gone to its node, or come back.
     let places: HashMap<_, _> = records.iter().map(|r| (&r.key, r.key_elsewhere)).collect();
     for issued in &mut state.issued {
         issued.key_elsewhere = *places.get(&issued.key).unwrap_or(&issued.key_elsewhere);
     }
-    let seen: HashSet<_> = records.iter().map(|record| record.holder.clone()).collect();
-    state.issued.extend(
+    for (_, leaf) in plan.each_leaf() {
+        let is_settled = leaf.is_requested || !matches!(leaf.key, LeafKey::Elsewhere(_));
+        if let Some(old) =
+            (leaf.current.as_ref()).filter(|_| is_settled && !state.presumed_elsewhere.is_empty())
+        {
+            state
+                .presumed_elsewhere
+                .remove(&key_digest(old.public_key()));
+        }
+    }
+    // Forgetting is never the only thing that a run does.
+    if plan.is_signing() {
+        state.clock.note(now);
+        let is_long_expired = state.clock.long_expired(now);
+        // A revoked one is kept, so that it is listed again if the clock turns out to be wrong.
+        state.issued.retain(|issued| {
+            !is_long_expired(issued.not_after)
+                || issued.revoked.is_some()
+                || record.in_files.contains(&issued.serial)
+        });
+    }
+    let known: HashSet<_> = record.state.issued.iter().map(|i| &i.serial).collect();
+    (state.issued).extend(
         records
             .into_iter()
-            .filter(|record| !known.contains(&record.serial)),
+            .filter(|new| !known.contains(&new.serial)),
     );
-    // Forgetting is never the only thing that a run does.
-    if inventory.changes_from(inputs.inventory).next().is_some() {
-        // Nothing else says that a node left out of this run keeps its own keys.
-        let is_only_record =
-            |i: &Issued| i.key_elsewhere && i.revoked.is_none() && !seen.contains(&i.holder);
-        (state.issued)
-            .retain(|issued| issued.not_after >= inputs.options.now || is_only_record(issued));
-    }
     let file = state.to_file();
     if inventory.get(state::PATH) != Some(file.bytes()) {
         inventory.put(state::PATH, file);

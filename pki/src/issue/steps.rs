@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::cautions;
 use super::key::LeafKey;
 use super::membership::{self, Turns};
 use super::plan::Plan;
@@ -9,15 +10,20 @@ use crate::groups::distinct;
 use crate::inventory::folder_of;
 use crate::profile::Protocol;
 use crate::report::{Action, ActionKind, Step, StepKind};
-use crate::state::State;
 use crate::text::{list, shell_word};
 
 const NOWHERE: [&str; 0] = [];
 
 pub(super) fn after_plan(plan: &Plan, actions: &[Action]) -> Vec<Step> {
     let mut steps = after_issue(plan, actions);
-    if steps.is_empty() {
+    if steps.is_empty() && plan.inputs.record.recovered.is_none() {
         return steps;
+    }
+    let mut lost = cautions::lost_roots(plan);
+    if !lost.is_empty() && !is_first(plan) {
+        // No command here: one that was followed unread would replace what the cluster runs on.
+        lost.push(Step::caution("Only for a cluster that starts over: `certspan issue --create-ca` makes what is missing."));
+        return lost;
     }
     let options = plan.inputs.options;
     let mut command = String::from("certspan issue");
@@ -37,15 +43,12 @@ pub(super) fn after_plan(plan: &Plan, actions: &[Action]) -> Vec<Step> {
                 .map(|name| format!(" --{flag} {}", shell_word(name))),
         );
     }
-    steps.insert(
-        0,
-        Step::new(StepKind::Run, NOWHERE, "Write these changes:").running(command),
-    );
+    steps.insert(0, Step::here("Write these changes:", command));
     steps
 }
 
 pub(super) fn after_refusal() -> Vec<Step> {
-    vec![caution(
+    vec![Step::caution(
         "Nothing was written, because these certificates would not work.",
     )]
 }
@@ -59,15 +62,11 @@ pub(super) fn after_issue(plan: &Plan, actions: &[Action]) -> Vec<Step> {
         return Vec::new();
     }
     let inputs = &plan.inputs;
-    let is_first =
-        plan.roster.before.is_empty() && inputs.inventory.below("nodes").next().is_none();
-    let new_cas = inputs.cas.iter().filter(|ca| ca.is_new && !is_first);
-    let mut steps: Vec<Step> = new_cas
-        .map(|ca| caution(format!(
-            "CA \"{}\" was missing, so this is a new one that nothing trusts yet. If the cluster is running, restore the old CA instead.",
-            ca.name
-        )))
-        .collect();
+    let is_first = is_first(plan);
+    let mut steps = match is_first {
+        true => Vec::new(),
+        false => cautions::before_copying(plan),
+    };
 
     let Turns {
         first,
@@ -109,6 +108,9 @@ pub(super) fn after_issue(plan: &Plan, actions: &[Action]) -> Vec<Step> {
         if !is_first && restarts.is_empty() {
             step.text.push_str(" They need no restart.");
         }
+        if is_first && !cautions::lost_roots(plan).is_empty() {
+            step.text.push_str(" This is for a new cluster: one that runs would be cut off, so adopt it instead, with `certspan ca import`.");
+        }
         if plan
             .each_leaf()
             .any(|(_, leaf)| matches!(leaf.key, LeafKey::Elsewhere(_)))
@@ -120,11 +122,15 @@ pub(super) fn after_issue(plan: &Plan, actions: &[Action]) -> Vec<Step> {
     steps.extend(leftovers(plan, &staying));
     steps.extend(arrivals);
     steps.extend(restarts);
-    steps.push(
-        Step::new(StepKind::Run, NOWHERE, "Confirm that every link works:")
-            .running("certspan validate --wait 2m"),
-    );
+    steps.push(Step::here(
+        "Confirm that every link works:",
+        "certspan validate --wait 2m",
+    ));
     steps
+}
+
+fn is_first(plan: &Plan) -> bool {
+    plan.roster.before.is_empty() && plan.inputs.inventory.below("nodes").next().is_none()
 }
 
 /// A copy removes nothing, and what the store has taken back may be a CA's key.
@@ -160,21 +166,15 @@ fn restarts(plan: &Plan, changes: &[&Action], is_ours: &dyn Fn(&&str) -> bool) -
         .collect();
     let mut steps = Vec::new();
 
-    let before = State::load(cluster, inputs.inventory)
-        .unwrap_or_default()
-        .revoked_serials();
-    let revoked = inputs
-        .state
-        .issued
-        .iter()
-        .filter(|issued| issued.revoked.is_some() && !before.contains(&issued.serial));
-    let (listed, unlisted): (Vec<usize>, Vec<usize>) = (0..inputs.cas.len())
-        .filter(|ca| {
-            revoked
-                .clone()
-                .any(|issued| issued.ca == inputs.cas[*ca].name)
-        })
-        .partition(|ca| cluster.profile.has_revocation_list(*ca));
+    let revoked = distinct(inputs.record.newly_revoked().map(|issued| &*issued.ca));
+    let cas = (0..inputs.cas.len()).filter(|ca| revoked.contains(&inputs.cas[*ca].name));
+    let listed: Vec<_> = cas
+        .clone()
+        .filter(|ca| cluster.profile.has_revocation_list(*ca))
+        .collect();
+    let unlisted: Vec<_> = cas
+        .filter(|ca| !cluster.profile.enforces_revocation(inputs.cas[*ca].name))
+        .collect();
     if !listed.is_empty() {
         let readers = inputs.blueprint.folders.iter().filter(|folder| {
             (folder.bundles.iter())
@@ -184,12 +184,9 @@ fn restarts(plan: &Plan, changes: &[&Action], is_ours: &dyn Fn(&&str) -> bool) -
         reasons
             .push("a connection that is already open outlives its certificate's revocation".into());
     }
-    if !listed.is_empty() && plan.leaves.iter().any(Option::is_none) {
-        steps.push(caution("The folders that were left out do not have this revocation until `certspan issue` runs for all."));
-    }
     if !unlisted.is_empty() {
-        steps.push(caution(format!(
-            "No server reads a revocation list for CA {}, so the old certificates work until they expire. If their keys are not destroyed, rotate the CA.",
+        steps.push(Step::caution(format!(
+            "Not every server reads a revocation list for CA {}, so the old certificates work until they expire. If their keys are not destroyed, rotate the CA.",
             list(unlisted.iter().map(|ca| format!("\"{}\"", inputs.cas[*ca].name)))
         )));
     }
@@ -198,7 +195,7 @@ fn restarts(plan: &Plan, changes: &[&Action], is_ours: &dyn Fn(&&str) -> bool) -
     if nodes.is_empty() {
         return steps;
     }
-    let members = &inputs.state.members;
+    let members = &inputs.record.state.members;
     let has_etcd = cluster
         .profile
         .services
@@ -210,7 +207,7 @@ fn restarts(plan: &Plan, changes: &[&Action], is_ours: &dyn Fn(&&str) -> bool) -
             .iter()
             .any(|member| nodes.contains(&member.name.as_str()))
     {
-        steps.push(caution(
+        steps.push(Step::caution(
             "With fewer than three members, etcd has no quorum during each restart.",
         ));
     }
@@ -235,8 +232,4 @@ pub(super) fn copy(install_dir: &str, nodes: &[&str]) -> Step {
         ),
     };
     Step::new(StepKind::Copy, nodes, text)
-}
-
-fn caution(text: impl Into<String>) -> Step {
-    Step::new(StepKind::Caution, NOWHERE, text)
 }

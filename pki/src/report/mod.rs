@@ -5,6 +5,7 @@ mod certificate;
 mod code;
 mod finding;
 mod html;
+mod interrupted;
 mod junit;
 mod link;
 mod markup;
@@ -76,6 +77,10 @@ pub struct Report {
     /// The nodes whose reports, merged, cover the whole cluster.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub expected: Vec<String>,
+    /// The command whose interrupted change leads [`Self::actions`] and [`Self::steps`]; empty if
+    /// that is not known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interrupted: Option<String>,
     /// The last policy that was applied.
     #[serde(skip)]
     policy: Policy,
@@ -100,6 +105,7 @@ impl Report {
             next_renewal: None,
             membership: None,
             expected: Vec::new(),
+            interrupted: None,
             policy: Policy::default(),
         }
     }
@@ -140,6 +146,9 @@ impl Report {
             };
         for finding in &mut self.findings {
             finding.fix = join(finding.fix.split('`').map(point), "`");
+        }
+        for step in &mut self.steps {
+            step.text = join(step.text.split('`').map(point), "`");
         }
         for command in self
             .steps
@@ -283,6 +292,15 @@ impl Step {
             text: text.into(),
             command: None,
         }
+    }
+
+    pub(crate) fn caution(text: impl Into<String>) -> Self {
+        Self::new(StepKind::Caution, [""; 0], text)
+    }
+
+    /// A command to run where the store is.
+    pub(crate) fn here(text: impl Into<String>, command: impl Into<String>) -> Self {
+        Self::new(StepKind::Run, [""; 0], text).running(command)
     }
 
     pub(crate) fn running(mut self, command: impl Into<String>) -> Self {

@@ -1,14 +1,15 @@
 //! What one call of `ca rotate` does to a store.
 
+use super::successor::{self, Successor};
 use super::{onward, stage_of, statuses};
 use crate::authority::{CURRENT, Issuer, NEXT, PREVIOUS, RETIRED, path};
 use crate::blueprint::Blueprint;
 use crate::error::{CaProblem, Error};
-use crate::import::{SuppliedCa, forget_request};
+use crate::import::forget_request;
 use crate::inventory::Inventory;
 use crate::issue::{IssueOptions, Outcome, converge};
-use crate::report::{Action, ActionKind, Finding, Report, Skipped, Step, StepKind};
-use crate::state::State;
+use crate::record::Record;
+use crate::report::{Action, ActionKind, Finding, Report, Skipped, Step};
 use crate::text::hex;
 use crate::timestamp::Timestamp;
 
@@ -26,7 +27,7 @@ pub(crate) struct Change<'a> {
     pub(crate) blueprint: &'a Blueprint<'a>,
     pub(crate) inventory: &'a Inventory,
     pub(crate) moves: Vec<Move>,
-    state: State,
+    record: Record,
     now: Timestamp,
 }
 
@@ -37,19 +38,17 @@ impl<'a> Change<'a> {
         inventory: &'a Inventory,
         name: Option<&str>,
         is_back: bool,
-        successor: Option<&SuppliedCa>,
+        successor: Successor,
         now: Timestamp,
     ) -> Result<Self, Error> {
-        let (profile, state) = (
-            &blueprint.cluster.profile,
-            State::load(blueprint.cluster, inventory)?,
-        );
+        let record = Record::load(blueprint, inventory, now)?;
+        let (profile, state) = (&blueprint.cluster.profile, &record.state);
         let is_meant = |ca: &usize| {
             state.rotation.is_empty() || state.rotation.contains_key(&profile.cas[*ca].name)
         };
         let chosen: Vec<usize> = match name {
             Some(name) => vec![profile.ca_index(name)?],
-            None if successor.is_some() => {
+            None if matches!(successor, Successor::Supplied(_)) => {
                 return Err(Error::argument("--cert is for one CA", "name that CA"));
             }
             None => (0..profile.cas.len()).filter(is_meant).collect(),
@@ -58,7 +57,7 @@ impl<'a> Change<'a> {
             blueprint,
             inventory,
             moves: Vec::new(),
-            state,
+            record,
             now,
         };
         let moves = chosen
@@ -68,15 +67,10 @@ impl<'a> Change<'a> {
         Ok(change)
     }
 
-    fn next_move(
-        &self,
-        ca: usize,
-        is_back: bool,
-        successor: Option<&SuppliedCa>,
-    ) -> Result<Move, Error> {
+    fn next_move(&self, ca: usize, is_back: bool, successor: Successor) -> Result<Move, Error> {
         let cluster = self.blueprint.cluster;
         let name = cluster.profile.cas[ca].name.clone();
-        let from = stage_of(&self.state, &name);
+        let from = stage_of(&self.record.state, &name);
         let load = |base| {
             let missing = || Error::Ca {
                 name: name.clone(),
@@ -93,18 +87,27 @@ impl<'a> Change<'a> {
                     "`certspan ca status` shows each CA's stage",
                 ));
             }
-            (0, Some(supplied)) => (
+            (0, Successor::Supplied(supplied)) => (
                 current,
-                supplied.vet(self.blueprint, ca, self.inventory, &self.state, self.now)?,
+                supplied.vet(
+                    self.blueprint,
+                    ca,
+                    self.inventory,
+                    &self.record.state,
+                    self.now,
+                )?,
             ),
-            (0, None) => {
+            (0, _) => {
+                if matches!(successor, Successor::Unstated) {
+                    successor::refuse_new_root(self.inventory, &name, &current)?;
+                }
                 // Under a name of its own, no log line or bundle leaves a doubt about which is meant.
                 let suffix = format!("@{}", self.now.unix());
                 (
                     current,
                     Issuer::create(
                         self.blueprint,
-                        &self.state,
+                        &self.record.state,
                         ca,
                         cluster.keys.algorithm,
                         &suffix,
@@ -112,15 +115,15 @@ impl<'a> Change<'a> {
                     )?,
                 )
             }
-            (_, Some(_)) => {
+            (_, Successor::Supplied(_)) => {
                 let cause = format!("CA \"{name}\" already has a successor");
                 return Err(Error::argument(
                     cause,
                     "go on without --cert, or undo the rotation with --back",
                 ));
             }
-            (1, None) => (current, load(NEXT)?),
-            (_, None) => (load(PREVIOUS)?, current),
+            (1, _) => (current, load(NEXT)?),
+            _ => (load(PREVIOUS)?, current),
         };
         if old.certificate.public_key() == new.certificate.public_key() {
             let help = format!(
@@ -149,6 +152,7 @@ impl<'a> Change<'a> {
             .filter(|node| node.is_member());
         let mut wanted: Vec<_> = members.map(|node| node.name.as_str()).collect();
         let mut known: Vec<_> = self
+            .record
             .state
             .members
             .iter()
@@ -163,13 +167,10 @@ impl<'a> Change<'a> {
     pub(crate) fn refuse(self, findings: Vec<Finding>) -> Outcome {
         let mut report = Report::new(COMMAND, self.now);
         report.cluster = Some(self.blueprint.cluster.name.to_string());
-        report.cas = statuses(self.blueprint.cluster, self.inventory, &self.state);
+        report.cas = statuses(self.blueprint.cluster, self.inventory, &self.record.state);
         report.findings = findings;
-        report.steps.push(Step::new(
-            StepKind::Caution,
-            [""; 0],
-            "Nothing was changed.",
-        ));
+        report.findings.extend(self.record.finding(self.now));
+        report.steps.push(Step::caution("Nothing was changed."));
         report.settle();
         Outcome {
             inventory: self.inventory.clone(),
@@ -184,8 +185,8 @@ impl<'a> Change<'a> {
         for step in &self.moves {
             let reason = step.rearrange(&mut inventory);
             match step.to {
-                0 | 4 => self.state.rotation.remove(&step.name),
-                stage => self.state.rotation.insert(step.name.clone(), stage),
+                0 | 4 => self.record.state.rotation.remove(&step.name),
+                stage => self.record.state.rotation.insert(step.name.clone(), stage),
             };
             let (path, reason) = (format!("ca/{}", step.name), reason.to_owned());
             actions.push(Action {
@@ -201,8 +202,9 @@ impl<'a> Change<'a> {
             COMMAND,
             self.blueprint,
             &inventory,
-            self.state.clone(),
+            self.record.clone(),
             &options,
+            &[],
         )?;
         if outcome.report.actions.is_empty() {
             // A link could not be proved.
@@ -212,9 +214,19 @@ impl<'a> Change<'a> {
         let report = &mut outcome.report;
         report.actions.splice(..0, actions);
         report.skipped.extend(unobserved);
-        report.cas = statuses(self.blueprint.cluster, &outcome.inventory, &self.state);
+        let cautions = self
+            .moves
+            .iter()
+            .flat_map(|step| successor::cautions(self.blueprint, step));
+        report.steps.splice(..0, cautions);
+        report.cas = statuses(
+            self.blueprint.cluster,
+            &outcome.inventory,
+            &self.record.state,
+        );
         report.steps.extend(
-            onward(&self.state).filter(|_| self.moves.iter().all(|step| step.to > step.from)),
+            onward(&self.record.state)
+                .filter(|_| self.moves.iter().all(|step| step.to > step.from)),
         );
         Ok(outcome)
     }

@@ -168,12 +168,14 @@ pub(crate) fn blockers(blueprint: &Blueprint, answers: &[Answer]) -> Vec<Finding
         let (headline, fix) = match complaints.iter().any(|(has_answered, _)| *has_answered) {
             true => (
                 format!("{name} has not loaded the present stage"),
-                format!("copy nodes/{name} to {name} and restart {name}, then run this again"),
+                format!(
+                    "copy nodes/{name} to {name} and restart {name}, while every other member is healthy; then run this again"
+                ),
             ),
             false => (
                 format!("there is no evidence of what {name} trusts"),
                 format!(
-                    "start {name}, or run this from a host that reaches it; if it is gone for good, retire it"
+                    "start {name}, or run this from a host that reaches it, and have it ask for client certificates; if it is gone for good, retire it"
                 ),
             ),
         };

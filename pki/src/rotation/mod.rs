@@ -11,16 +11,22 @@
 mod change;
 #[cfg(feature = "net")]
 pub(crate) mod evidence;
+#[cfg(feature = "net")]
+mod successor;
 
 #[cfg(feature = "net")]
 pub(crate) use change::{Change, Move};
+#[cfg(feature = "net")]
+pub(crate) use successor::Successor;
 
 use crate::authority::{CURRENT, NEXT, PREVIOUS, path};
+use crate::blueprint::Blueprint;
 use crate::cluster::{Cluster, Description};
 use crate::error::Error;
 use crate::inventory::Inventory;
 use crate::issue::{IssueOptions, plan};
-use crate::report::{CaStatus, Report, Step, StepKind};
+use crate::record::Record;
+use crate::report::{CaStatus, Report, Step};
 use crate::state::State;
 use crate::text::hex;
 use crate::timestamp::Timestamp;
@@ -32,7 +38,7 @@ pub fn ca_status(
     inventory: &Inventory,
     now: Timestamp,
 ) -> Result<Report, Error> {
-    let state = State::load(&cluster.0, inventory)?;
+    let state = Record::load(&Blueprint::expand(&cluster.0)?, inventory, now)?.state;
     let cas = statuses(&cluster.0, inventory, &state);
     if cas.is_empty() {
         let why = "the store has no CA; check --dir".into();
@@ -43,9 +49,7 @@ pub fn ca_status(
     report.cluster.clone_from(&planned.cluster);
     if planned.changes().next().is_some() {
         let text = "The store differs from the cluster file. See how with:";
-        report
-            .steps
-            .push(Step::new(StepKind::Run, [""; 0], text).running("certspan plan"));
+        report.steps.push(Step::here(text, "certspan plan"));
     }
     report.steps.extend(onward(&state));
     report.findings = planned.findings;
@@ -100,5 +104,5 @@ fn onward(state: &State) -> Option<Step> {
         _ => "confirm that the old CA is refused, and finish",
     };
     let text = format!("Once every node has this stage's files and has loaded them, {goal}:");
-    Some(Step::new(StepKind::Run, [""; 0], text).running("certspan ca rotate"))
+    Some(Step::here(text, "certspan ca rotate"))
 }

@@ -1,8 +1,14 @@
 //! The store on disk: read whole, and changed under a lock, all or nothing.
 
 mod commit;
+mod in_place;
+mod journal;
+mod layout;
 mod lock;
+pub(crate) mod owner;
 pub(crate) mod read;
+mod receipt;
+mod stage;
 mod sync;
 
 use std::path::{Path, PathBuf};
@@ -13,6 +19,7 @@ use crate::error::Error;
 use crate::inventory::Inventory;
 use crate::issue::Outcome;
 use crate::report::Report;
+use crate::timestamp::Timestamp;
 use lock::Lock;
 pub use read::read_file;
 
@@ -47,24 +54,76 @@ impl Store {
         read::store(&self.dir)
     }
 
+    /// A change that was decided and then cut short, as a plan: what it changes, how to finish
+    /// it, and its steps. Until it is finished, [`Self::read`] may give folders from both sides.
+    pub fn interrupted(&self) -> Option<Report> {
+        let _lock = Lock::for_reading(&self.dir);
+        receipt::unannounced(&self.dir).map(Report::into_unfinished)
+    }
+
+    /// The changes and steps of the last change that had steps.
+    pub fn last_change(&self) -> Result<Option<Report>, Error> {
+        match self.interrupted() {
+            None => Ok(receipt::last(&self.dir)?.map(Report::into_repeat)),
+            unfinished => Ok(unfinished),
+        }
+    }
+
     /// Finishes a change that was decided and then cut short, and says whether there was one.
+    /// [`Self::last_change`] then has its steps.
     pub fn finish_interrupted(&self) -> Result<bool, Error> {
+        Ok(self.finish_and_announce(Ok)?.is_some())
+    }
+
+    /// Like [`Self::finish_interrupted`], but gives the change's report to `announce`.
+    pub fn finish_and_announce<T>(
+        &self,
+        announce: impl FnOnce(Report) -> Result<T, Error>,
+    ) -> Result<Option<T>, Error> {
         let _lock = Lock::for_writing(&self.dir)?;
-        commit::recover(&self.dir)
+        commit::recover(&self.dir)?;
+        let finished = receipt::unannounced(&self.dir).map(|earlier| {
+            let report = Report::new(&earlier.command, Timestamp::now()).after_finishing(earlier);
+            self.announce(report, announce)
+        });
+        finished.transpose()
     }
 
     /// Locks the store, finishes any interrupted change, and durably writes what `change` makes
-    /// of the files.
+    /// of the files. The report begins with the interrupted change, and its steps.
     pub fn update(
         &self,
         change: impl FnOnce(&Inventory) -> Result<Outcome, Error>,
     ) -> Result<Report, Error> {
+        self.update_and_announce(change, Ok)
+    }
+
+    /// Like [`Self::update`], but the change counts as interrupted until `announce` has succeeded,
+    /// so that no kill loses its steps.
+    pub fn update_and_announce<T>(
+        &self,
+        change: impl FnOnce(&Inventory) -> Result<Outcome, Error>,
+        announce: impl FnOnce(Report) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let _lock = Lock::for_writing(&self.dir)?;
         commit::recover(&self.dir)?;
         let before = read::store(&self.dir)?;
         before.require_listed()?;
         let Outcome { inventory, report } = change(&before)?;
-        commit::commit(&self.dir, &before, &inventory)?;
-        Ok(report)
+        let report = match receipt::unannounced(&self.dir) {
+            Some(earlier) => report.after_finishing(earlier),
+            None => report,
+        };
+        commit::commit(&self.dir, &before, &inventory, &report)?;
+        self.announce(report, announce)
+    }
+
+    fn announce<T>(
+        &self,
+        report: Report,
+        announce: impl FnOnce(Report) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let has_steps = !report.steps.is_empty();
+        announce(report).inspect(|_| receipt::mark_announced(&self.dir, has_steps))
     }
 }

@@ -9,6 +9,7 @@ use rayon::prelude::*;
 use walkdir::{DirEntry, WalkDir};
 use zeroize::Zeroizing;
 
+use super::journal::STAGING;
 use super::{TOP, in_shares};
 use crate::cluster::Cluster;
 use crate::error::Error;
@@ -70,7 +71,9 @@ pub(super) fn store(dir: &Path) -> Result<Inventory, Error> {
     let mut inventory = Inventory::new();
     for top in TOP {
         tree(dir, top, &mut inventory);
+        note_dangling(dir, top, &mut inventory);
     }
+    note_dangling(dir, state::PATH, &mut inventory);
     // It grows with the cluster, so the limit on other files is not for it.
     add(
         &mut inventory,
@@ -78,6 +81,15 @@ pub(super) fn store(dir: &Path) -> Result<Inventory, Error> {
         regular(&dir.join(state::PATH), u64::from(u32::MAX)),
     );
     Ok(inventory)
+}
+
+/// A file system that is not mounted must not pass for a store without CAs.
+fn note_dangling(dir: &Path, name: &str, inventory: &mut Inventory) {
+    let path = dir.join(name);
+    if let (Ok(target), Ok(false)) = (fs::read_link(&path), path.try_exists()) {
+        let why = format!("it is a link to {}, which is not there", target.display());
+        inventory.put_unreadable(name, why);
+    }
 }
 
 /// Adds every file below `dir/top`, by its path relative to `dir`.
@@ -89,11 +101,22 @@ pub(crate) fn tree(dir: &Path, top: &str, inventory: &mut Inventory) {
         Err(error) => Some((name(error.path()?)?, Err(error.into_io_error()?))),
     };
     let listing = fs::read_dir(dir.join(top)).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-    let entries = match listing {
+    let mut entries = match listing {
         Ok(entries) => entries,
         Err(error) if error.kind() == ErrorKind::NotADirectory => return,
         Err(error) => return add(inventory, top.to_owned(), Err(error)),
     };
+    entries.retain(|entry| {
+        !entry
+            .file_name()
+            .as_encoded_bytes()
+            .starts_with(STAGING.as_bytes())
+    });
+    for link in (entries.iter())
+        .filter(|entry| !top.is_empty() && entry.file_type().is_ok_and(|kind| kind.is_symlink()))
+    {
+        note_dangling(dir, &name(&link.path()).unwrap_or_default(), inventory);
+    }
     let stage = Stage::begin("reading folders", entries.len());
     let files = in_shares(&entries).flat_map_iter(|entry| {
         let walk = WalkDir::new(entry.path()).follow_links(true).max_depth(7);

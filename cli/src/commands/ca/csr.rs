@@ -1,5 +1,7 @@
 //! `certspan ca csr`
 
+use std::cell::OnceCell;
+
 use certspan::{Error, Timestamp};
 
 use crate::options::ClusterArgs;
@@ -22,14 +24,18 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<Status, Error> {
-    let (cluster, mut request) = (args.paths.cluster()?, String::new());
-    let mut report = args.paths.store().update(|files| {
+    let (cluster, request) = (args.paths.cluster()?, OnceCell::new());
+    let change = |files: &_| {
         let (outcome, pem) = certspan::request_ca(&cluster, files, &args.name, Timestamp::now())?;
-        request = pem;
+        request.get_or_init(|| pem);
         Ok(outcome)
-    })?;
-    print(&request)?;
-    report.point_commands_at(args.paths.file.as_deref(), args.paths.dir.as_deref());
-    remark(report.to_string().trim_end());
-    Ok(Status::Passed)
+    };
+    args.paths
+        .store()
+        .update_and_announce(change, |mut report| {
+            print(request.get().map_or("", String::as_str))?;
+            report.point_commands_at(args.paths.file.as_deref(), args.paths.dir.as_deref());
+            remark(report.to_string().trim_end());
+            Ok(Status::Passed)
+        })
 }

@@ -10,7 +10,7 @@ use clap::ArgGroup;
 use zeroize::Zeroizing;
 
 use crate::options::{ClusterArgs, ReportArgs};
-use crate::output::{Status, print_report, remark};
+use crate::output::{Status, change_store, remark};
 
 const PASSPHRASE_VARIABLE: &str = "CERTSPAN_PASSPHRASE";
 
@@ -68,20 +68,18 @@ pub(super) struct SuppliedArgs {
 }
 
 pub(crate) fn run(args: &Args) -> Result<Status, Error> {
-    let (cluster, store, now) = (args.paths.cluster()?, args.paths.store(), Timestamp::now());
-    let report = match args.name.as_ref().zip(args.supplied.load()?) {
-        Some((name, ca)) => {
-            store.update(|files| certspan::import_ca(&cluster, files, name, &ca, now))?
-        }
-        None => {
-            let folder = Inventory::load(args.from.clone().unwrap_or_default())?;
-            let mut options = AdoptOptions::at(now);
-            options.node.clone_from(&args.node);
-            options.drop_sans = args.drop_sans;
-            store.update(|files| certspan::adopt(&cluster, files, &folder, &options))?
-        }
-    };
-    print_report(report, &args.report, Some(&args.paths))
+    let (cluster, now) = (args.paths.cluster()?, Timestamp::now());
+    if let Some((name, ca)) = args.name.as_ref().zip(args.supplied.load()?) {
+        let import = |files: &_| certspan::import_ca(&cluster, files, name, &ca, now);
+        return change_store(&args.paths, &args.report, import);
+    }
+    let folder = Inventory::load(args.from.clone().unwrap_or_default())?;
+    let mut options = AdoptOptions::at(now);
+    options.node.clone_from(&args.node);
+    options.drop_sans = args.drop_sans;
+    change_store(&args.paths, &args.report, |files| {
+        certspan::adopt(&cluster, files, &folder, &options)
+    })
 }
 
 impl SuppliedArgs {

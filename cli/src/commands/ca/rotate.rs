@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use certspan::{Error, RotateOptions, Timestamp, parse_duration};
+use certspan::{Error, RotateOptions, parse_duration};
 
 use super::import::SuppliedArgs;
 use crate::options::{ClusterArgs, ReportArgs};
-use crate::output::{Status, print_report, remark};
+use crate::output::{Status, change_store, print_report, remark};
 use crate::runtime::block_on;
 
 /// Replace a CA with no downtime, one stage a call
@@ -26,6 +26,10 @@ pub(crate) struct Args {
     /// Undo the last stage
     #[arg(long, conflicts_with = "cert")]
     back: bool,
+
+    /// Make a self-signed CA even in place of an intermediate, and so leave its root
+    #[arg(long, conflicts_with_all = ["cert", "back"])]
+    self_signed: bool,
 
     /// Go on without evidence from the running servers
     #[arg(long)]
@@ -50,15 +54,13 @@ pub(crate) fn run(args: &Args) -> Result<Status, Error> {
     let mut options = RotateOptions::default();
     options.name.clone_from(&args.name);
     (options.back, options.force, options.timeout) = (args.back, args.force, args.timeout);
+    options.self_signed = args.self_signed;
     options.successor = args.successor.load()?;
     // Running it again after a kill must finish that stage, and not take the next one too.
-    let report = if store.finish_interrupted()? {
-        remark(
-            "note: finished an interrupted change and went no further; copy every node's folder, and restart one at a time",
-        );
-        certspan::ca_status(&cluster, &store.read()?, Timestamp::now())?
-    } else {
-        store.update(|files| block_on(certspan::rotate_ca(&cluster, files, &options)))?
-    };
-    print_report(report, &args.report, Some(&args.paths))
+    let finished = store.finish_and_announce(|report| {
+        remark("note: finished an interrupted change, and went no further");
+        print_report(report, &args.report, Some(&args.paths))
+    })?;
+    let rotate = |files: &_| block_on(certspan::rotate_ca(&cluster, files, &options));
+    finished.map_or_else(|| change_store(&args.paths, &args.report, rotate), Ok)
 }

@@ -3,7 +3,7 @@
 use certspan::Error;
 
 use crate::options::{ClusterArgs, ReportArgs, TimeArgs};
-use crate::output::{Status, print_report};
+use crate::output::{Status, print_report, remark_on_interruption};
 
 /// Show each CA, its expiry, and the stage of any rotation
 #[derive(clap::Args)]
@@ -23,6 +23,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<Status, Error> {
+    remark_on_interruption(&args.paths);
     let report = certspan::ca_status(
         &args.paths.cluster()?,
         &args.paths.store().read()?,

@@ -1,0 +1,93 @@
+//! What a person must know or do before any of a change's files is copied.
+
+use super::plan::{Plan, Work};
+use crate::blueprint::Folder;
+use crate::groups::distinct;
+use crate::name::Host;
+use crate::report::{Step, StepKind};
+use crate::text::list;
+use crate::verify::covers;
+
+/// For a store that has been issued before, and so may have a running cluster.
+pub(super) fn before_copying(plan: &Plan) -> Vec<Step> {
+    let mut steps = lost_roots(plan);
+    steps.extend(clock(plan));
+    steps.extend(new_addresses(plan));
+    steps
+}
+
+/// CAs and shared keys that are made although folders were issued under earlier ones.
+pub(super) fn lost_roots(plan: &Plan) -> Vec<Step> {
+    let inputs = &plan.inputs;
+    let cas = inputs.cas.iter().filter(|ca| ca.is_new).map(|ca| {
+        let name = ca.name;
+        format!("CA \"{name}\" is missing from the store, and nothing trusts a new one. If the cluster is running, copy nothing: restore ca/{name}, and issue again.")
+    });
+    let rules = inputs.blueprint.cluster.profile.key_pairs.iter();
+    let keys = (rules.zip(&plan.shared.key_pairs)).filter(|(_, found)| found.is_none());
+    let keys = keys.map(|(rule, _)| {
+        let name = &rule.name;
+        format!("The key \"{name}\" is missing from the store, and a new one voids all that the old one signed. If the cluster is running, copy nothing: restore keys/{name}, and issue again.")
+    });
+    cas.chain(keys).map(Step::caution).collect()
+}
+
+/// A wrong clock makes sound certificates look out of date, and signs ones that no node accepts.
+fn clock(plan: &Plan) -> Option<Step> {
+    let now = plan.inputs.options.now;
+    let (slot, leaf) = plan.each_leaf().find_map(|(slot, leaf)| {
+        let current = leaf.current.as_ref().filter(|_| leaf.reason.is_some())?;
+        (now < current.not_before() || now > current.not_after()).then_some((slot, current))
+    })?;
+    Some(Step::caution(format!(
+        "This host's clock reads {now}, by which {} {}. If the clock is wrong, copy nothing: correct it, and issue again.",
+        plan.inputs.blueprint.leaf(slot).path(),
+        if now > leaf.not_after() {
+            "had expired"
+        } else {
+            "was not valid yet"
+        },
+    )))
+}
+
+/// A server that is told to listen on an address that its host lacks does not start.
+fn new_addresses(plan: &Plan) -> Option<Step> {
+    let folders = &plan.inputs.blueprint.folders;
+    let mut gained = Vec::new();
+    for (folder, leaves) in folders.iter().zip(&plan.leaves) {
+        let (Some(node), Some(leaves)) = (folder.node.filter(|n| n.is_member()), leaves) else {
+            continue;
+        };
+        let is_uncertified = |host: &Host| {
+            let holding = leaves.iter().filter(|leaf| leaf.sans.contains(host));
+            (holding.filter_map(|leaf| leaf.current.as_ref())).any(|old| !covers(old, host))
+        };
+        let own = node.addresses.iter().copied().map(Host::Ip);
+        let new = own.filter(|host| is_uncertified(host) || is_newly_set(plan, folder, host));
+        gained.extend(new.map(|host| (node.name.as_str(), host)));
+    }
+    let pairs = list(
+        gained
+            .iter()
+            .map(|(node, host)| format!("{host} on {node}")),
+    );
+    let text = format!(
+        "First bring up {pairs}: a server that is told to listen on an absent address does not start. On each node, `certspan preflight` names one that is still absent."
+    );
+    let nodes = distinct(gained.iter().map(|(node, _)| node));
+    (!nodes.is_empty()).then(|| Step::new(StepKind::Caution, nodes, text))
+}
+
+/// Whether the folder's settings come to name `host` in a URL. A certificate that covers a whole
+/// subnet does not change with an address.
+fn is_newly_set(plan: &Plan, folder: &Folder, host: &Host) -> bool {
+    let url = host.https_url(0);
+    let url = url.trim_end_matches('0').as_bytes();
+    let names_it = |text: &[u8]| memchr::memmem::find(text, url).is_some();
+    folder.settings.iter().any(|(path, _)| {
+        let old = plan.inputs.inventory.get(path);
+        let mut changes = plan.changes.iter().filter(|c| c.action.path == *path);
+        old.is_some_and(|old| !names_it(old))
+            && changes.any(|c| matches!(&c.work, Work::Write(new) if names_it(new.bytes())))
+    })
+}
