@@ -112,7 +112,7 @@ impl Follower {
         copy_folder(self.lab.path("certs/clients/admin"), self.admin.dir());
     }
 
-    fn start(&mut self, nodes: &[&str]) {
+    pub fn start(&mut self, nodes: &[&str]) {
         if self.members.is_empty() {
             self.hand_over_clients();
         }

@@ -1,7 +1,9 @@
 //! A store that an earlier release wrote opens whole.
 
-use certspan::{Cluster, IssueOptions, Store, Timestamp};
+use certspan::{Cluster, Inventory, IssueOptions, Store, Timestamp};
 use certspan_tests::{Scratch, copy_folder, repository};
+
+use super::contents::listed;
 
 #[test]
 fn a_format_1_store_opens_with_all_that_it_remembers() {
@@ -48,4 +50,48 @@ fn a_format_1_store_opens_with_all_that_it_remembers() {
             .says("format 2")
             .says("upgrade certspan");
     }
+}
+
+/// One of the stores that commit 4583f8d wrote. git keeps no key's mode, so `issue` sets those.
+fn released(name: &str) -> (Scratch, Inventory) {
+    let scratch = Scratch::new();
+    copy_folder(
+        repository().join("testdata/stores-0.1.0").join(name),
+        scratch.dir(),
+    );
+    let before = Store::new(scratch.path("certs")).read().unwrap();
+    scratch.certspan(["issue"]).report().assert_clean();
+    (scratch, before)
+}
+
+#[test]
+fn the_first_releases_adopted_sans_node_keys_and_rotation_are_all_there() {
+    let (scratch, before) = released("kubeadm");
+    assert!(
+        before
+            .iter()
+            .eq(Store::new(scratch.path("certs")).read().unwrap().iter())
+    );
+    let renewed = scratch.certspan(["issue", "--renew"]).report();
+    renewed.assert_clean();
+    assert!(renewed.outcome.holds("api.old.example"));
+    assert!(!scratch.path("certs/nodes/cp2/pki/apiserver.key").exists());
+    scratch
+        .certspan(["ca", "rotate", "--force"])
+        .run()
+        .success()
+        .says("stage 3 of 4");
+}
+
+#[test]
+fn a_serial_that_the_first_release_forgot_stays_listed_and_raises_no_alarm() {
+    let (scratch, _) = released("forgetful");
+    let list = || listed(scratch.path("certs/nodes/cp1/ca.crl"));
+    let before = list();
+    assert_eq!(before.len(), 1);
+    scratch
+        .certspan(["revoke", "admin"])
+        .report()
+        .assert_clean();
+    assert!(list().is_superset(&before) && list().len() > 1);
 }

@@ -1,6 +1,6 @@
 //! `ca import --from`: taking over what kubeadm made.
 
-use certspan_tests::{ApiServer, Etcd, Host, Lab, copy_folder, lab};
+use certspan_tests::{ApiServer, Etcd, Host, Lab, certspan_binary, copy_folder, lab};
 
 use super::kubeadm::kubeadm;
 use super::{append, assert_has, cluster_file, facts, files, hosts, run, sh};
@@ -237,4 +237,53 @@ fn each_members_folder_is_adopted_in_turn() {
         .never_says("Not adopted");
     run(&scratch, "plan --check").success();
     assert!(files(scratch.path("certs/nodes/cp1")) == files(scratch.path("old/nodes/cp1")));
+}
+
+#[test]
+fn on_a_live_node_new_cas_are_refused_and_adoption_is_the_way_on() {
+    let lab = lab!("kubeadm");
+    let cp1 = begun_by_kubeadm(&lab, "");
+    copy_folder(lab.path(FOLDER), cp1.dir());
+    std::fs::remove_file(lab.path("cluster.toml")).unwrap();
+    let init = cp1.certspan(["init", "--profile", "kubeadm", "--install-dir"]);
+    init.arg(lab.local_dir()).run().success();
+    let certspan = |words: &str| cp1.certspan(words.split(' ')).run();
+    for words in ["plan", "issue"] {
+        certspan(words).exits(2).says("ca import --from");
+    }
+    let refusal = certspan("issue --create-ca").exits(2);
+    assert!(!lab.path("certs").exists());
+
+    // Its CAs alone are not enough: a new sa.key would void every token.
+    for (name, file) in [
+        ("kubernetes", "ca"),
+        ("front-proxy", "front-proxy-ca"),
+        ("etcd", "etcd/ca"),
+    ] {
+        let file = format!("{FOLDER}/pki/{file}");
+        certspan(&format!(
+            "ca import {name} --cert {file}.crt --key {file}.key -d cas"
+        ))
+        .success();
+    }
+    certspan("issue -d cas").exits(2).says("sa.pub");
+    certspan("issue --create-ca --replace-installed -d anew").success();
+
+    cp1.sh(&format!(
+        "certspan() {{ {:?} \"$@\"; }}; {}",
+        certspan_binary(),
+        refusal.stderr.split('`').nth(1).unwrap()
+    ))
+    .run()
+    .success();
+    certspan("issue").success();
+    let (installed, stored) = (files(cp1.dir()), files(lab.path("certs/nodes/cp1")));
+    for file in ["ca.crt", "etcd/ca.crt", "front-proxy-ca.crt", "sa.key"] {
+        assert!(installed[&format!("pki/{file}")] == stored[&format!("pki/{file}")]);
+    }
+
+    // With the record lost, what kubeadm certified is still kept.
+    std::fs::remove_file(lab.path("certs/state.json")).unwrap();
+    certspan("issue").success().says("state-stale");
+    assert!(files(lab.path("certs/nodes/cp1")) == stored);
 }

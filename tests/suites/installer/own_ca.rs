@@ -359,3 +359,53 @@ fn a_rotation_widens_constraints_and_takes_a_requested_intermediate() {
     append(&scratch, node);
     run(&scratch, "issue").success();
 }
+
+#[test]
+fn a_rotation_leaves_an_imported_root_only_on_purpose() {
+    require!("openssl");
+    let scratch = cluster("etcd");
+    let on_loopback = scratch.read("cluster.toml").replace("'10.", "'127.");
+    scratch.write("cluster.toml", on_loopback);
+    openssl(&scratch, "ca root ''; ca first root; ca own ''");
+    run(
+        &scratch,
+        "ca import etcd --cert first.chain --key first.key",
+    )
+    .success();
+    run(&scratch, "ca import etcd-peer --cert own.crt --key own.key").success();
+    run(&scratch, "issue").success();
+    let before = files(scratch.path("certs"));
+    for words in ["ca rotate", "ca rotate etcd --force"] {
+        let refusal = run(&scratch, words).exits(2).says("CN=root");
+        refusal
+            .says("`certspan ca csr etcd`")
+            .says("`certspan ca rotate etcd --cert FILE`");
+    }
+    assert!(files(scratch.path("certs")) == before);
+
+    sh(&scratch, "cp -a certs other");
+    run(&scratch, "ca rotate --self-signed -d other")
+        .success()
+        .says("CA \"etcd\" is not under")
+        .says("CA \"etcd-peer\" is not under");
+
+    scratch.write("second.csr", run(&scratch, "ca csr etcd").success().stdout);
+    openssl(&scratch, "sign second root");
+    run(&scratch, "ca rotate etcd --cert second.chain")
+        .success()
+        .never_says("is not under");
+    for _ in 2..=4 {
+        run(&scratch, "ca rotate --force").success();
+    }
+    let server = "certs/nodes/cp1/server.crt";
+    sh(
+        &scratch,
+        &format!("openssl verify -CAfile root.crt -untrusted {server} {server}"),
+    );
+
+    // Nor does it pass over a request that is waiting for its answer.
+    run(&scratch, "ca csr etcd-peer").success();
+    run(&scratch, "ca rotate etcd-peer")
+        .exits(2)
+        .says("awaits its answer");
+}
