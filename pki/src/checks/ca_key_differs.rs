@@ -2,15 +2,16 @@
 
 use serde_json::json;
 
-use super::advice::{fingerprint, holders, names};
-use super::{Explained, Judge, Origin, Refusal, ids, reissue_fix};
+use super::advice::{IN_TURN, fingerprint, holders, issue_and_copy, names};
+use super::sides::{FIND_THE_CA, wrong_store};
+use super::{Explained, Identity, Judge, Origin, Refusal, ids, reissue_fix};
 use crate::groups::Groups;
 use crate::groups::distinct;
 use crate::report::{Code, Finding};
 use crate::text::{hex, list};
 use crate::timestamp::Timestamp;
 use crate::verify::FaultKind;
-use crate::x509::Certificate;
+use crate::x509::{Certificate, DistinguishedName};
 
 pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
     let by_name: Groups<_, _> = (judge.refusals())
@@ -18,7 +19,7 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
         .map(|refusal| (refusal.fault.certificate.issuer(), refusal))
         .collect();
     (by_name.into_iter())
-        .map(|(name, refusals)| (finding(judge, &name.to_string(), &refusals), ids(&refusals)))
+        .map(|(name, refusals)| (finding(judge, name, &refusals), ids(&refusals)))
         .collect()
 }
 
@@ -31,30 +32,36 @@ struct Generation<'j> {
     since: Timestamp,
     signed: Vec<&'j Origin>,
     trusted_by: Vec<&'j Origin>,
+    is_stores: bool,
+    /// The members that run on it or, with no dials, the holders of what it signed.
+    backers: Vec<&'j str>,
 }
 
-fn finding(judge: &Judge, name: &str, refusals: &[Refusal]) -> Finding {
+fn finding(judge: &Judge, name: &DistinguishedName, refusals: &[Refusal]) -> Finding {
     let mut generations = generations(judge, refusals);
-    let is_stores = |generation: &Generation| {
-        (judge.known.iter())
-            .any(|known| known.is_current && Some(&known.certificate) == generation.ca)
+    count_backers(judge, name, &mut generations);
+    generations.sort_by_key(|generation| std::cmp::Reverse(generation.since));
+    let kept = in_use(judge, &generations, refusals);
+    let (verdict, subjects, fix) = match kept {
+        Some(index) => {
+            generations[..=index].rotate_right(1);
+            odd_one_out(&generations[0], &generations[1..])
+        }
+        None => undecided(&generations),
     };
-    generations
-        .sort_by_key(|generation| std::cmp::Reverse((is_stores(generation), generation.since)));
-    let stale = generations.iter().skip(1);
-    let stale = distinct(stale.flat_map(|g| g.signed.iter().chain(&g.trusted_by).copied()));
 
     let headline = format!(
-        "there are {} CAs named {name}; stale: {}",
-        generations.len(),
-        holders(&stale)
+        "there are {} CAs named {name}; {verdict}",
+        generations.len()
     );
     let mut finding = Finding::error(Code::CaKeyDiffers, headline);
     for (index, generation) in generations.iter().enumerate() {
-        let label = match index {
-            0 if is_stores(generation) => "the store's",
-            0 => "the newer one",
-            _ => "the stale one",
+        let label = match (index, kept) {
+            _ if generation.is_stores => "the store's",
+            (0, Some(_)) => "the one in use",
+            (_, Some(_)) => "the other one",
+            (0, None) => "the newer one",
+            (_, None) => "the older one",
         };
         finding = finding.detail(format!("{label}: {}", generation.describe()));
         for (verb, origins) in [
@@ -65,23 +72,18 @@ fn finding(judge: &Judge, name: &str, refusals: &[Refusal]) -> Finding {
                 finding = finding.detail(format!("  {verb} {}", list(names(origins))));
             }
         }
+        if judge.has_dialled() && !generation.backers.is_empty() {
+            finding = finding.detail(format!("  is in use on {}", list(&generation.backers)));
+        }
     }
-    if let [newer, older] = &generations[..]
-        && !is_stores(newer)
-        && !newer.trusted_by.is_empty()
-        && newer.trusted_by.len() < older.trusted_by.len()
+    if let [kept, other] = &generations[..]
+        && other.since > kept.since
+        && !other.is_stores
+        && !other.trusted_by.is_empty()
     {
-        finding = finding.detail(format!("only {} has the newer one; if that was an accident, restore the older one there instead", holders(&newer.trusted_by)));
+        let holders = holders(&other.trusted_by);
+        finding = finding.detail(format!("only {holders} has the newer one"));
     }
-    // A server that presents a stale CA's leaf was started with that CA's bundle too.
-    let restarted: Vec<Origin> = (stale.iter())
-        .map(|origin| Origin {
-            reloads: false,
-            ..(*origin).clone()
-        })
-        .collect();
-    let otherwise = "put both CAs in every bundle and restart one member at a time; then reissue \
-                     the stale side's certificates from the CA that stays; then drop the other";
     let evidence = generations.iter().map(|generation| {
         json!({
             "sha256": generation.ca.map(|ca| hex(ca.sha256())),
@@ -91,17 +93,121 @@ fn finding(judge: &Judge, name: &str, refusals: &[Refusal]) -> Finding {
             "trusted_by": names(&generation.trusted_by),
         })
     });
-    (finding.about(names(&stale)))
+    (finding.about(subjects))
         .logged_as(
             refusals
                 .first()
                 .map_or("", |refusal| &refusal.fault.logged_as),
         )
         .evidence("cas", evidence.collect::<Vec<_>>())
-        .fix(reissue_fix(
-            &restarted.iter().collect::<Vec<_>>(),
-            otherwise,
-        ))
+        .fix(fix)
+}
+
+/// The generation to keep, if anything shows which that is.
+fn in_use(judge: &Judge, all: &[Generation], refusals: &[Refusal]) -> Option<usize> {
+    let stores = all.iter().position(|generation| generation.is_stores);
+    let (most, leader) = (all.iter().enumerate()).max_by_key(|(_, one)| one.backers.len())?;
+    let votes = leader.backers.len();
+    let is_ahead = all.iter().filter(|one| one.backers.len() == votes).count() == 1;
+    if !judge.has_dialled() {
+        let voters = distinct(all.iter().flat_map(|one| &one.backers)).len();
+        let is_clear = is_ahead && leader.ca.is_some() && votes > (voters / 2).max(1);
+        return stores.or(is_clear.then_some(most));
+    }
+    if is_ahead && judge.is_majority(votes) {
+        return Some(most);
+    }
+    // Behind a bare URL or a shared address there may be a member too.
+    let may_be_member = |origin: &Origin| match &origin.holder {
+        Some(holder) => judge.is_member(holder),
+        None => {
+            (refusals.iter()).any(|r| r.identity.is_only_served && r.identity.origin == *origin)
+        }
+    };
+    let others = all.iter().filter(|generation| !generation.is_stores);
+    stores.filter(|_| !others.flat_map(Generation::origins).any(may_be_member))
+}
+
+/// The end of the headline, the subjects and the fix.
+type Advice<'j> = (String, Vec<&'j str>, String);
+
+fn odd_one_out<'j>(kept: &Generation<'j>, others: &[Generation<'j>]) -> Advice<'j> {
+    let mut odd = distinct(others.iter().flat_map(Generation::origins));
+    if others.iter().any(|other| other.is_stores) {
+        // The store's copies say nothing of what their nodes have.
+        odd.retain(|origin| origin.holder.is_some() && !origin.is_in_store());
+        let running = others
+            .iter()
+            .flat_map(|other| other.backers.iter().copied());
+        let nodes = distinct(odd.iter().map(|origin| origin.who()).chain(running));
+        let verdict = format!(
+            "the odd one out: {}",
+            list(nodes.iter().chain(&["this store"]))
+        );
+        return (verdict, nodes, wrong_store(&kept.backers));
+    }
+    let age = |generation: &Generation| (generation.since, generation.is_stores);
+    let is_stale = others.iter().all(|other| age(other) < age(kept));
+    let label = if is_stale { "stale" } else { "the odd one out" };
+    let holders = holders(&odd);
+    let keeper = match kept.is_stores {
+        true => "the store".to_owned(),
+        false => list(&kept.backers),
+    };
+    let otherwise = format!(
+        "keep the CA of {keeper}: give {holders} that CA and certificates from it, and restart what reads \
+         them; {IN_TURN}. To move to another CA on purpose, first put both CAs in every bundle"
+    );
+    // A server that presents another CA's leaf was started with that CA's bundle too.
+    let restarted = Vec::from_iter(odd.iter().map(|origin| origin.restarted()));
+    let mut fix = reissue_fix(&Vec::from_iter(&restarted), &otherwise);
+    if !kept.is_stores && issue_and_copy(&odd).is_some() {
+        fix = format!("in the store with the CA of {keeper}, {fix}");
+    }
+    (format!("{label}: {holders}"), names(&odd), fix)
+}
+
+fn undecided<'j>(all: &[Generation<'j>]) -> Advice<'j> {
+    let origins = distinct(all.iter().flat_map(Generation::origins));
+    let fix = format!(
+        "{FIND_THE_CA}; a CA that was made again by accident is the newer one. Then give the other \
+         side that CA and certificates from it, and restart what reads them; {IN_TURN}. To move to \
+         another CA on purpose, first put both CAs in every bundle"
+    );
+    (
+        "no majority shows which is the cluster's".into(),
+        names(&origins),
+        fix,
+    )
+}
+
+fn count_backers<'j>(judge: &'j Judge, name: &DistinguishedName, all: &mut [Generation<'j>]) {
+    let at_hand = Vec::from_iter(all.iter().filter_map(|generation| generation.ca));
+    // Among several nodes' folders, each node has one vote however many files it has.
+    let has_nodes = (judge.identities.iter()).any(|who| who.origin.holder.is_some());
+    let votes = |who: &&Identity| !who.leaf().is_ca() && who.origin.holder.is_some() == has_nodes;
+    for generation in all {
+        let (ca, key_id) = (generation.ca, generation.key_id);
+        let signed = |identity: &Identity| {
+            let mut named = identity.chain().iter().filter(|one| one.issuer() == name);
+            named.any(|one| match ca {
+                Some(ca) => one.is_signed_by(ca),
+                None => {
+                    one.authority_key_id() == key_id
+                        && !at_hand.iter().any(|ca| one.is_signed_by(ca))
+                }
+            })
+        };
+        generation.is_stores =
+            (judge.known.iter()).any(|known| known.is_current && Some(&known.certificate) == ca);
+        generation.backers = match judge.has_dialled() {
+            true => judge.backers(|_, identity| signed(identity)),
+            false => {
+                let leaves = judge.identities.iter().filter(votes);
+                distinct(leaves.filter(|who| signed(who)).map(|who| who.origin.who()))
+            }
+        };
+    }
 }
 
 fn generations<'j>(judge: &'j Judge, refusals: &[Refusal<'j>]) -> Vec<Generation<'j>> {
@@ -142,13 +248,15 @@ fn place<'g, 'j>(
         _ => false,
     });
     let index = found.unwrap_or_else(|| {
-        let (signed, trusted_by) = Default::default();
+        let (signed, trusted_by, is_stores, backers) = Default::default();
         all.push(Generation {
             ca,
             key_id,
             since,
             signed,
             trusted_by,
+            is_stores,
+            backers,
         });
         all.len() - 1
     });
@@ -156,7 +264,11 @@ fn place<'g, 'j>(
     &mut all[index]
 }
 
-impl Generation<'_> {
+impl<'j> Generation<'j> {
+    fn origins(&self) -> impl Iterator<Item = &'j Origin> {
+        self.signed.iter().chain(&self.trusted_by).copied()
+    }
+
     fn describe(&self) -> String {
         let key_id = self
             .key_id

@@ -1,5 +1,6 @@
 //! `client-cert-required`, `client-cert-refused` and `trust-not-loaded`: why a server turned us away.
 
+use super::advice::IN_TURN;
 use super::loaded_trust;
 use super::{
     CauseId, Identity, IdentityId, Judge, Origin, SourceUse, Trust, TrustId, accepts_source,
@@ -23,6 +24,8 @@ pub(crate) struct Call<'a> {
     pub(crate) protocol: Option<Protocol>,
     /// Why its own certificate is from a CA that we do not trust, if it is.
     pub(crate) estranged_by: Vec<CauseId>,
+    /// Whether a majority of the members refused our peer certificate.
+    pub(crate) most_peers_refuse: bool,
 }
 
 /// Why the server refused this call; nothing if it did not.
@@ -132,7 +135,7 @@ fn translated(ours: &Identity, call: &Call) -> Finding {
   .detail("it does the same for a revoked certificate, or when its CRL file is missing")
   .about([file])
   .logged_as("rejected connection")
-  .fix(format!("take the address from that line of {server}'s log, add it to {from}'s `extra-sans`, and run `certspan issue`"))
+  .fix(format!("take the address from that line of {server}'s log, add it to {from}'s `extra-sans`, run `certspan issue`, and copy {from}'s folder to it"))
 }
 
 fn required(call: &Call) -> Finding {
@@ -157,11 +160,17 @@ fn not_loaded(judge: &Judge, call: &Call, ours: IdentityId, trust: TrustId) -> F
         "it refused {}, which that bundle accepts",
         judge.identity(ours).origin.name
     ));
+    let restart = format!(
+        "see that {server} has this bundle, then restart {server}, since etcd reads its CAs only at start; \
+         {IN_TURN}. If it has been restarted, check its clock and any allowed-cn or allowed-hostname setting"
+    );
     with_evidence(finding, call).fix(match call.protocol {
-        None | Some(Protocol::EtcdClient | Protocol::EtcdPeer) => format!(
-            "see that {server} has this bundle, then restart {server}: etcd reads its CAs only at start. If it has \
-             been restarted, check its clock and any allowed-cn or allowed-hostname setting"
+        Some(Protocol::EtcdClient | Protocol::EtcdPeer) if call.most_peers_refuse => format!(
+            "most members refuse the same, so the cluster may run on another CA than these files: a \
+             restarted member could not rejoin, and the quorum would be lost until most had restarted. \
+             Unless you mean that, put back the files that the members started with. Otherwise {restart}"
         ),
+        None | Some(Protocol::EtcdClient | Protocol::EtcdPeer) => restart,
         _ => format!(
             "see that each server behind {} has this bundle, and that its settings name it as the clients' CA. If \
              so, check that server's clock, and restart it",

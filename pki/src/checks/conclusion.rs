@@ -46,7 +46,9 @@ impl Judge<'_> {
             _ => None,
         });
         let mut finding_of = vec![None; self.causes.len()];
-        for (finding, causes) in CHECKS.iter().flat_map(|check| check(&self)).chain(stated) {
+        let standing = self.store_standing();
+        for (mut finding, causes) in CHECKS.iter().flat_map(|check| check(&self)).chain(stated) {
+            standing.guard(&mut finding);
             for cause in causes {
                 finding_of[cause.0] = Some(report.findings.len());
             }

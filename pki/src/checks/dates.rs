@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::advice::names;
+use super::advice::{IN_TURN, names};
 use super::{Explained, Judge, Refusal, ids, presenters, reissue_fix};
 use crate::groups::Groups;
 use crate::report::{Code, Finding};
@@ -74,15 +74,19 @@ fn outside_its_life(judge: &Judge, certificate: &Certificate, refusals: &[Refusa
     let finding = if first.fault.kind == FaultKind::Expired {
         Finding::error(Code::Expired, format!("{what} expired {} ago", describe_span(judge.at.since(end))))
             .fix(match is_leaf {
-                true => reissue_fix(&presenters, "renew it; if it should still be valid, check this host's clock"),
-                false => "renew the CA with the same key, or replace it, and update every bundle; new leaves alone will not help".into(),
+                true => format!("if this host's clock is right, {}", reissue_fix(&presenters, "renew it")),
+                false => format!(
+                    "if this host's clock is right, renew the CA with the same name and key, which keeps its leaves valid, \
+                     put it in every bundle, and restart; {IN_TURN}. New leaves alone will not help, and a new key cuts \
+                     off every member and client until it has new files"
+                ),
             })
     } else {
         let early = start.since(judge.at);
         Finding::error(Code::NotYetValid, format!("{what} is not valid for another {}", describe_span(early)))
             .fix(match early.as_secs() <= DAY {
                 true => "compare this host's clock with the issuer's, whose clock or time zone may be wrong; then wait, or reissue",
-                false => "this host's clock is probably behind: fix the clock, and do not reissue",
+                false => "if this host's clock is behind, fix it, and do not reissue; if it is right, the issuer's was ahead: correct that one, and reissue",
             })
     };
     let finding = finding.detail(format!(
@@ -129,7 +133,7 @@ fn due(judge: &Judge) -> Vec<Finding> {
             Some(ca) => Finding::warning(Code::ExpiresSoon, format!("the CA {} has {left} left", ca.subject()))
                 .detail(format!("renewing leaves cannot extend {leaves}"))
                 .about(judge.known.iter().find(|known| known.certificate == *ca).map(|known| &known.origin))
-                .fix("replace the CA before then; for a store's CA, `certspan ca rotate` does it with no downtime"),
+                .fix("before then, renew the CA with the same name and key, or rotate it: everyone must trust both CAs before any leaf changes. For a store's CA, `certspan ca rotate` does that with no downtime"),
         };
         finding
             .detail(format!("it expires at {end}"))

@@ -54,13 +54,15 @@ pub(crate) fn undeclared(cluster: &Description, node: &Node, held: &[IpAddr]) ->
             Some(owner) => (
                 Severity::Error,
                 format!("it is {owner}'s, so calls to {owner} end here"),
-                "remove it from this host, or correct the cluster file".to_owned(),
+                format!(
+                    "correct the cluster file, or --node; remove it from this host only if {owner} holds it too"
+                ),
             ),
             None => (
                 Severity::Warning,
                 "no certificate covers it, and the kernel may pick it as a source".to_owned(),
                 format!(
-                    "add it to {name}'s `addresses` or `extra-sans` and run `certspan issue`, or remove it"
+                    "add it to {name}'s `addresses` or `extra-sans` and run `certspan issue`, or remove it if nothing listens or is dialled there"
                 ),
             ),
         };

@@ -1,8 +1,9 @@
 //! `trust-not-loaded` and `revoked`, where a server accepted us: what it has loaded may still
 //! differ from its files.
 
+use super::advice::{IN_TURN, issue_and_copy};
 use super::client_cert::Call;
-use super::{IdentityId, Judge, Origin, TrustId, reissue_fix};
+use super::{IdentityId, Judge, TrustId, reissue_fix};
 use crate::profile::Protocol;
 use crate::report::{Code, Finding, Severity};
 use crate::text::{hex, list};
@@ -45,7 +46,7 @@ fn asks_for_nothing(call: &Call) -> Option<Finding> {
         call.target
     ))
     .fix(format!(
-        "set its trusted CA file, as the generated settings do, then restart {}",
+        "once its callers have certificates, set its trusted CA file as the generated settings do, then restart {}; {IN_TURN}",
         call.server
     ));
     Some(finding)
@@ -71,7 +72,7 @@ fn outlives_its_bundle(
     .detail(format!(
         "it accepted {ours}, and will refuse it once it restarts with that bundle"
     ))
-    .fix("replace that certificate, or add its CA to the bundle, before the restart");
+    .fix("do not restart it yet: put that certificate's CA back in the bundle or, if it was dropped on purpose, replace the certificate first");
     Some(finding)
 }
 
@@ -112,14 +113,8 @@ fn names_other_cas(
             finding = finding.detail(format!("at {} it {what} {names}", call.target));
         }
     }
-    let origin = Origin {
-        reloads: false,
-        ..trust.origin.clone()
-    };
-    Some(finding.fix(reissue_fix(
-        &[&origin],
-        "put that bundle in place, and restart it",
-    )))
+    let otherwise = format!("put that bundle in place, and restart it; {IN_TURN}");
+    Some(finding.fix(reissue_fix(&[&trust.origin.restarted()], &otherwise)))
 }
 
 /// Whether the store has a CA of this name that no node's bundle holds any more.
@@ -148,10 +143,8 @@ fn ignores_revocation(
         .revoked
         .as_ref()
         .filter(|list| list.contains(ours.leaf()))?;
-    let origin = Origin {
-        reloads: true,
-        ..trust.origin.clone()
-    };
+    let copy = issue_and_copy(&[&trust.origin]);
+    let copy = copy.unwrap_or_else(|| "give it the current revocation list".into());
     let finding = Finding::error(
         Code::Revoked,
         format!(
@@ -160,9 +153,10 @@ fn ignores_revocation(
         ),
     )
     .evidence("serial", hex(ours.leaf().serial()))
-    .fix(reissue_fix(
-        &[&origin],
-        "give it the current revocation list",
+    .fix(format!(
+        "{copy}, which stops new connections if its settings name the list. To end those that are \
+         open, or after adding that setting, restart {}; {IN_TURN}",
+        call.server
     ));
     Some(finding)
 }

@@ -28,6 +28,19 @@ impl Origin {
         }
     }
 
+    /// The same, where its reader must restart for more than this file.
+    pub(super) fn restarted(&self) -> Self {
+        Self {
+            reloads: false,
+            ..self.clone()
+        }
+    }
+
+    /// Whether it is the store's copy of a holder's file, which the holder need not have.
+    pub(super) fn is_in_store(&self) -> bool {
+        (self.folder.as_ref()).is_some_and(|folder| self.name.starts_with(folder))
+    }
+
     /// Its holder's name, or else its own.
     pub(crate) fn who(&self) -> &str {
         self.holder.as_deref().unwrap_or(&self.name)

@@ -40,6 +40,7 @@ mod san_surplus;
 pub(crate) mod served_differs;
 mod settings;
 mod shared_keys;
+mod sides;
 mod stale_endpoint;
 #[cfg(feature = "net")]
 pub(crate) mod transport;
@@ -48,7 +49,7 @@ mod usage_missing;
 mod verifiers_differ;
 mod weak_signature;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -56,6 +57,8 @@ use indexmap::IndexSet;
 #[cfg(feature = "net")]
 use rayon::prelude::*;
 
+#[cfg(feature = "net")]
+pub(crate) use advice::addresses_first;
 pub(crate) use advice::reissue_fix;
 pub(crate) use cluster_files::{ClusterFiles, Expected};
 #[cfg(feature = "net")]
@@ -69,6 +72,7 @@ pub(crate) use predict::predict;
 pub(crate) use proxy_gap::Traffic;
 use refusal::{Refusal, ids, presenters, verifiers};
 pub(crate) use settings::check_settings;
+pub(crate) use sides::Sighting;
 
 use crate::cluster::Description;
 use crate::name::Host;
@@ -83,6 +87,9 @@ pub(crate) struct Judge<'a> {
     pub(crate) known: Vec<KnownCa>,
     /// Where the source rule's DNS steps get their answers.
     pub(crate) lookups: Lookups,
+    pub(crate) sightings: Vec<Sighting>,
+    /// The addresses at which a dial found a listener.
+    pub(crate) listening: HashSet<IpAddr>,
     identities: Vec<Identity>,
     trusts: Vec<(Trust, usize)>,
     /// The distinct sets of roots, so that each chain is verified once against each.
@@ -138,6 +145,8 @@ impl<'a> Judge<'a> {
             cluster,
             known: Vec::new(),
             lookups: Lookups::default(),
+            sightings: Vec::new(),
+            listening: HashSet::new(),
             identities: Vec::new(),
             trusts: Vec::new(),
             pools: IndexSet::new(),
@@ -222,6 +231,19 @@ impl<'a> Judge<'a> {
             causes.push(self.cause(CauseKey::Revoked(who, trust), || Cause::Revoked(who, trust)));
         }
         causes
+    }
+
+    /// Judges only the dates in the chain of `who`, for which no server's verdict is needed.
+    #[cfg(feature = "net")]
+    pub(crate) fn dates(&mut self, who: IdentityId, trust: TrustId) {
+        use verify::FaultKind::{Expired, NotYetValid};
+        let faults = self.faults(who, trust, None).to_vec();
+        for (index, fault) in faults.into_iter().enumerate() {
+            if matches!(fault.kind, Expired | NotYetValid) {
+                let key = CauseKey::Chain(who, trust, None, index);
+                self.cause(key, || Cause::Chain(who, trust, fault));
+            }
+        }
     }
 
     /// Judges all but the trust in `who`, for want of a bundle to hold it to.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 
 use super::advice::sans;
-use super::{Cause, CauseId, Explained, IdentityId, Judge, reissue_fix};
+use super::{Cause, CauseId, Explained, IdentityId, Judge};
 use crate::cluster::Description;
 use crate::groups::Groups;
 use crate::name::Host;
@@ -111,8 +111,8 @@ fn finding(judge: &Judge, who: IdentityId, source: IpAddr, usage: &SourceUse) ->
         .wanted
         .iter()
         .any(|wanted| wanted.host == Host::Ip(source));
-    let fix = reissue_fix(
-        &[&identity.origin],
+    let fix = judge.readdress_fix(
+        &[identity],
         &format!("reissue it with {source} as an IP SAN"),
     );
     let mut finding = Finding::error(

@@ -14,7 +14,7 @@ pub(crate) fn finding(node: &Node, service: &str, refused: &[SocketAddr]) -> Opt
         .evidence("port", first.port())
         .logged_as(format!("listen tcp {first}: bind: address already in use"))
         .fix(format!(
-            "stop what `ss -ltnp sport = :{}` shows on {name}; if it is {service} itself, use `certspan validate`",
+            "see what `ss -ltnp sport = :{}` shows on {name}. If it is {service} itself, leave it running and use `certspan validate`; stop or move anything else",
             first.port()
         ));
     Some(finding)

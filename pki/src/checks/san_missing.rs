@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::advice::{holders, names, sans};
-use super::{Cause, CauseId, Explained, Identity, Judge, peer_source, reissue_fix};
+use super::{Cause, CauseId, Explained, Identity, Judge, peer_source};
 use crate::groups::{Groups, distinct};
 use crate::name::Host;
 use crate::report::{Code, Finding, Severity};
@@ -70,6 +70,7 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
 }
 
 fn finding(judge: &Judge, code: Code, gaps: &[Gap]) -> Finding {
+    let identities = Vec::from_iter(gaps.iter().map(|gap| gap.identity));
     let origins = distinct(gaps.iter().map(|gap| &gap.identity.origin));
     let hosts = distinct(gaps.iter().map(|gap| &gap.host));
     let (first, missing) = (&gaps[0], list(&hosts));
@@ -133,7 +134,7 @@ fn finding(judge: &Judge, code: Code, gaps: &[Gap]) -> Finding {
                 .collect::<Vec<_>>(),
         )
         .evidence("sans", sans(first.identity.leaf()))
-        .fix(reissue_fix(&origins, &otherwise))
+        .fix(judge.readdress_fix(&identities, &otherwise))
 }
 
 /// For a host that is not a plain name or address.

@@ -1,12 +1,17 @@
 //! `served-differs`: what runs is not what is on disk.
 
-use super::advice::fingerprint;
-use super::{Identity, Origin, reissue_fix};
+use super::advice::{IN_TURN, fingerprint};
+use super::{Identity, Judge, Origin, reissue_fix};
 use crate::report::{Code, Finding, Severity};
 use crate::text::hex;
 
 /// When the served certificate has faults of its own, those findings say what matters.
-pub(crate) fn from_disk(served: &Identity, disk: &Identity, is_faulty: bool) -> Finding {
+pub(crate) fn from_disk(
+    judge: &Judge,
+    served: &Identity,
+    disk: &Identity,
+    is_faulty: bool,
+) -> Finding {
     let severity = if is_faulty {
         Severity::Note
     } else {
@@ -17,15 +22,26 @@ pub(crate) fn from_disk(served: &Identity, disk: &Identity, is_faulty: bool) -> 
         served.origin.who(),
         disk.origin.name
     );
+    let fix = match disk.origin.is_in_store() {
+        true if is_faulty => {
+            "follow the findings on what it serves, which say whether it must restart".into()
+        }
+        true => judge.readdress_fix(
+            &[served],
+            "put the file in place, and have the server load it",
+        ),
+        // Copying it again would change nothing.
+        false => format!(
+            "the file is in place, so have its settings name it, and restart {}; {IN_TURN}",
+            served.origin.who()
+        ),
+    };
     compare(
         Finding::new(Code::ServedDiffers, severity, headline),
         served,
         disk,
     )
-    .fix(reissue_fix(
-        &[&disk.origin],
-        "put the file in place, and have the server load it",
-    ))
+    .fix(fix)
 }
 
 pub(crate) fn from_itself(one: &Identity, other: &Identity) -> Finding {
@@ -34,7 +50,7 @@ pub(crate) fn from_itself(one: &Identity, other: &Identity) -> Finding {
         one.origin.who()
     );
     compare(Finding::warning(Code::ServedDiffers, headline), one, other)
-        .fix("restart it: some servers take a new file only for clients that send a name (SNI)")
+        .fix(format!("restart it, since some servers take a new file only for clients that send a name (SNI); {IN_TURN}"))
 }
 
 pub(crate) fn from_store(installed: &Origin, stored: &str) -> Finding {

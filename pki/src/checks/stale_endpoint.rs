@@ -67,6 +67,9 @@ impl Members<'_> {
             finding = finding.detail(format!("the cluster is healthy: {quorum}"));
         }
         let fix = match kind {
+            _ if !is_dormant && self.has_only_retired_voters() => {
+                "keep it until a node of the cluster file votes in etcd, since clients have nowhere else to go".into()
+            }
             ListKind::Annotation(map) => kubectl(map, "annotate", &shell_word(&format!("{key}-"))),
             ListKind::Data(map) => {
                 let patch = serde_json::json!({"data": {key: null}}).to_string();
@@ -145,6 +148,28 @@ impl Members<'_> {
         }
     }
 
+    fn has_only_retired_voters(self) -> bool {
+        let Some((roster, view)) = self.roster.zip(self.survey.main_view()) else {
+            return false;
+        };
+        let is_retired = |url: &Url| roster.former_holder(&url.host).is_some();
+        let mut voters = view.members.iter().filter(|member| !member.is_learner);
+        voters.all(|member| member.urls().any(is_retired))
+    }
+
+    /// False if etcd has said that `node` is no member, or a learner, which serves no clients.
+    fn may_serve(self, roster: Roster, node: &Node) -> bool {
+        let is_at = |url: &Url| {
+            roster
+                .holder(&url.host)
+                .is_some_and(|own| own.name == node.name)
+        };
+        self.survey.main_view().is_none_or(|view| {
+            let mut voters = view.members.iter().filter(|member| !member.is_learner);
+            node.addresses.is_empty() || voters.any(|member| member.urls().any(is_at))
+        })
+    }
+
     /// A member that is down cannot say what other addresses it has.
     fn may_be_a_dead_member(self, url: &Url) -> bool {
         let Some(view) = self.survey.main_view() else {
@@ -179,6 +204,7 @@ impl Members<'_> {
             for node in roster
                 .members()
                 .filter(|n| n.role != Role::Bootstrap && !is_listed(n))
+                .filter(|n| *kind != ListKind::Clients || self.may_serve(roster, n))
             {
                 let near =
                     network.and_then(|net| node.addresses.iter().find(|a| net.cidr.contains(*a)));

@@ -1,5 +1,8 @@
 //! `unreachable`, `not-tls` and `handshake-stalled`: dials that ended before either side's verdict.
 
+use std::net::IpAddr;
+
+use super::advice::{IN_TURN, addresses_first};
 use crate::observation::{Alert, Ending, Observation};
 use crate::report::{Code, Finding};
 use crate::text::list;
@@ -33,7 +36,7 @@ pub(crate) fn finding(code: Code, server: &str, targets: &[String], ending: &End
     let (headline, fix): (String, &str) = match ending {
         Ending::NoConnection(why) if why.contains("refused") => (
             format!("nothing listens on {server}: {why}"),
-            "start its server, or have it listen on these addresses",
+            "have these addresses up on its host, then start its server, or have it listen on them",
         ),
         Ending::NoConnection(why) => (
             format!("{server} cannot be reached: {why}"),
@@ -57,7 +60,7 @@ pub(crate) fn finding(code: Code, server: &str, targets: &[String], ending: &End
         ),
         Ending::HandshakeStalled => (
             format!("{server} accepts TCP but does not finish the handshake"),
-            "certificates are not the cause here: etcd's client port hangs until the member has had a quorum, so mend any peer finding first; otherwise check the MTU along the path",
+            "etcd's client port hangs until the member has had a quorum, which expired or refused peer certificates prevent: validate the peer ports too, and mend what they show; otherwise check the MTU along the path",
         ),
         Ending::ReplyStalled => (
             format!("{server} finishes the handshake but does not answer"),
@@ -81,7 +84,7 @@ pub(crate) fn finding(code: Code, server: &str, targets: &[String], ending: &End
         ),
         Ending::NotTls => (
             format!("{server} does not speak TLS"),
-            "check the port, and that its listen URL starts with https",
+            "check the port, and that its listen URL starts with https. Move a running etcd to https one member at a time, each with its stored peer URL",
         ),
         Ending::Failed(why) => (
             format!("{server} does not speak TLS 1.2 or 1.3 properly: {why}"),
@@ -89,7 +92,7 @@ pub(crate) fn finding(code: Code, server: &str, targets: &[String], ending: &End
         ),
         _ => (
             format!("{server} broke off the handshake"),
-            "check its log, that it speaks TLS 1.2 or 1.3, and any load balancer in front of it",
+            "check its log, that its listen URL starts with https, that it speaks TLS 1.2 or 1.3, and any load balancer in front of it",
         ),
     };
     let mut finding = Finding::error(code, headline)
@@ -103,4 +106,26 @@ pub(crate) fn finding(code: Code, server: &str, targets: &[String], ending: &End
         _ => None,
     };
     finding.detail(format!("dialled {}", list(targets)))
+}
+
+/// For `addresses` that cannot be reached, of a server that answers on the same ports elsewhere.
+pub(crate) fn running_elsewhere(
+    finding: Finding,
+    server: &str,
+    addresses: &[IpAddr],
+    ending: &Ending,
+) -> Finding {
+    let Ending::NoConnection(why) = ending else {
+        return finding;
+    };
+    let restart = format!("see that {server} has its current settings, and restart {server}");
+    let fix = match why.contains("refused") {
+        true => format!("{restart}; {IN_TURN}. If it listens there already, check the firewalls"),
+        false => format!(
+            "check the routes and firewalls. If it does not listen there yet, {restart}; {IN_TURN}. \
+             If this host is not meant to reach that network, name the others with --network"
+        ),
+    };
+    (finding.detail("it answers on other addresses, and takes up a new one only when it starts"))
+        .fix(format!("{}; {fix}", addresses_first(addresses)))
 }

@@ -1,8 +1,11 @@
 //! `intermediate-missing`, `wrong-ca` and `unknown-authority`: what the CAs at hand reveal about an
 //! issuer that is not trusted.
 
-use super::advice::{holders, names};
-use super::{Explained, Judge, KnownCa, Refusal, ids, presenters, reissue_fix, verifiers};
+use super::advice::{IN_TURN, holders, names};
+use super::sides::{FIND_THE_CA, Standing, wrong_store};
+use super::{
+    Explained, Identity, Judge, KnownCa, Origin, Refusal, ids, presenters, reissue_fix, verifiers,
+};
 use crate::groups::{Groups, distinct};
 use crate::report::{Code, Finding};
 use crate::text::list;
@@ -29,50 +32,28 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
         let roots = refusals.iter().flat_map(|refusal| &refusal.trust.roots);
         let trusted = distinct(roots.map(|root| root.subject().to_string()));
         let issuer = issuer.unwrap_or_default();
-        let (headline, otherwise) = match code {
-            Code::IntermediateMissing => (
-                format!(
-                    "{} does not present its issuer, {name}",
-                    holders(&presenters)
-                ),
-                format!("append {issuer} to {leaves}"),
-            ),
-            Code::WrongCa => (
-                format!(
-                    "{} uses another CA ({issuer}) than {} trusts",
-                    holders(&presenters),
-                    holders(&verifiers)
-                ),
-                format!(
-                    "reissue {leaves} from the CA in {bundles}, or trust {issuer} there if that was meant"
-                ),
-            ),
-            _ => (
-                format!(
-                    "{} does not trust the issuer of {}",
-                    holders(&verifiers),
-                    holders(&presenters)
-                ),
-                format!(
-                    "reissue {leaves} from a trusted CA; or add {name} to {bundles}; or, if it is an intermediate, append it to the certificate"
-                ),
-            ),
+        let (presenting, verifying) = (holders(&presenters), holders(&verifiers));
+        let headline = match code {
+            Code::IntermediateMissing => {
+                format!("{presenting} does not present its issuer, {name}")
+            }
+            Code::WrongCa => {
+                format!("{presenting} uses another CA ({issuer}) than {verifying} trusts")
+            }
+            _ => format!("{verifying} does not trust the issuer of {presenting}"),
         };
-        // Where the leaf is as the store made it, the bundle is what strayed.
-        let is_sound = |r: &Refusal| r.identity.ca.as_deref().is_some_and(|ca| ca == issuer);
-        // So it is where one node's bundle refuses that node's own leaf along with the others'.
-        let judges = distinct(verifiers.iter().map(|origin| origin.holder.as_ref()));
-        let judged = distinct(presenters.iter().map(|origin| origin.holder.as_ref()));
-        let stands_alone =
-            matches!(judges[..], [own @ Some(_)] if judged.len() > 1 && judged.contains(&own));
-        let strayed = if (code == Code::WrongCa && refusals.iter().all(is_sound))
-            || (code != Code::IntermediateMissing && stands_alone)
-        {
-            &verifiers
-        } else {
-            &presenters
+        let Repair {
+            odd,
+            subjects,
+            mut fix,
+        } = match code {
+            Code::IntermediateMissing => Repair {
+                odd: None,
+                subjects: names(&presenters),
+                fix: reissue_fix(&presenters, &format!("append {issuer} to {leaves}")),
+            },
+            _ => repair(judge, &refusals, issuer),
         };
-        let mut fix = reissue_fix(strayed, &otherwise);
         // Our dials ignore proxy settings, but a firewall can divert them all the same.
         if code == Code::UnknownAuthority && refusals.iter().any(|r| r.identity.is_only_served) {
             fix = format!(
@@ -86,14 +67,122 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
                 true => format!("{bundles}: no usable CA"),
                 false => format!("{bundles}: trusts {}", list(&trusted)),
             })
-            .about(names(strayed))
+            .about(subjects)
             .logged_as(&refusals[0].fault.logged_as)
             .evidence("issuer", format!("{name}"))
             .evidence("trusted", &trusted)
             .fix(fix);
-        (finding, ids(&refusals))
+        let odd = odd.map(|odd| format!("the odd one out: {odd}"));
+        (odd.iter().fold(finding, Finding::detail), ids(&refusals))
     };
     groups.into_iter().map(explain).collect()
+}
+
+struct Repair<'j> {
+    /// Who differs from the majority, if there is one.
+    odd: Option<String>,
+    subjects: Vec<&'j str>,
+    fix: String,
+}
+
+/// `issuer` is the origin of the CA that signed the leaves; empty if it is not at hand.
+fn repair<'j>(judge: &'j Judge, refusals: &[Refusal<'j>], issuer: &str) -> Repair<'j> {
+    let (presenters, verifiers) = (presenters(refusals), verifiers(refusals));
+    let (leaves, bundles) = (list(names(&presenters)), list(names(&verifiers)));
+    let name = refusals[0].fault.certificate.issuer();
+    let ca = if issuer.is_empty() {
+        name.to_string()
+    } else {
+        issuer.to_owned()
+    };
+
+    let (backers, rivals) = sides(judge, refusals);
+    let is_majority = |side: &[&str], other: &[&str]| {
+        side.len() > other.len()
+            && match judge.has_dialled() {
+                true => judge.is_majority(side.len()),
+                false => side.len() > 1 && !other.is_empty(),
+            }
+    };
+    let (is_in_use, is_outvoted) = (
+        is_majority(&backers, &rivals),
+        is_majority(&rivals, &backers),
+    );
+    if let (true, Standing::Foreign(members)) = (is_in_use, judge.store_standing()) {
+        let odd = Some(list(rivals.iter().chain(&["this store"])));
+        let fix = wrong_store(&members);
+        return Repair {
+            odd,
+            subjects: names(&verifiers),
+            fix,
+        };
+    }
+    // Where the leaf is as the store made it, the bundle is what strayed.
+    let is_sound = |r: &Refusal| r.identity.ca.as_deref() == Some(issuer);
+    // So it is where one node's bundle refuses that node's own leaf along with the others'.
+    let judges = distinct(verifiers.iter().map(|origin| origin.holder.as_ref()));
+    let judged = distinct(presenters.iter().map(|origin| origin.holder.as_ref()));
+    let stands_alone =
+        matches!(judges[..], [own @ Some(_)] if judged.len() > 1 && judged.contains(&own));
+    if is_in_use || stands_alone || refusals.iter().all(is_sound) {
+        let otherwise = format!(
+            "leave {leaves} alone: put {ca} in {bundles}, and restart what reads it; {IN_TURN}"
+        );
+        return Repair {
+            odd: is_in_use.then(|| holders(&verifiers)),
+            subjects: names(&verifiers),
+            fix: reissue_fix(&verifiers, &otherwise),
+        };
+    }
+
+    let reissue = format!("reissue {leaves} from the CA in {bundles}");
+    let mut otherwise = match is_outvoted {
+        true => format!(
+            "{reissue}; where their own bundle lacks that CA, put it there and restart; {IN_TURN}"
+        ),
+        false => format!("{FIND_THE_CA}. If it is {ca}, put that in {bundles}; if not, {reissue}"),
+    };
+    if issuer.is_empty() {
+        otherwise += ". If the issuer is an intermediate, append it to the certificate instead";
+    }
+    // A member that does not trust our CA has loaded another bundle too.
+    let as_run = |origin: &&Origin| match judge.has_dialled()
+        && judge.is_member(origin.who())
+        && !rivals.contains(&origin.who())
+    {
+        true => origin.restarted(),
+        false => Origin::clone(origin),
+    };
+    let origins = Vec::from_iter(presenters.iter().map(as_run));
+    let has_store = judge.known.iter().any(|known| known.is_current);
+    let is_open = judge.has_dialled() && !backers.is_empty() && !is_outvoted && !has_store;
+    Repair {
+        odd: is_outvoted.then(|| holders(&presenters)),
+        subjects: names(&presenters),
+        fix: match is_open {
+            true => otherwise,
+            false => reissue_fix(&Vec::from_iter(&origins), &otherwise),
+        },
+    }
+}
+
+/// The members that run on the leaves' issuer, and those that run on another in its place. With no
+/// dials, the nodes whose folders hold the leaves, and those whose folders refuse them.
+fn sides<'j>(judge: &'j Judge, refusals: &[Refusal<'j>]) -> (Vec<&'j str>, Vec<&'j str>) {
+    if !judge.has_dialled() {
+        // In a store, its own CA settles it.
+        let nodes = |origins: Vec<&'j Origin>| {
+            let foreign = origins.into_iter().filter(|origin| origin.folder.is_none());
+            distinct(foreign.filter_map(|origin| origin.holder.as_deref()))
+        };
+        return (nodes(presenters(refusals)), nodes(verifiers(refusals)));
+    }
+    let name = refusals[0].fault.certificate.issuer();
+    let is_from_it = |who: &Identity| who.chain().iter().any(|one| one.issuer() == name);
+    let cas = distinct(refusals.iter().map(|refusal| &refusal.identity.ca));
+    let side =
+        |wanted| judge.backers(|seen, who| cas.contains(&&seen.ca) && is_from_it(who) == wanted);
+    (side(true), side(false))
 }
 
 fn diagnose<'j>(judge: &'j Judge, refusal: &Refusal) -> (Code, Option<&'j KnownCa>) {

@@ -79,6 +79,11 @@ impl View {
             && self.members.iter().zip(&other.members).all(same)
     }
 
+    /// Whether this cluster has ever had a quorum, and so may hold data.
+    pub(crate) fn has_served(&self) -> bool {
+        self.members.iter().any(Member::has_served)
+    }
+
     fn quorum(&self, is_up: impl Fn(&Member) -> Option<bool>) -> Quorum {
         let voters = self.members.iter().filter(|member| !member.is_learner);
         let states: Vec<_> = voters.map(is_up).collect();
@@ -107,6 +112,11 @@ pub(crate) struct Member {
 }
 
 impl Member {
+    /// A member publishes its client URLs through raft, once it is part of a quorum.
+    pub(crate) fn has_served(&self) -> bool {
+        !self.client_urls.is_empty()
+    }
+
     pub(crate) fn urls(&self) -> impl Iterator<Item = &Url> + Clone {
         self.peer_urls.iter().chain(&self.client_urls)
     }

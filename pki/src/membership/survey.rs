@@ -28,22 +28,28 @@ impl Answer {
         (self.view.answered_by).map_or_else(|| self.is_at(member), |id| id == member.id)
     }
 
-    fn is_at(&self, member: &Member) -> bool {
+    pub(crate) fn is_at(&self, member: &Member) -> bool {
         member.urls().any(|url| self.urls.contains(url))
     }
 }
 
 impl Survey {
-    /// The view that most members share, in the cluster that most belong to.
+    /// The view that most members share, in the cluster that most belong to. One that has never
+    /// had a quorum comes last, however many it has.
     pub(crate) fn main_view(&self) -> Option<&View> {
         let views = self.answers.iter().map(|answer| &answer.view);
         views.clone().rev().max_by_key(|view| {
             let fellows = views
                 .clone()
                 .filter(|other| other.cluster_id == view.cluster_id);
-            let started = view.members.iter().filter(|m| !m.client_urls.is_empty());
+            let started = view.members.iter().filter(|member| member.has_served());
             let agreeing = fellows.clone().filter(|other| other.agrees_with(view));
-            (fellows.count(), agreeing.count(), started.count())
+            (
+                fellows.clone().any(|other| other.has_served()),
+                fellows.count(),
+                agreeing.count(),
+                started.count(),
+            )
         })
     }
 
@@ -73,6 +79,13 @@ impl Survey {
                 .filter_map(|url| self.is_up.get(url).copied())
                 .max()
         })
+    }
+
+    /// What would be left if `member` were removed.
+    pub(crate) fn quorum_without(&self, view: &View, member: &Member) -> Quorum {
+        let mut view = view.clone();
+        view.members.retain(|other| other.id != member.id);
+        self.quorum(&view)
     }
 
     pub(crate) fn quorum(&self, view: &View) -> Quorum {

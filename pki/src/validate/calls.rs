@@ -1,11 +1,11 @@
 //! Turning what one dial saw into a link.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 
 use super::credentials::Dialler;
-use crate::checks::{CauseId, IdentityId, Judge, TrustId, client_cert, transport};
-use crate::groups::Groups;
+use crate::checks::{CauseId, IdentityId, Judge, Sighting, TrustId, client_cert, transport};
+use crate::groups::{Groups, distinct};
 use crate::name::Host;
 use crate::observation::{Ending, Observation};
 use crate::profile::Protocol;
@@ -40,10 +40,54 @@ pub(super) struct Judged {
 pub(super) fn judge_all(judge: &mut Judge, calls: &[Call]) -> Vec<Judged> {
     let served = (calls.iter()).filter_map(|call| call.served.zip(call.dialler.trust));
     judge.check_signatures(&Vec::from_iter(served));
+    let connected = calls.iter().filter(|call| call.has_connected());
+    (judge.listening).extend(connected.map(|call| call.address.ip()));
+    // A server that hangs, or is down, says nothing of our own certificate.
+    let ours = |call: &Call| Some((call.dialler.identity.as_ref()?.0, call.dialler.trust?));
+    for (ours, trust) in distinct(calls.iter().filter_map(ours)) {
+        if !judge.identity(ours).is_probe {
+            judge.dates(ours, trust);
+        }
+    }
+    let alerting = calls.iter().filter(|call| {
+        call.protocol == Some(Protocol::EtcdPeer)
+            && matches!(call.observation.ending, Ending::Alert(_))
+    });
+    let alerting = distinct(alerting.map(|call| &call.link.to)).len();
+    let most_peers_refuse = alerting > 1 && judge.is_majority(alerting);
+
     let mut broken = transport_causes(judge, calls);
-    let each = calls.iter().enumerate();
-    each.map(|(index, call)| judge_one(judge, call, broken.remove(&index)))
-        .collect()
+    let judged = (calls.iter().enumerate())
+        .map(|(index, call)| judge_one(judge, call, broken.remove(&index), most_peers_refuse))
+        .collect();
+    note_sightings(judge, calls);
+    judged
+}
+
+/// A server trusts our certificate's CA if it accepts us. Failing that it is taken to trust its
+/// own certificate's, unless it names only others.
+fn note_sightings(judge: &mut Judge, calls: &[Call]) {
+    let members: Option<HashSet<_>> = judge.cluster.map(|cluster| {
+        let members = cluster.nodes.iter().filter(|node| node.is_member());
+        members.map(|node| node.name.as_str()).collect()
+    });
+    for call in calls {
+        let (seen, server) = (&call.observation, call.link.to.as_str());
+        let named = seen.asked_for.as_deref();
+        let has_accepted = named.is_some()
+            && matches!(seen.ending, Ending::Answered(status) if status != Some(401));
+        let ours = (call.dialler.identity.as_ref()).filter(|_| has_accepted);
+        let names_its_own = named.is_none_or(|names| {
+            let mut issuers = seen.chain.iter().map(|one| one.issuer().der());
+            names.is_empty() || issuers.any(|issuer| names.iter().any(|name| name == issuer))
+        });
+        judge.sightings.push(Sighting {
+            server: server.to_owned(),
+            is_member: members.as_ref().is_none_or(|all| all.contains(server)),
+            ca: call.served.and_then(|id| judge.identity(id).ca.clone()),
+            trusts: (ours.map(|(id, _)| *id)).or(call.served.filter(|_| names_its_own)),
+        });
+    }
 }
 
 /// A server that is down is one finding, on however many addresses and ports.
@@ -62,6 +106,10 @@ fn transport_causes(judge: &mut Judge, calls: &[Call]) -> HashMap<usize, CauseId
             ))
         })
         .collect();
+    let connected = calls.iter().filter(|call| call.has_connected());
+    let running: HashSet<_> = connected
+        .map(|call| (&call.link.to, call.address.port()))
+        .collect();
     let mut causes = HashMap::new();
     for ((code, server, _, is_incidental), indices) in groups {
         let targets: Vec<_> = indices
@@ -74,6 +122,13 @@ fn transport_causes(judge: &mut Judge, calls: &[Call]) -> HashMap<usize, CauseId
             &targets,
             &calls[indices[0]].observation.ending,
         );
+        let missed = indices.iter().map(|index| &calls[*index]);
+        let runs = |call: &Call| running.contains(&(&call.link.to, call.address.port()));
+        if !is_incidental && judge.cluster.is_some() && missed.clone().all(runs) {
+            let addresses = distinct(missed.map(|call| call.address.ip()));
+            let ending = &calls[indices[0]].observation.ending;
+            finding = transport::running_elsewhere(finding, server, &addresses, ending);
+        }
         if is_incidental {
             finding.severity = crate::report::Severity::Warning;
             finding = finding.detail(
@@ -86,7 +141,12 @@ fn transport_causes(judge: &mut Judge, calls: &[Call]) -> HashMap<usize, CauseId
     causes
 }
 
-fn judge_one(judge: &mut Judge, call: &Call, broken: Option<CauseId>) -> Judged {
+fn judge_one(
+    judge: &mut Judge,
+    call: &Call,
+    broken: Option<CauseId>,
+    most_peers_refuse: bool,
+) -> Judged {
     let (observation, dialler) = (&call.observation, &call.dialler);
     let (mut objections, mut estranged_by) = (Vec::new(), Vec::new());
     if let Some(served) = call.served {
@@ -113,6 +173,7 @@ fn judge_one(judge: &mut Judge, call: &Call, broken: Option<CauseId>) -> Judged 
                 trust: call.server_trust,
                 protocol: call.protocol,
                 estranged_by,
+                most_peers_refuse,
             },
         ),
         Some(_) => Vec::new(),
@@ -158,6 +219,10 @@ impl Call<'_> {
     /// A bare URL may speak anything.
     pub(super) fn speaks(&self, protocol: Protocol) -> bool {
         self.protocol.is_none_or(|own| own == protocol)
+    }
+
+    fn has_connected(&self) -> bool {
+        self.observation.source.is_some()
     }
 
     fn describe(&self) -> String {

@@ -15,7 +15,7 @@ use crate::groups::distinct;
 use crate::membership::Roster;
 use crate::observation::Ending;
 use crate::probe::dial_all;
-use crate::report::{Membership, Report, Verdict};
+use crate::report::{Report, Verdict};
 use crate::text::list;
 use crate::url::Url;
 
@@ -102,7 +102,7 @@ pub(super) async fn run(
         judge.skip(format!("links to {service}"), why);
     }
     let mut report = judge.finish("validate");
-    report.membership = Membership::of(&survey);
+    members::record(&mut report, &survey);
     report.node = vantage
         .node
         .map(|node| cluster.nodes[node].name.to_string());

@@ -1,5 +1,6 @@
 //! Asking each etcd member for its own member list: the peer port first, the JSON gateway second.
 
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use super::calls::Call;
@@ -10,7 +11,8 @@ use crate::name::Host;
 use crate::observation::{Ending, Observation};
 use crate::probe::{Dial, dial_all};
 use crate::profile::Protocol;
-use crate::text::list;
+use crate::report::{Membership, Report, Severity, Step, StepKind};
+use crate::text::{list, printable};
 use crate::url::Url;
 use crate::x509::Purpose;
 
@@ -115,7 +117,30 @@ pub(super) async fn find_strays(
     }
     let (urls, dials): (Vec<_>, _) = dials.into_iter().unzip();
     for (url, observation) in urls.into_iter().zip(dial_all(dials, timeout).await) {
-        note_state(survey, url, &observation);
+        // That this host has no route there says nothing of the member.
+        if observation.ending != Ending::NoConnection(ErrorKind::NetworkUnreachable.to_string()) {
+            note_state(survey, url, &observation);
+        }
+    }
+}
+
+/// Adds the membership, and a caution if following a fix could cost the quorum.
+pub(super) fn record(report: &mut Report, survey: &Survey) {
+    report.membership = Membership::of(survey);
+    let Some(view) = survey.main_view() else {
+        return;
+    };
+    let quorum = survey.quorum(view);
+    let has_fixes = report.findings.iter().any(|f| f.severity > Severity::Note);
+    if has_fixes && quorum.margin() == Some(0) && quorum.up < quorum.voters {
+        let up = (view.members.iter())
+            .filter(|member| !member.is_learner && survey.member_is_up(view, member) == Some(true));
+        let names = Vec::from_iter(up.map(|member| printable(&member.name)));
+        let text = format!(
+            "The quorum needs each of {}: restart none of them until another member answers.",
+            list(&names)
+        );
+        report.steps.push(Step::new(StepKind::Caution, names, text));
     }
 }
 

@@ -78,6 +78,7 @@ impl Served {
                     judge.identity(*other),
                 )),
                 ([one], Some(disk)) if !extends(*one, disk) => Some(served_differs::from_disk(
+                    judge,
                     judge.identity(*one),
                     judge.identity(disk),
                     is_faulty,

@@ -11,7 +11,7 @@ use crate::error::Error;
 use crate::groups::distinct;
 use crate::name::Host;
 use crate::probe::{Dial, dial_all};
-use crate::report::{Basis, Link, Membership, Report, Severity, Verdict};
+use crate::report::{Basis, Link, Report, Severity, Verdict};
 use crate::url::Url;
 
 pub(super) async fn run(options: &Validation, urls: &[Url]) -> Result<Report, Error> {
@@ -110,12 +110,8 @@ pub(super) async fn run(options: &Validation, urls: &[Url]) -> Result<Report, Er
         judge.link(call.link, causes);
     }
     judge_all(&mut judge, &calls);
-    // Our own certificate's dates matter even while it is accepted.
-    if let Some(((ours, _), trust)) = dialler.identity.as_ref().zip(dialler.trust) {
-        judge.faults(*ours, trust, None);
-    }
     let mut report = judge.finish("validate");
-    report.membership = Membership::of(&survey);
+    members::record(&mut report, &survey);
     Ok(report)
 }
 

@@ -6,7 +6,9 @@ use super::credentials::{Dialler, probe_credential};
 use super::{Files, Place, Validation};
 use crate::authority::{CURRENT, Issuer};
 use crate::blueprint::{Blueprint, Caller, Folder, Route};
-use crate::checks::{ClusterFiles, Identity, Judge, Origin, Trust, served_differs};
+use crate::checks::{
+    ClusterFiles, Identity, Judge, Origin, Trust, addresses_first, served_differs,
+};
 use crate::error::Error;
 use crate::host;
 use crate::inventory::{Inventory, MAX_FILE_BYTES};
@@ -273,10 +275,14 @@ fn read_installed(judge: &mut Judge, folder: &Folder, dir: &Path, store: &Invent
             reloads: *reloads,
         };
         let files = crate::text::list(differing.iter().map(|(path, _)| folder.relative(path)));
-        judge.state(
-            served_differs::from_store(&origin, &folder.path)
-                .detail(format!("they differ in {files}")),
-        );
+        let mut finding = served_differs::from_store(&origin, &folder.path);
+        let is_settings = |path: &String| folder.settings.iter().any(|(own, _)| own == path);
+        if let Some(node) = folder.node.filter(|node| !node.addresses.is_empty())
+            && (differing.iter()).any(|(path, reloads)| !reloads && is_settings(path))
+        {
+            finding.fix = format!("{}; {}", addresses_first(&node.addresses), finding.fix);
+        }
+        judge.state(finding.detail(format!("they differ in {files}")));
     }
     own
 }

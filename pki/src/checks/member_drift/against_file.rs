@@ -1,6 +1,7 @@
 //! The member list that etcd agrees on, against the cluster file.
 
 use super::{concerning, learner, never_started, removal};
+use crate::checks::advice::IN_TURN;
 use crate::cluster::Node;
 use crate::membership::{Member, Roster, Survey, View};
 use crate::name::{Host, Hostname};
@@ -113,11 +114,7 @@ impl Comparison<'_> {
             );
             let finding = Finding::new(Code::MemberDrift, severity, headline)
                 .detail("peers dial the stored URL, whatever the member is configured with now")
-                .fix(format!(
-                    "run `etcdctl member update {} {}`",
-                    member.id,
-                    peer_urls(&wanted)
-                ));
+                .fix(self.move_to(member, node, &wanted));
             return Some(concerning(finding, member));
         }
         let wanted = self.roster.client_url(node);
@@ -127,28 +124,61 @@ impl Comparison<'_> {
             let finding = Finding::error(Code::MemberDrift, headline)
                 .detail("clients that ask for the member list switch to the stored URLs")
                 .fix(format!(
-                    "restart etcd on {name} with `ETCD_ADVERTISE_CLIENT_URLS={wanted}`"
+                    "restart etcd on {name} with `ETCD_ADVERTISE_CLIENT_URLS={wanted}`; {IN_TURN}"
                 ));
             return Some(concerning(finding, member));
         }
         if member.name.is_empty() && !self.answers(node) {
-            let fix = format!("start etcd on {name}, or run {}", removal(member));
+            let fix = format!(
+                "start etcd on {name} with ETCD_INITIAL_CLUSTER_STATE=existing, or if it is not to join run {}",
+                removal(member)
+            );
             return Some(never_started(member).about([name]).fix(fix));
         }
-        member.is_learner.then(|| learner(member))
+        (member.is_learner).then(|| learner(member, self.is_up(member)))
+    }
+
+    fn is_up(&self, member: &Member) -> Option<bool> {
+        self.survey.member_is_up(self.view, member)
+    }
+
+    fn move_to(&self, member: &Member, node: &Node, wanted: &Url) -> String {
+        let name = &node.name;
+        if member.is_learner {
+            // Before 3.5.31 and 3.6.12, an update lists it as a voter while raft keeps a learner.
+            return format!(
+                "do not update a learner's URL, which most versions of etcd get wrong: stop etcd on {name} \
+                 if it runs, and run {}; then {}",
+                removal(member),
+                self.addition(node)
+            );
+        }
+        if self.survey.is_up.get(wanted) != Some(&true) && self.is_up(member) != Some(false) {
+            return format!(
+                "correct the cluster file if it is wrong. Otherwise have {name} answer at {wanted} first, and \
+                 validate again for the command that moves it: until then the change would cut it off"
+            );
+        }
+        format!(
+            "once no other finding keeps its peers from that URL, run `etcdctl member update {} {}`",
+            member.id,
+            peer_urls(wanted)
+        )
+    }
+
+    fn is_retired(&self, member: &Member) -> bool {
+        let (retired, members) = (&self.roster.cluster.retired, &self.view.members);
+        let goes_by_node_name = |member| self.roster.members().any(|node| is_named(member, node));
+        // Under another name, a running member has only taken over a retired node's address.
+        let is_successor =
+            self.is_up(member) == Some(true) && members.iter().any(goes_by_node_name);
+        let was_retired = |url: &Url| self.roster.former_holder(&url.host).is_some();
+        retired.iter().any(|node| is_named(member, node))
+            || (!is_successor && member.peer_urls.iter().any(was_retired))
     }
 
     fn leftover(&self, member: &Member, heir: Option<&Node>) -> Finding {
-        let is_retired = self
-            .roster
-            .cluster
-            .retired
-            .iter()
-            .any(|node| is_named(member, node))
-            || member
-                .peer_urls
-                .iter()
-                .any(|url| self.roster.former_holder(&url.host).is_some());
+        let (is_retired, is_up) = (self.is_retired(member), self.is_up(member));
         let state = if is_retired {
             "is retired"
         } else {
@@ -156,15 +186,31 @@ impl Comparison<'_> {
         };
         let headline = format!("{member} {state}, but is still a member of etcd");
         let mut finding = concerning(Finding::error(Code::MemberDrift, headline), member);
-        let mut fix = format!("run {}", removal(member));
-        if self.survey.member_is_up(self.view, member) == Some(true) {
+        if is_up == Some(true) {
             finding = finding.detail("it is still running");
-            if !is_retired {
-                fix = format!("add it to the cluster file, or {fix}");
-            }
         } else if !member.is_learner {
             finding = finding.detail("it counts toward the quorum until it is removed");
         }
+        let is_dead = is_up.map_or(member.name.is_empty(), |is_up| !is_up);
+        if !is_retired && !is_dead {
+            return finding.fix(
+                "add it to the cluster file; if it is to leave, list it there with `retired = true`, and validate again",
+            );
+        }
+        let left = self.survey.quorum_without(self.view, member);
+        if !is_dead && !member.is_learner && left.margin().is_none() {
+            return finding.fix(
+                "keep it for now, since the others that answer are no quorum without it: bring them up, and \
+                 validate them all for the command that removes it",
+            );
+        }
+        let mut fix = match is_retired {
+            true => format!("run {}", removal(member)),
+            false => format!(
+                "if it is only down, or cut off from this host, add it to the cluster file. If it is gone for good, run {}",
+                removal(member)
+            ),
+        };
         if let Some(heir) = heir {
             finding = finding.detail(format!(
                 "its address is now {}'s, which is no member",
@@ -203,7 +249,7 @@ impl Comparison<'_> {
         };
         // A learner has no vote, so the quorum holds even if it never starts.
         format!(
-            "{first} run `etcdctl member add {name} --learner {urls}`, start {name} with an empty data folder, \
+            "{first} run `etcdctl member add {name} --learner {urls}`, start {name} with any old data folder moved aside, \
              and validate again for the command that promotes it"
         )
     }

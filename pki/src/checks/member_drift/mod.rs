@@ -4,6 +4,7 @@ mod against_file;
 
 use std::collections::BTreeMap;
 
+use super::cluster_id::is_accident;
 use crate::membership::{Answer, Member, Roster, Survey, View};
 use crate::report::{Code, Finding};
 use crate::text::{join, list};
@@ -24,9 +25,16 @@ pub(crate) fn check(survey: &Survey, roster: Option<Roster>) -> Vec<Finding> {
         return findings;
     }
     let quorum = survey.quorum(view);
+    let is_settled = survey.strangers().all(|odd| is_accident(survey, view, odd));
+    let is_one_of_several = findings.len() > 1;
     for finding in &mut findings {
         *finding = (finding.clone().detail(quorum.to_string())).evidence("margin", quorum.margin());
-        if quorum.is_lost() {
+        if is_one_of_several {
+            finding.fix += "; make one change of members at a time, and validate after each";
+        }
+        if !is_settled {
+            finding.fix = "change no member yet: this list may be the wrong cluster's, so settle cluster-id-differs first".into();
+        } else if quorum.is_lost() {
             let first = "bring enough members back first, since every change needs a quorum";
             finding.fix = format!("{first}; then {}", finding.fix);
         }
@@ -66,12 +74,22 @@ fn disagreement(survey: &Survey, main: &View) -> Option<Finding> {
         .flatten()
         .filter(|answer| !answer.view.agrees_with(main));
     let odd: Vec<_> = odd.map(|answer| &answer.who).collect();
-    Some(finding.about(&odd).evidence("views", views).fix(format!(
-        "validate again, since a change takes a moment to spread. If it stays, mend any refused \
-         peer link of {}; failing that, take a snapshot, remove that member, and add it again \
-         with an empty data folder",
-        list(&odd)
-    )))
+    let voters = Vec::from_iter(main.members.iter().filter(|member| !member.is_learner));
+    let agreeing = camps.iter().flatten().filter(|a| a.view.agrees_with(main));
+    let agrees = |voter: &&&Member| agreeing.clone().any(|answer| answer.is_from(voter));
+    let finding = finding.evidence("views", views);
+    let again = "validate again, since a change takes a moment to spread. If it stays,";
+    Some(match voters.iter().filter(agrees).count() > voters.len() / 2 {
+        true => finding.about(&odd).fix(format!(
+            "{again} mend any refused peer link of {}; failing that, take a snapshot, remove that \
+             member, and add it again with its data folder moved aside",
+            list(&odd)
+        )),
+        false => (finding.about(camps.iter().flatten().map(|answer| &answer.who))).fix(format!(
+            "{again} mend any refused peer link, and ask every member. Remove none: no majority \
+             shows whose list is right"
+        )),
+    })
 }
 
 /// With nothing to compare it with, a member can still be plainly unfinished or dead.
@@ -83,7 +101,8 @@ fn without_file(survey: &Survey, view: &View, member: &Member) -> Option<Finding
     if member.name.is_empty() {
         return Some(never_started(member).fix(start_or_remove));
     }
-    (member.is_learner && survey.member_is_up(view, member) != Some(false)).then(|| learner(member))
+    let is_up = survey.member_is_up(view, member);
+    (member.is_learner && is_up != Some(false)).then(|| learner(member, is_up))
 }
 
 fn never_started(member: &Member) -> Finding {
@@ -91,12 +110,15 @@ fn never_started(member: &Member) -> Finding {
     concerning(Finding::warning(Code::MemberDrift, headline), member)
 }
 
-fn learner(member: &Member) -> Finding {
+/// etcd promotes a learner that caught up and then died, though the quorum may need its vote.
+fn learner(member: &Member, is_up: Option<bool>) -> Finding {
     let headline = format!("{member} is still a learner, and does not vote");
-    concerning(Finding::warning(Code::MemberDrift, headline), member).fix(format!(
-        "once it has caught up, run `etcdctl member promote {}`",
-        member.id
-    ))
+    let promote = format!("run `etcdctl member promote {}`", member.id);
+    concerning(Finding::warning(Code::MemberDrift, headline), member).fix(match is_up {
+        Some(true) => format!("once it has caught up, {promote}"),
+        Some(false) => "start it, and validate again for the command that promotes it".into(),
+        None => format!("only while it runs, and once it has caught up, {promote}"),
+    })
 }
 
 fn concerning(finding: Finding, member: &Member) -> Finding {

@@ -1,0 +1,127 @@
+//! Which CA the cluster runs on, where its members, their files and the store disagree.
+//!
+//! Neither age nor being the store's makes a CA the right one: a store can be made anew on one
+//! member. The right one is the one that most members run on.
+
+use super::{Identity, IdentityId, Judge};
+use crate::groups::distinct;
+use crate::report::{Code, Finding, Severity};
+use crate::text::list;
+
+/// What one dial showed of the CA that a server runs on.
+pub(crate) struct Sighting {
+    pub(crate) server: String,
+    /// False for a worker or a shared address.
+    pub(crate) is_member: bool,
+    /// The origin of the CA that ought to have signed its certificate.
+    pub(crate) ca: Option<String>,
+    /// A certificate whose CA it seems to have loaded.
+    pub(crate) trusts: Option<IdentityId>,
+}
+
+/// What the dials say of the store's CAs.
+pub(super) enum Standing<'j> {
+    /// They are the cluster's, or nothing speaks against it.
+    Unchallenged,
+    /// These members run on another CA, and neither side has a majority.
+    Disputed(Vec<&'j str>),
+    /// These members, a majority, run on another CA.
+    Foreign(Vec<&'j str>),
+}
+
+impl Judge<'_> {
+    pub(super) fn has_dialled(&self) -> bool {
+        !self.sightings.is_empty()
+    }
+
+    /// The members that trust a certificate which `fits`.
+    pub(super) fn backers(&self, fits: impl Fn(&Sighting, &Identity) -> bool) -> Vec<&str> {
+        let backs = |seen: &&Sighting| {
+            seen.is_member && seen.trusts.is_some_and(|id| fits(seen, self.identity(id)))
+        };
+        let backing = self.sightings.iter().filter(backs);
+        distinct(backing.map(|seen| seen.server.as_str()))
+    }
+
+    /// With no cluster file, a lone URL may itself be the odd one out.
+    pub(crate) fn is_majority(&self, members: usize) -> bool {
+        let all = match self.cluster {
+            Some(cluster) => cluster.nodes.iter().filter(|n| n.is_member()).count(),
+            None => (distinct(self.sightings.iter().map(|seen| &seen.server)).len()).max(2),
+        };
+        members > all / 2
+    }
+
+    pub(super) fn is_member(&self, name: &str) -> bool {
+        let mut nodes = self.cluster.iter().flat_map(|cluster| &cluster.nodes);
+        nodes.any(|node| node.is_member() && node.name.as_str() == name)
+    }
+
+    pub(super) fn store_standing(&self) -> Standing<'_> {
+        let mut standing = Standing::Unchallenged;
+        for ca in distinct(self.sightings.iter().filter_map(|seen| seen.ca.as_ref())) {
+            let folder = ca.trim_end_matches("ca.crt");
+            let stores = self.known.iter().filter(|k| k.origin.starts_with(folder));
+            if stores.clone().next().is_none() {
+                continue;
+            }
+            let is_stores = |identity: &Identity| {
+                let mut chain = identity.chain().iter();
+                chain.any(|one| stores.clone().any(|ca| one.is_signed_by(&ca.certificate)))
+            };
+            let side = |wanted| {
+                self.backers(|seen, who| seen.ca.as_ref() == Some(ca) && is_stores(who) == wanted)
+            };
+            let others = side(false);
+            if others.is_empty() || self.is_majority(side(true).len()) {
+                continue;
+            }
+            if self.is_majority(others.len()) {
+                return Standing::Foreign(others);
+            }
+            standing = Standing::Disputed(others);
+        }
+        standing
+    }
+}
+
+impl Standing<'_> {
+    /// Every folder holds the store's CAs, so copying one replaces them, whatever it was to mend.
+    pub(super) fn guard(&self, finding: &mut Finding) {
+        let is_against_store = finding.code == Code::ServedDiffers
+            || (finding.code, finding.severity) == (Code::TrustNotLoaded, Severity::Warning);
+        if !is_against_store && !finding.fix.contains("`certspan issue`") {
+            return;
+        }
+        match self {
+            Self::Unchallenged => {}
+            Self::Disputed(members) => {
+                finding.fix = format!(
+                    "copy nothing until you know which CA the cluster's clients trust, since \
+                     another than this store's is in use on {}. If it is the store's, {}",
+                    list(members),
+                    finding.fix
+                );
+            }
+            Self::Foreign(members) => {
+                finding.fix = wrong_store(members);
+                if is_against_store {
+                    finding.severity = Severity::Note;
+                }
+            }
+        }
+    }
+}
+
+pub(super) fn wrong_store(members: &[&str]) -> String {
+    format!(
+        "leave {} alone, and copy nothing from this store: the cluster does not run on its CA. \
+         Validate again with the cluster's own store, named with --dir. If that is lost, \
+         import the CA in use into a new one",
+        list(members)
+    )
+}
+
+/// For sides of which neither is known to be the cluster's.
+pub(super) const FIND_THE_CA: &str =
+    "change nothing until you know which CA the other members and the clients trust";
