@@ -340,6 +340,7 @@ fn a_new_ca_on_disk_is_not_loaded_until_a_restart() {
         .failure();
     let report = report_with(&site.outsider, "trust-not-loaded");
     report.assert_findings(&["trust-not-loaded"; 3], &[]);
+    report.findings("trust-not-loaded")[0].has("fix", "the quorum would be lost");
     site.follow_fixes(&report);
     site.assert_healthy();
 }

@@ -2,8 +2,10 @@
 
 mod command_line;
 mod faults;
+mod following;
 mod healthy;
 mod misplaced;
+mod odd_one_out;
 mod urls;
 
 use certspan_tests::{Command, Etcd, Host, Lab, Report, copy_folder, eventually};
@@ -120,13 +122,11 @@ networks = [
             .success();
     }
 
-    /// Does what each finding's fix says, and nothing else.
+    /// Does what each error's fix says, or with no error each warning's, and nothing else.
     pub fn follow_fixes(&mut self, report: &Report) {
-        let errors = report
-            .list("findings")
-            .iter()
-            .filter(|f| f["severity"] == "error");
-        let fixes: Vec<&str> = errors
+        let gravest = &report.list("findings")[0]["severity"];
+        let fixes: Vec<&str> = (report.list("findings").iter())
+            .filter(|finding| finding["severity"] == *gravest)
             .map(|finding| finding["fix"].as_str().unwrap())
             .collect();
         if fixes.iter().any(|fix| fix.contains("`certspan issue`")) {

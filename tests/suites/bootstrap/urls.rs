@@ -79,13 +79,13 @@ fn a_finished_handshake_is_not_taken_for_acceptance() {
         .args(CLIENT)
         .report()
         .assert_findings(&["unknown-authority"], &[]);
+    // The server's certificate, and our own.
     validate(url)
         .args(TRUST)
         .args(CLIENT)
         .args(["--at", "+400d"])
         .report()
-        .finding("expired")
-        .is("error");
+        .assert_findings(&["expired"; 2], &[]);
     validate("https://nowhere.test:2379")
         .args(TRUST)
         .report()

@@ -1,6 +1,6 @@
 //! Red Hat 1835238 and 1832923: the bootstrap endpoint outlives its node.
 
-use certspan_tests::{Etcd, Lab, lab};
+use certspan_tests::{Etcd, Lab, eventually, lab};
 
 use super::site::{Site, corrected, node};
 
@@ -91,6 +91,42 @@ fn the_bootstrap_address_left_in_openshifts_config_map() {
     validate.report().assert_clean();
     audit.report().assert_clean();
     health(&site, &endpoints(&map)).until_success();
+}
+
+#[test]
+fn clients_stay_with_the_bootstrap_node_until_another_member_votes() {
+    let site = Site::bare(lab!(), 3);
+    let describe = |more| {
+        let bootstrap = node(1, &format!("role = \"bootstrap\"\n{more}"));
+        site.describe(&(bootstrap + &node(2, "") + &node(3, "")));
+    };
+    describe("");
+    site.issue();
+    let _bootstrap = site.boot([1]);
+    let add = "member add cp2 --learner --peer-urls=https://10.1.0.2:2380";
+    site.etcdctl(1, add).until_success();
+    let _learner = site.boot([2]);
+    describe("retired = true");
+    let validate = site
+        .validate(2)
+        .env("ETCDCTL_ENDPOINTS", "https://10.1.0.1:2379");
+    let report = validate.report();
+    report.finding("stale-endpoint").has("fix", "keep it until");
+    assert!(!report.outcome.holds("member remove"), "{report}");
+
+    let drift = report.findings("member-drift");
+    let promotion = drift
+        .iter()
+        .find(|f| f.text("fix").contains("member promote"));
+    site.follow(1, *promotion.unwrap());
+    // cp3 has not joined, so it is no endpoint yet.
+    eventually("cp2 knows that it votes", || {
+        let report = validate.report();
+        match report.finding("stale-endpoint").quoted_in_fix()[..] {
+            ["ETCDCTL_ENDPOINTS=https://10.1.0.2:2379"] => Ok(()),
+            _ => Err(report.outcome.clone()),
+        }
+    });
 }
 
 #[test]

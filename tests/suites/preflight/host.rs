@@ -40,13 +40,17 @@ fn addresses_must_be_the_declared_ones() {
     report.finding("address-undeclared").says("10.1.0.77");
 
     site.cp(1).remove_address("10.1.0.77/24");
+    check(&site, &[]).assert_clean();
     site.cp(1).remove_address("10.2.0.1/24");
     let report = check(&site, &[]);
     report.assert_findings(&["address-absent"], &[]);
     report
         .finding("address-absent")
         .says("10.2.0.1")
-        .says("storage");
+        .says("storage")
+        .has("fix", "bring the address up");
+    site.cp(1).add_address("10.2.0.1/24");
+    check(&site, &[]).assert_clean();
 }
 
 #[test]
@@ -67,10 +71,14 @@ fn files_must_be_present_matched_and_valid_by_this_clock() {
 #[test]
 fn ports_must_be_free() {
     let site = Site::new(lab!("go"), 2);
-    let _squatter = site.scripted(1, "stall :2380");
+    let squatter = site.scripted(1, "stall :2380");
     let report = check(&site, &[]);
     report.assert_findings(&["port-in-use"], &[]);
-    report.finding("port-in-use").says("10.1.0.1:2380");
+    let finding = report.finding("port-in-use").says("10.1.0.1:2380");
+    let shown = site.cp(1).sh(finding.quoted_in_fix()[0]).run();
+    shown.success().says(&format!("pid={}", squatter.id()));
+    drop(squatter);
+    check(&site, &[]).assert_clean();
 }
 
 #[test]

@@ -236,7 +236,13 @@ fn members_that_disagree_are_shown_with_each_view() {
     finding
         .says("cp1, cp2 list")
         .says("cp3 lists")
-        .says("cp7 (fffffffffffffff8");
+        .says("cp7 (fffffffffffffff8")
+        .has("fix", "peer link of cp3");
+
+    let tie = site.validate(1).args(["--only", "cp1", "--only", "cp3"]);
+    tie.report()
+        .finding("member-drift")
+        .has("fix", "Remove none");
 }
 
 #[test]

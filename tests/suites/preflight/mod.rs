@@ -7,6 +7,7 @@ mod host;
 mod membership;
 mod proxies;
 mod rehearsal;
+mod removal;
 mod site;
 mod sources;
 mod transport;

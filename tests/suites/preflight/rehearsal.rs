@@ -139,6 +139,7 @@ fn clock_skew_shows_on_both_sides() {
         report.assert_findings(&[], &["clock-skew"]);
         report.finding("clock-skew").says(direction);
     }
+    site.merge(&site.rehearse()).assert_clean();
 }
 
 #[test]
