@@ -91,7 +91,7 @@ fn no_proxy(bytes: &[u8]) {
     let corrected = set_to(&corrected_no_proxy(&given, &networks, &urls));
     for client in Client::ALL {
         let (before, after) = (given.read_by(client), corrected.read_by(client));
-        for url in &urls {
+        for url in urls.iter().filter(|url| !client.needs_brackets(url)) {
             before.proxy_for(url);
             assert_eq!(after.proxy_for(url), None, "{url} for {client:?}");
         }

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use crate::blueprint::Blueprint;
 use crate::groups::distinct;
-use crate::proxy::{Client, ProxyVariables, corrected_no_proxy, flawed_entries};
+use crate::proxy::{
+    Client, ProxyVariables, corrected_no_proxy, fatal_to_httpx, flawed_entries, without_fatal,
+};
 use crate::report::{Code, Finding, Severity};
 use crate::settings::{Entry, Settings};
 use crate::text::{join, list, shell_word};
@@ -58,10 +60,33 @@ impl Traffic {
                 None => alike.push(vec![settings]),
             }
         }
-        alike
-            .iter()
-            .filter_map(|group| self.check_alike(group))
+        let ours = (alike.iter().flatten()).find(|s| s.origin == Settings::CLUSTER_FILE);
+        (alike.iter().filter_map(|group| self.check_alike(group)))
+            .chain(ours.and_then(|settings| self.check_written(&settings.proxy)))
             .collect()
+    }
+
+    /// Whether the value that `issue` writes for the cluster file's `variables` stops httpx.
+    pub(crate) fn check_written(&self, variables: &ProxyVariables) -> Option<Finding> {
+        let written = self.corrected_no_proxy(variables, &[]);
+        let fatal = fatal_to_httpx(&written);
+        let headline = format!(
+            "Python's httpx does not start with {} in NO_PROXY",
+            list(&fatal)
+        );
+        (!fatal.is_empty() && variables.names_a_proxy()).then(|| {
+            Finding::warning(Code::ProxyGap, headline)
+                .detail("[proxy] puts that in proxy.env; etcd and Kubernetes are not affected")
+                .about(&fatal)
+                .evidence("fatal_to_httpx", &fatal)
+                .fix(format!(
+                    "start Python programs with `no_proxy={}`, which they prefer, and pass \
+                     `{}`. Take a range out of `no-proxy` only if the cluster file lists every \
+                     host in it",
+                    shell_word(&without_fatal(&written)),
+                    join(fatal.iter().map(|entry| ignoring(entry)), " ")
+                ))
+        })
     }
 
     fn check_alike(&self, group: &[&Settings]) -> Option<Finding> {
@@ -72,21 +97,26 @@ impl Traffic {
             .flat_map(|list| &list.entries);
         let listed: Vec<Url> = entries.filter_map(Entry::url).cloned().collect();
 
-        let gaps: Vec<Gap> = (Client::ALL.into_iter())
-            .filter_map(|client| Gap::find(variables, client, self.dialled.iter().chain(&listed)))
-            .collect();
-        let worst = gaps.first()?;
+        let gaps_where = |needs_brackets: bool| -> Vec<Gap> {
+            let find = |client: Client| {
+                let urls = self.dialled.iter().chain(&listed);
+                let urls = urls.filter(|url| client.needs_brackets(url) == needs_brackets);
+                Gap::find(variables, client, urls)
+            };
+            Client::ALL.into_iter().filter_map(find).collect()
+        };
+        let (gaps, lasting) = (gaps_where(false), gaps_where(true));
         let origins: Vec<&str> = group
             .iter()
             .map(|settings| settings.origin.as_str())
             .collect();
+        let Some(worst) = gaps.first() else {
+            return lasting_gap(&lasting).map(|finding| finding.about(&origins));
+        };
         let fails_now = worst.client == Client::Go;
         let (severity, who) = match fails_now {
             true => (Severity::Error, "etcd and Kubernetes".to_owned()),
-            false => (
-                Severity::Warning,
-                join(gaps.iter().map(|gap| gap.client.name()), " and "),
-            ),
+            false => (Severity::Warning, clients(&gaps)),
         };
         let headline = format!(
             "{who} would send cluster traffic to the proxy {}",
@@ -108,28 +138,71 @@ impl Traffic {
             finding = finding.detail(hint);
         }
         let corrected = self.corrected_no_proxy(variables, &listed);
-        let proxied: BTreeMap<_, _> = gaps
-            .iter()
-            .map(|gap| (gap.client.name(), gap.shown()))
-            .collect();
+        let fatal = list(fatal_to_httpx(&corrected));
+        if !fatal.is_empty() {
+            finding = finding.detail(format!("Python's httpx does not start with {fatal} in it"));
+        }
+        if !lasting.is_empty() {
+            finding = finding.detail(format!(
+                "the correction adds IPv6 hosts as bare addresses, since a range or brackets stop \
+                 Python's httpx; {} cannot match those",
+                clients(&lasting)
+            ));
+        }
         let fix = match origins == [Settings::CLUSTER_FILE] {
             true => format!(
                 "set `no-proxy = {}` under [proxy], and give the nodes that value; `certspan issue` \
                  writes it to proxy.env",
                 serde_json::Value::from(corrected.as_str())
             ),
-            false => format!(
-                "set `NO_PROXY={}`, and no_proxy to the same; then restart whatever reads them",
+            false if fatal.is_empty() => format!(
+                "set `NO_PROXY={}`, and no_proxy to the same; {RESTART}",
                 shell_word(&corrected)
+            ),
+            false => format!(
+                "set `NO_PROXY={}`, which Go prefers, and `no_proxy={}`, which Python does; {RESTART}",
+                shell_word(&corrected),
+                shell_word(&without_fatal(&corrected))
             ),
         };
         Some(
             finding
-                .evidence("proxied", proxied)
+                .evidence("proxied", proxied(&gaps))
                 .evidence("corrected", &corrected)
                 .fix(fix),
         )
     }
+}
+
+/// What is left when the value is as good as it can be.
+fn lasting_gap(gaps: &[Gap]) -> Option<Finding> {
+    let first = gaps.first()?;
+    let headline = format!(
+        "{} would send the cluster's IPv6 traffic to the proxy {}",
+        clients(gaps),
+        first.proxy
+    );
+    let hosts = distinct(first.urls.iter().map(|url| url.written_host()));
+    let finding = Finding::note(Code::ProxyGap, headline)
+        .detail("urllib matches an IPv6 address only in brackets, with which httpx does not start")
+        .evidence("proxied", proxied(gaps));
+    Some(finding.fix(format!(
+        "if such a program dials the cluster, add {} to the no_proxy of that program alone",
+        list(hosts)
+    )))
+}
+
+fn clients(gaps: &[Gap]) -> String {
+    join(gaps.iter().map(|gap| gap.client.name()), " and ")
+}
+
+fn proxied(gaps: &[Gap]) -> BTreeMap<&'static str, Vec<String>> {
+    (gaps.iter().map(|gap| (gap.client.name(), gap.shown()))).collect()
+}
+
+fn ignoring(entry: &str) -> String {
+    let rule = format!("{}:{entry}", Code::ProxyGap);
+    format!("--ignore {}", shell_word(&rule))
 }
 
 struct Gap<'a> {
@@ -190,3 +263,5 @@ fn hints(variables: &ProxyVariables, gap: &Gap) -> Vec<String> {
     hints.extend(flawed_entries(variables, &gap.urls).into_iter().take(8));
     hints
 }
+
+const RESTART: &str = "then restart whatever reads them, etcd's members one at a time";

@@ -13,7 +13,8 @@ use crate::url::{Url, split_port, without_credentials};
 
 /// The user's entries, followed by whatever any client still needs to dial `urls` directly.
 ///
-/// `networks` come first, so that Go also exempts the nodes that are added later.
+/// `networks` come first, so that Go also exempts the nodes that are added later. Nothing that is
+/// [`fatal_to_httpx`] is added, but for an IPv6 network whose addresses would not fit.
 pub(crate) fn corrected_no_proxy(
     variables: &ProxyVariables,
     networks: &[IpNet],
@@ -32,12 +33,18 @@ pub(crate) fn corrected_no_proxy(
     for url in loopback.iter().flatten().chain(urls) {
         let address = url.host.ip();
         let network = (networks.iter()).find(|net| address.is_some_and(|ip| net.contains(&ip)));
+        let is_long = length > COMFORTABLE_LENGTH;
+        let network = network.filter(|network| network.addr().is_ipv4() || is_long);
         let written = url.written_host().to_ascii_lowercase();
-        let spellings = [written.trim_matches(['[', ']']).to_owned(), written];
-        for entry in network.map(IpNet::to_string).into_iter().chain(spellings) {
+        let host = written.trim_matches(['[', ']']).to_owned();
+        for entry in network.map(IpNet::to_string).into_iter().chain([host]) {
             let is_optional = entry.contains('/') || length > COMFORTABLE_LENGTH;
-            let judges = &clients[..if is_optional { 1 } else { clients.len() }];
-            if !judges.iter().all(|client| client.cover(url)) {
+            let mut judges = (Client::ALL.iter().zip(&clients)).take(if is_optional {
+                1
+            } else {
+                clients.len()
+            });
+            if !judges.all(|(client, its)| its.cover(url) || client.needs_brackets(url)) {
                 clients.iter_mut().for_each(|client| client.add(&entry));
                 length += entry.len() + 1;
                 entries.push(entry);
@@ -47,6 +54,32 @@ pub(crate) fn corrected_no_proxy(
     let mut seen = HashSet::new();
     entries.retain(|entry| seen.insert(entry.clone()));
     entries.join(",")
+}
+
+/// The entries with which Python's httpx, since 0.24, raises `InvalidURL` for every request.
+///
+/// Its `get_environment_proxies` makes a URL of each entry, and knows only a bare IPv6 address.
+pub(crate) fn fatal_to_httpx(no_proxy: &str) -> Vec<String> {
+    let mut entries = entries(&[no_proxy]);
+    let is_off = entries.iter().any(|entry| entry == "*");
+    entries.retain(|entry| !is_off && is_fatal_to_httpx(entry));
+    entries
+}
+
+/// `no_proxy` without what is [`fatal_to_httpx`].
+pub(crate) fn without_fatal(no_proxy: &str) -> String {
+    let entries = entries(&[no_proxy]).into_iter();
+    text::join(entries.filter(|entry| !is_fatal_to_httpx(entry)), ",")
+}
+
+fn is_fatal_to_httpx(entry: &str) -> bool {
+    let address = entry.split_once('%').map_or(entry, |(address, _)| address);
+    if entry.contains("://") || address.parse::<IpAddr>().is_ok() {
+        return false;
+    }
+    let authority = entry.split(['/', '?', '#']).next().unwrap_or(entry);
+    let (host, port) = authority.split_once(':').unwrap_or((authority, ""));
+    !host.is_ascii() || !port.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 /// A sentence on each entry that cannot match, or that just misses one of the `proxied` URLs.
@@ -82,7 +115,7 @@ fn never_matches(entry: &str) -> Option<&'static str> {
         }
         _ if entry.contains('/') && parse_network(entry).is_err() => "it is not a valid CIDR",
         _ if entry.starts_with('[') && entry.ends_with(']') => {
-            // Python needs this form, so it is no flaw to have it.
+            // urllib needs this form, so it is no flaw to have it.
             return None;
         }
         _ if is_numeric && entry.parse::<IpAddr>().is_err() => {
@@ -150,20 +183,23 @@ mod tests {
     #[test]
     fn the_correction_adds_only_what_is_needed() {
         let urls = urls(&["cp1.lab.test", "cp1", "10.1.0.1", "[fd00::1]"]);
-        let networks = ["10.1.0.0/24".parse().unwrap()];
+        let networks = ["10.1.0.0/24", "fd00::/64"].map(|cidr| cidr.parse().unwrap());
         assert_eq!(
             corrected_no_proxy(&variables(" .lab.test, localhost,"), &networks, &urls),
-            ".lab.test,localhost,127.0.0.1,cp1,10.1.0.0/24,10.1.0.1,fd00::1,[fd00::1]"
+            ".lab.test,localhost,127.0.0.1,cp1,10.1.0.0/24,10.1.0.1,fd00::1"
         );
     }
 
     #[test]
     fn the_correction_for_a_huge_cluster_still_fits_in_a_variable() {
-        let network: IpNet = "10.0.0.0/17".parse().unwrap();
-        let url = |address| Url::https(Host::Ip(address), 10250);
-        let urls: Vec<Url> = network.hosts().map(url).collect();
-        let corrected = corrected_no_proxy(&variables(""), &[network], &urls);
-        assert!(corrected.len() < 40_000 && corrected.contains("10.0.0.0/17"));
+        for (cidr, fatal) in [("10.0.0.0/17", &[][..]), ("fd00::/113", &["fd00::/113"])] {
+            let network: IpNet = cidr.parse().unwrap();
+            let url = |address| Url::https(Host::Ip(address), 10250);
+            let urls: Vec<Url> = network.hosts().map(url).collect();
+            let corrected = corrected_no_proxy(&variables(""), &[network], &urls);
+            assert!(corrected.len() < 40_000 && corrected.contains(cidr));
+            assert_eq!(fatal_to_httpx(&corrected), fatal);
+        }
     }
 
     #[test]
@@ -202,8 +238,10 @@ mod tests {
             let mended = variables(&corrected);
             for client in Client::ALL {
                 let routing = mended.read_by(client);
-                prop_assert!(urls.iter().all(|url| routing.proxy_for(url).is_none()));
+                let mut urls = urls.iter().filter(|url| !client.needs_brackets(url));
+                prop_assert!(urls.all(|url| routing.proxy_for(url).is_none()));
             }
+            prop_assert_eq!(fatal_to_httpx(&corrected), fatal_to_httpx(&no_proxy));
             prop_assert_eq!(corrected_no_proxy(&mended, &[], &urls), corrected);
         }
     }

@@ -9,7 +9,7 @@ mod rules;
 use std::collections::BTreeMap;
 use std::fmt;
 
-pub(crate) use advice::{corrected_no_proxy, flawed_entries};
+pub(crate) use advice::{corrected_no_proxy, fatal_to_httpx, flawed_entries, without_fatal};
 use rules::Exemptions;
 
 use crate::url::{Url, without_credentials};
@@ -121,6 +121,11 @@ pub(crate) enum Client {
 
 impl Client {
     pub(crate) const ALL: [Self; 4] = [Self::Go, Self::Curl, Self::Python, Self::OldGo];
+
+    /// Whether it matches `url` only by an entry in brackets, with which httpx does not start.
+    pub(crate) fn needs_brackets(self, url: &Url) -> bool {
+        matches!(self, Self::OldGo | Self::Python) && url.written_host().starts_with('[')
+    }
 
     pub(crate) fn name(self) -> &'static str {
         match self {

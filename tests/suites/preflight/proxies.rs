@@ -1,8 +1,10 @@
 //! Red Hat 1459505 and its kin: a cluster's own traffic goes to the proxy.
 
 use std::collections::BTreeSet;
+use std::env;
+use std::path::{Path, PathBuf};
 
-use certspan_tests::{Command, Etcd, Process, Scratch, go_program, lab, require};
+use certspan_tests::{Command, Etcd, Process, Scratch, copy_folder, go_program, lab, require};
 
 use super::site::{Site, corrected, node};
 
@@ -200,6 +202,131 @@ fn a_cidr_does_not_cover_a_name_and_near_misses_are_pointed_out() {
     audit(finding.json["evidence"]["corrected"].as_str().unwrap()).assert_clean();
 }
 
+/// The Python that `tests/run` installs, with an httpx of 0.24 or later.
+fn current_python() -> String {
+    let home = || Path::new(&env::var_os("HOME").unwrap_or_default()).join(".cache");
+    let cache = env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty());
+    let cache = cache.map_or_else(home, PathBuf::from);
+    format!("{}/certspan/python/bin/python3", cache.display())
+}
+
+#[test]
+fn no_value_for_ipv6_nodes_stops_httpx_unannounced() {
+    let python = current_python();
+    let lab = lab!("go", "curl", "/usr/bin/httpx", &python);
+    let node = lab.host("cp1", &["10.1.0.11/24", "2001:db8::11/64"]);
+    // Nothing listens at the proxy's address, so only a direct request succeeds.
+    let proxy = "http://127.0.0.1:9";
+    let describe = |no_proxy: &str| {
+        let file = format!(
+            "version = 1\nname = 'lab'\nprofile = 'etcd'\ninstall-dir = '.'\n\
+             networks = [{{ name = 'six', cidr = '2001:db8::/64' }}, {{ name = 'four', cidr = '10.1.0.0/24' }}]\n\
+             nodes = [{{ name = 'cp1', addresses = ['2001:db8::11', '10.1.0.11'] }}]\n\
+             [proxy]\nhttps = '{proxy}'\nno-proxy = '{no_proxy}'"
+        );
+        lab.write("cluster.toml", file);
+        lab.certspan(["issue", "--create-ca"]).run().success();
+        lab.certspan(["audit"]).report()
+    };
+    let report = describe("localhost");
+    let folder = lab.path("certs/nodes/cp1");
+    copy_folder(&folder, node.dir());
+    let etcd = Etcd::start(&node, node.dir());
+    etcd.wait_until_ready();
+
+    let (six, four) = (
+        "https://[2001:db8::11]:2379/version",
+        "https://10.1.0.11:2379/version",
+    );
+    let httpx = |python: &str, url| node.command(python).args(["-c", HTTPX_CLIENT, url]);
+    let works_with = |file: &str| {
+        let run = |client: Command| client.dir(&folder).env_file(lab.path(file)).run().success();
+        for url in [six, four] {
+            assert_eq!(run(node.command(go_program("proxy")).arg(url)).stdout, "");
+            run(node
+                .sh("curl -fsS --cacert ca.crt --cert client.crt --key client.key \"$0\"")
+                .arg(url));
+            run(httpx(&python, url));
+            run(node.command(&python).args(["-c", REQUESTS_CLIENT, url]));
+        }
+        // Before 0.24, httpx matches no IPv6 address at all.
+        run(httpx("/usr/bin/python3", four));
+    };
+    works_with("certs/nodes/cp1/proxy.env");
+    let finding = report.finding("proxy-gap").says("cannot match those");
+    let mended = finding.quoted_in_fix()[0].split('"').nth(1).unwrap();
+    let report = describe(mended);
+    report
+        .assert_clean()
+        .finding("proxy-gap")
+        .is("note")
+        .says("urllib");
+
+    // The user's own entries stay, since Go may need them for hosts that we do not know.
+    let report = describe(&format!("{mended},2001:db8::/64"));
+    let finding = report
+        .assert_findings(&[], &["proxy-gap"])
+        .findings("proxy-gap")[0];
+    let quoted = finding
+        .says("httpx does not start with 2001:db8::/64")
+        .quoted_in_fix();
+    let stopped = httpx(&python, six).dir(&folder).env_file("proxy.env");
+    stopped.run().failure().says("InvalidURL");
+    lab.write("python.env", lab.read(folder.join("proxy.env")) + quoted[0]);
+    works_with("python.env");
+    let audit = lab.certspan(["audit", "--fail-on", "warning"]);
+    audit.args(quoted[1].split(' ')).run().success();
+
+    // Elsewhere, the two spellings of the variable serve both.
+    let audit = |lines: &str| {
+        lab.write("unit.env", format!("HTTPS_PROXY={proxy}\n{lines}\n"));
+        lab.certspan(["audit", "unit.env", "-f", "cluster.toml"])
+            .report()
+    };
+    describe("*");
+    let report = audit("NO_PROXY=2001:db8:1::/64");
+    let finding = report
+        .finding("proxy-gap")
+        .says("httpx does not start with");
+    audit(&finding.quoted_in_fix().join("\n")).assert_clean();
+    works_with("unit.env");
+    let kept = node
+        .command(go_program("proxy"))
+        .arg("https://[2001:db8:1::7]");
+    assert_eq!(kept.env_file("unit.env").run().success().stdout, "");
+}
+
+#[test]
+fn the_entries_that_stop_httpx_are_those_that_we_name() {
+    let python = current_python();
+    require!(&python);
+    let entries = "2001:db8::11 ::1 ::ffff:10.1.0.2 fe80::1%eth0 2001:db8::/64 ::/0 2001:db8::11/128 \
+                   [2001:db8::11] [2001:db8::11]:2379 10.1.0.0/24 10.1.0.11:2379 *.a.test a.test:x \
+                   a.test: é.test [a.test] https://[2001:db8::11] a;b";
+    let entries: Vec<_> = entries.split(' ').collect();
+    // It only builds a client for each, and dials nothing.
+    let real = Command::new(&python)
+        .args(["-c", HTTPX_STARTS])
+        .args(&entries);
+    let real = real.run().success().stdout;
+    let scratch = Scratch::new();
+    scratch.write(
+        "cluster.toml",
+        format!(
+            "version = 1\nname = 'lab'\nprofile = 'etcd'\n\
+             networks = [{{ name = 'a', cidr = '10.1.0.0/24' }}]\n\
+             nodes = [{{ name = 'cp1', addresses = ['10.1.0.11'] }}]\n\
+             [proxy]\nhttps = 'http://p:1'\nno-proxy = {entries:?}"
+        ),
+    );
+    scratch.certspan(["issue", "--create-ca"]).run().success();
+    let report = scratch.certspan(["audit"]).report();
+    let findings = report.findings("proxy-gap");
+    let named = (findings.iter()).find_map(|f| f.json["evidence"]["fatal_to_httpx"].as_array());
+    assert_eq!(named.unwrap(), &Vec::from_iter(real.lines()));
+    assert!(real.contains("2001:db8::/64\n") && real.contains("[2001:db8::11]\n"));
+}
+
 #[test]
 fn the_rules_agree_with_real_go() {
     require!("go");
@@ -289,4 +416,27 @@ import ssl, urllib.request
 context = ssl.create_default_context(cafile="ca.crt")
 context.load_cert_chain("client.crt", "client.key")
 urllib.request.urlopen("https://10.1.0.1:2379/version", context=context)
+"#;
+
+const HTTPX_CLIENT: &str = r#"
+import httpx, ssl, sys
+context = ssl.create_default_context(cafile="ca.crt")
+context.load_cert_chain("client.crt", "client.key")
+httpx.get(sys.argv[1], verify=context).raise_for_status()
+"#;
+
+const REQUESTS_CLIENT: &str = r#"
+import requests, sys
+requests.get(sys.argv[1], verify="ca.crt", cert=("client.crt", "client.key")).raise_for_status()
+"#;
+
+/// Prints the entries with which httpx does not start.
+const HTTPX_STARTS: &str = r#"
+import httpx, os, sys
+for entry in sys.argv[1:]:
+    os.environ.update(https_proxy="http://127.0.0.1:9", no_proxy=entry)
+    try:
+        httpx.Client(verify=False)
+    except httpx.InvalidURL:
+        print(entry)
 "#;
