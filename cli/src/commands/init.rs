@@ -5,9 +5,9 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use certspan::{Cluster, Draft, Error, read_file};
+use certspan::{Cluster, Draft, Error, Profile, read_file};
 
-use crate::output::{Status, print};
+use crate::output::{Status, print, remark};
 
 /// Write a commented cluster file, from flags, this host, or files that you have
 #[derive(clap::Args)]
@@ -16,7 +16,8 @@ Examples:
   certspan init                  this host as the one node
   certspan init --name lab --network machine=10.1.0.0/24 --network storage=10.2.0.0/24 \\
       --node cp1=10.1.0.11,10.2.0.11 --node cp2=10.1.0.12,10.2.0.12
-  certspan init --from kubeadm.yaml --from nodes.json --from cp1=cp1-addr.json")]
+  certspan init --from kubeadm.yaml --from nodes.json --from cp1=cp1-addr.json
+  certspan init --from kubeadm.yaml --from w1=w1-addr.json --worker w1")]
 pub(crate) struct Args {
     /// The file to write, or - for standard output; it is never overwritten
     #[arg(short, long, default_value = "cluster.toml")]
@@ -47,36 +48,37 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAME=CIDR", value_parser = named)]
     network: Vec<(String, String)>,
 
-    /// A control-plane node, with its addresses and hostnames (repeatable) [default: this host]
-    #[arg(long, value_name = "NAME=HOST,...", value_parser = named)]
-    node: Vec<(String, String)>,
+    /// A control-plane node, with its addresses and hostnames unless --from gives them (repeatable)
+    /// [default: this host]
+    #[arg(long, value_name = "NAME[=HOST,...]")]
+    node: Vec<String>,
 
     /// The node that starts alone, for the others to join
-    #[arg(long, value_name = "NAME=HOST,...", value_parser = named)]
-    bootstrap: Option<(String, String)>,
+    #[arg(long, value_name = "NAME[=HOST,...]")]
+    bootstrap: Option<String>,
 
     /// A worker (repeatable)
-    #[arg(long, value_name = "NAME=HOST,...", value_parser = named)]
-    worker: Vec<(String, String)>,
+    #[arg(long, value_name = "NAME[=HOST,...]")]
+    worker: Vec<String>,
 }
 
 pub(crate) fn run(args: &Args) -> Result<Status, Error> {
-    let text = draft(args)?.to_toml();
+    let draft = draft(args)?;
+    let text = draft.to_toml();
     let cluster = Cluster::parse_beside(&args.file, &text)?;
     if args.file == Path::new("-") {
+        draft.cautions().for_each(|line| remark(&line));
         return print(&text).map(|()| Status::Passed);
     }
     write_new(&args.file, &text)?;
-    let flag = match args.file == Path::new("cluster.toml") {
-        true => "",
-        false => ", naming that file with -f",
-    };
     let nodes = match cluster.node_names().collect::<Vec<_>>() {
         names if names.len() > 8 => format!("{} nodes", names.len()),
         names => format!("the nodes {}", names.join(", ")),
     };
+    let cautions: String = draft.cautions().map(|line| line + "\n").collect();
+    let next = draft.next_step(&cluster, &args.file);
     print(&format!(
-        "Wrote {:?}, with {nodes}.\n\nNext: read it, then run this{flag}\n  certspan issue --create-ca\n",
+        "Wrote {:?}, with {nodes}.\n{cautions}\n{next}",
         args.file
     ))?;
     Ok(Status::Passed)
@@ -98,6 +100,7 @@ fn draft(args: &Args) -> Result<Draft, Error> {
     }
     draft.name = args.name.clone().unwrap_or(draft.name);
     draft.profile = args.profile.clone().unwrap_or(draft.profile);
+    draft.rules = profile_file(&draft.profile, &args.file)?;
     draft.domain.clone_from(&args.domain);
     draft.install_dir = args.install_dir.clone().or(draft.install_dir);
     for (name, cidr) in &args.network {
@@ -108,8 +111,11 @@ fn draft(args: &Args) -> Result<Draft, Error> {
         ("control-plane", &args.node),
         ("worker", &args.worker),
     ] {
-        for (name, hosts) in nodes {
-            draft.add_node(name, role, hosts.split(','))?;
+        for node in nodes {
+            match node.split_once('=') {
+                Some((name, hosts)) => draft.add_node(name, role, hosts.split(','))?,
+                None => draft.add_node(node, role, [])?,
+            }
         }
     }
     if args.node.is_empty() && args.bootstrap.is_none() && args.from.is_empty() {
@@ -117,6 +123,15 @@ fn draft(args: &Args) -> Result<Draft, Error> {
     }
     draft.settle()?;
     Ok(draft)
+}
+
+/// The profile, if `name` is a file's. As in the cluster file, it is relative to `cluster_file`.
+fn profile_file(name: &str, cluster_file: &Path) -> Result<Option<Profile>, Error> {
+    let path = cluster_file.with_file_name(name);
+    if Profile::built_in_text(name).is_ok() || !path.exists() {
+        return Ok(None);
+    }
+    Profile::parse(&path.to_string_lossy(), read_file(&path)?).map(Some)
 }
 
 /// In one step, since half a cluster file could pass for a whole one.

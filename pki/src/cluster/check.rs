@@ -52,7 +52,7 @@ pub(super) fn hosts_are_unique(
                     refuse(
                         &host,
                         *first,
-                        "give each node its own, or mark the old node `retired = true`",
+                        "give each node its own; if the old node is gone for good, mark it `retired = true`",
                     );
                 }
             }
@@ -123,7 +123,11 @@ pub(super) fn roles(nodes: &[NodeEntry], members: Members, root: &Table, mistake
         let (line, name) = (node.name.line, &node.name.value);
         if index > 0 {
             let cause = format!("{name} is a second bootstrap node");
-            mistakes.add(line, cause, "only one may be active; retire the other");
+            mistakes.add(
+                line,
+                cause,
+                "remove the `role` of one, or retire it if it is gone for good",
+            );
         } else if node.join {
             let cause = format!("bootstrap node {name} starts alone, so it cannot join");
             mistakes.add(line, cause, "remove `join`");

@@ -47,29 +47,6 @@ impl Draft {
         }
     }
 
-    /// OpenShift fills its control plane from the hosts that have no role.
-    pub(super) fn assume_roles(&mut self) {
-        let members = self
-            .nodes
-            .iter()
-            .filter(|n| n.role == Some(Role::ControlPlane));
-        let mut room =
-            (self.replicas).map_or(u64::MAX, |n| n.saturating_sub(members.count() as u64));
-        let mut assumed = Vec::new();
-        for node in self.nodes.iter_mut().filter(|node| node.role.is_none()) {
-            let role = if room > 0 {
-                Role::ControlPlane
-            } else {
-                Role::Worker
-            };
-            (node.role, room) = (Some(role), room.saturating_sub(1));
-            assumed.push(format!("{} ({})", node.name, role.name()));
-        }
-        if !assumed.is_empty() {
-            self.remark(format!("Assumed the role of {}.", list(assumed)));
-        }
-    }
-
     pub(super) fn make_up_for_missing_addresses(&mut self) -> Result<(), Error> {
         let is_unplaced = |node: &DraftNode| node.addresses.is_empty() && !node.is_given;
         let workers = self
@@ -82,9 +59,13 @@ impl Draft {
             ));
         }
         if let Some(replicas) = self.replicas.filter(|_| self.members().next().is_none()) {
-            self.remark("Assumed the names of the control-plane nodes; correct them.".into());
+            self.caution("Assumed the names of the control-plane nodes; correct them.".into());
             let names = (0..replicas.min(MOST_ASSUMED)).map(|index| format!("master-{index}"));
-            self.nodes.extend(names.map(|name| DraftNode::named(&name)));
+            self.nodes.extend(names.map(|name| DraftNode {
+                role: Some(Role::ControlPlane),
+                is_role_guessed: true,
+                ..DraftNode::named(&name)
+            }));
         }
         let unplaced = list(
             self.nodes

@@ -3,11 +3,11 @@
 use ipnet::IpNet;
 use serde_json::Value;
 
-use super::Address;
 use super::read::{KUBEADM, POD_RANGE, SERVICE_RANGE, Source, items, text, words};
+use super::{Address, Draft};
 use crate::error::Error;
 use crate::name::Host;
-use crate::profile::Role;
+use crate::profile::{Protocol, Role};
 use crate::timestamp::{DAY, parse_duration};
 use crate::url::Url;
 
@@ -44,12 +44,7 @@ impl Source<'_> {
             }
         }
         if let Some(dir) = text(&config["certificatesDir"]) {
-            match dir.trim_end_matches('/').strip_suffix("/pki") {
-                Some(parent) => self.draft.install_dir = Some(parent.to_owned()),
-                None => self
-                    .draft
-                    .remark(format!("Copy each node's pki/ to {dir}.")),
-            }
+            self.draft.certificates_dir = Some(dir.trim_end_matches('/').to_owned());
         }
         self.endpoint(&config["controlPlaneEndpoint"])?;
 
@@ -67,11 +62,10 @@ impl Source<'_> {
                     .remark(format!("Left out a SAN: {}.", error.cause)),
             }
         }
-        if config["etcd"]["external"].is_object() {
-            return Err(Error::argument(
-                "the kubeadm profile is for stacked etcd, and its files would overwrite the credentials of this configuration's external one",
-                "give a copy without `etcd.external`, and a --profile without etcd's rules; `certspan profile kubeadm` prints one to start from",
-            ));
+        let external = &config["etcd"]["external"];
+        if external.is_object() {
+            let files = ["caFile", "certFile", "keyFile"].map(|key| text(&external[key]));
+            self.draft.external_etcd = Some(files.into_iter().flatten().map(Into::into).collect());
         }
         Ok(())
     }
@@ -121,5 +115,38 @@ impl Source<'_> {
             self.draft.endpoints.push(endpoint.ok_or_else(refusal)?);
         }
         Ok(())
+    }
+}
+
+impl Draft {
+    /// The settings whose meaning depends on which files the profile writes.
+    pub(super) fn fit_kubeadm_to_profile(&mut self) -> Result<(), Error> {
+        let Some(rules) = self.rules.as_ref().map(|profile| profile.0.clone()) else {
+            return Ok(());
+        };
+        let dir = self.certificates_dir.take();
+        if let Some(dir) = dir.filter(|_| rules.holds("pki/ca.crt")) {
+            match dir.strip_suffix("/pki") {
+                Some(parent) => drop(self.install_dir.get_or_insert(parent.to_owned())),
+                None => self.remark(format!("Copy each node's pki/ to {dir}.")),
+            }
+        }
+        let Some(files) = &self.external_etcd else {
+            return Ok(());
+        };
+        let home = self.install_dir.as_ref().unwrap_or(&rules.install_dir);
+        let home = format!("{}/", home.trim_end_matches('/'));
+        let is_ours = |file: &String| file.strip_prefix(&home).is_some_and(|f| rules.holds(f));
+        let runs_etcd = (rules.services.iter()).any(|s| s.protocol == Protocol::EtcdPeer);
+        match runs_etcd || files.iter().any(is_ours) {
+            false => Ok(()),
+            true => Err(Error::argument(
+                format!(
+                    "the profile {} has files for etcd, which would overwrite the credentials of this configuration's external one",
+                    self.profile
+                ),
+                "give a --profile without etcd's rules; `certspan profile kubeadm` prints one to start from",
+            )),
+        }
     }
 }

@@ -2,8 +2,10 @@
 
 mod assume;
 mod kubeadm;
+mod next;
 mod openshift;
 mod read;
+mod roles;
 mod settle;
 mod write;
 
@@ -15,7 +17,8 @@ use ipnet::IpNet;
 
 use crate::error::Error;
 use crate::name::{Host, Hostname, NameError, parse_network};
-use crate::profile::Role;
+use crate::profile::{Profile, Role};
+use next::Life;
 
 /// A cluster file in the making.
 ///
@@ -35,6 +38,8 @@ pub struct Draft {
     pub name: String,
     /// A built-in profile's name, or a profile file's path.
     pub profile: String,
+    /// What that profile says. [`Self::settle`] finds a built-in one itself.
+    pub rules: Option<Profile>,
     /// Makes each node `NAME.DOMAIN` too.
     pub domain: Option<String>,
     /// Where a node's folder will live.
@@ -45,6 +50,9 @@ pub struct Draft {
     tables: BTreeMap<&'static str, BTreeMap<&'static str, toml::Value>>,
     /// What was assumed or left out, for the top of the file.
     remarks: IndexSet<String>,
+    /// Those of them that decide who holds which keys.
+    cautions: Vec<String>,
+    life: Life,
 
     /// The name, then the profile, that a configuration gave, each with its file.
     described_by: Option<[Option<(String, String)>; 2]>,
@@ -52,6 +60,10 @@ pub struct Draft {
     machine_networks: Vec<IpNet>,
     /// Ranges that hold no node's own address, and why.
     excluded: Vec<(IpNet, &'static str)>,
+    /// kubeadm's `certificatesDir`.
+    certificates_dir: Option<String>,
+    /// The files with which kubeadm reaches an etcd that it does not run.
+    external_etcd: Option<Vec<String>>,
     /// Where clients find the API server.
     endpoints: Vec<(Host, Option<u16>)>,
     api_port: Option<u16>,
@@ -76,6 +88,10 @@ struct DraftNode {
     /// The user spelled it out, so nothing of it is left out.
     is_given: bool,
     role: Option<Role>,
+    /// By the user, and not by a file.
+    is_role_given: bool,
+    is_role_guessed: bool,
+    is_role_disputed: bool,
     addresses: Vec<Address>,
     names: Vec<Hostname>,
     extra_sans: Vec<Host>,
@@ -113,6 +129,7 @@ impl Draft {
     }
 
     /// Adds a `control-plane`, `bootstrap` or `worker` node with these addresses and hostnames.
+    /// With none, it only gives the role of a node that a source describes.
     pub fn add_node<'a>(
         &mut self,
         name: &str,
@@ -122,11 +139,12 @@ impl Draft {
         let known = Role::CHOICES.iter().find(|(name, _)| *name == role);
         let unknown = || Error::unknown("role", role, Role::CHOICES.map(|(name, _)| name));
         let mut node = DraftNode {
-            is_given: true,
+            is_role_given: true,
             role: Some(known.ok_or_else(unknown)?.1),
             ..DraftNode::named(name)
         };
         for host in hosts {
+            node.is_given = true;
             match Host::parse(host).map_err(refusal)? {
                 Host::Ip(ip) => node.addresses.push(Address::new(ip, None)),
                 Host::Name(name) => node.names.push(name),
@@ -136,18 +154,24 @@ impl Draft {
         Ok(())
     }
 
-    /// Adds a control-plane node with the addresses of these interfaces.
+    /// Adds this host as a control-plane node. That guess hands no key to another host,
+    /// since the store is made here.
     #[cfg(feature = "net")]
     pub(crate) fn add_interfaces(&mut self, name: &str, interfaces: &[(String, IpNet)]) {
         let addresses = interfaces.iter().map(|(interface, network)| Address {
             interface: Some(interface.clone()),
             ..Address::new(network.addr(), Some(network.prefix_len()))
         });
-        self.nodes.push(DraftNode {
+        let node = DraftNode {
             role: Some(Role::ControlPlane),
             addresses: addresses.collect(),
             ..DraftNode::named(name)
-        });
+        };
+        self.caution(format!(
+            "Assumed that this host, {}, is a control-plane node. If it is not, use --node.",
+            node.name
+        ));
+        self.nodes.push(node);
     }
 
     fn set(&mut self, table: &'static str, key: &'static str, value: impl Into<toml::Value>) {
@@ -170,6 +194,11 @@ impl Draft {
 
     fn remark(&mut self, remark: String) {
         self.remarks.insert(remark);
+    }
+
+    fn caution(&mut self, remark: String) {
+        self.cautions.push(remark.clone());
+        self.remark(remark);
     }
 }
 

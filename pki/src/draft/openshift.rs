@@ -7,7 +7,8 @@ use super::DraftNode;
 use super::read::{OPENSHIFT, POD_RANGE, SERVICE_RANGE, Source, items, text, words};
 use crate::error::Error;
 use crate::profile::Role;
-use crate::text::join;
+use crate::proxy::fatal_to_httpx;
+use crate::text::{join, list};
 
 impl Source<'_> {
     pub(super) fn install_config(&mut self, config: &Value) -> Result<(), Error> {
@@ -69,7 +70,10 @@ impl Source<'_> {
             Some("bootstrap") => Some(Role::Bootstrap),
             Some("worker" | "compute") => Some(Role::Worker),
             // It runs etcd, and nothing else of the control plane.
-            Some("arbiter") => Some(Role::ControlPlane),
+            Some("arbiter") => {
+                node.is_role_guessed = true;
+                Some(Role::ControlPlane)
+            }
             Some(other) => return Err(self.refuse(format!("{other:?} is not a host's role"))),
             None => None,
         };
@@ -102,10 +106,17 @@ impl Source<'_> {
             let own = ["localhost", "127.0.0.1", ".svc", ".cluster.local"].map(str::to_owned);
             let entries = (words(&proxy["noProxy"]).map(str::to_owned))
                 .chain(machines.iter().map(IpNet::to_string).chain(own));
-            match proxy["noProxy"] == "*" {
-                true => self.draft.set("proxy", "no-proxy", "*"),
-                false => self.draft.set("proxy", "no-proxy", join(entries, ",")),
+            let no_proxy = match proxy["noProxy"] == "*" {
+                true => "*".to_owned(),
+                false => join(entries, ","),
+            };
+            let fatal = list(fatal_to_httpx(&no_proxy));
+            if !fatal.is_empty() {
+                self.draft.remark(format!(
+                    "Python's httpx does not start with {fatal} in no-proxy; `certspan audit` says what to do."
+                ));
             }
+            self.draft.set("proxy", "no-proxy", no_proxy);
             let remark =
                 "Assumed that no-proxy gains the machine networks, as OpenShift adds them.";
             self.draft.remark(remark.into());

@@ -6,6 +6,7 @@ use std::path::Path;
 use ipnet::IpNet;
 use serde_json::Value;
 
+use super::next::Life;
 use super::{Address, Draft, DraftNode};
 use crate::document;
 use crate::error::Error;
@@ -71,8 +72,12 @@ impl Source<'_> {
             // A running cluster keeps either configuration in one of these.
             "ConfigMap" => {
                 let data = &document["data"];
-                let text = data["ClusterConfiguration"].as_str();
-                return self.text(text.or(data["install-config"].as_str()).unwrap_or_default());
+                let kubeadm = data["ClusterConfiguration"].as_str();
+                let Some(text) = kubeadm.or(data["install-config"].as_str()) else {
+                    return Ok(false);
+                };
+                self.runs(kubeadm.is_none());
+                return self.text(text);
             }
             _ if document["baseDomain"].is_string() => self.install_config(document)?,
             _ if items(document)
@@ -87,9 +92,11 @@ impl Source<'_> {
     }
 
     fn kubernetes_node(&mut self, object: &Value) -> Result<(), Error> {
-        let has = |label: &str| object["metadata"]["labels"].get(label).is_some();
+        let labels = &object["metadata"]["labels"];
+        let has = |label: &str| labels.get(label).is_some_and(|value| value != "false");
+        let is_openshift = has("node.openshift.io/os_id");
+        self.runs(is_openshift);
         if self.draft.described_by.is_none() {
-            let is_openshift = has("node.openshift.io/os_id");
             self.draft.profile = if is_openshift { OPENSHIFT } else { KUBEADM }.into();
         }
         let pods = self.ranges(words(&object["spec"]["podCIDRs"]))?;
@@ -119,6 +126,13 @@ impl Source<'_> {
         node.usual = node.addresses.first().map(|address| address.ip);
         self.draft.nodes.push(node);
         Ok(())
+    }
+
+    fn runs(&mut self, is_openshift: bool) {
+        self.draft.life = self.draft.life.max(match is_openshift {
+            true => Life::Operated,
+            false => Life::Running,
+        });
     }
 
     fn interfaces(&mut self, links: &[Value]) {

@@ -7,12 +7,15 @@ use super::{Address, Draft, DraftNode};
 use crate::error::Error;
 use crate::groups::{Groups, distinct};
 use crate::name::Host;
+use crate::profile::Profile;
 use crate::text::list;
 
 impl Draft {
     /// Merges what is said of one node in several places, leaves out the addresses that are not
     /// a node's own, and assumes what is missing. The file's comments tell of each.
     pub fn settle(&mut self) -> Result<(), Error> {
+        self.rules = (self.rules.take()).or_else(|| Profile::built_in(&self.profile).ok());
+        self.fit_kubeadm_to_profile()?;
         let is_declared = !self.networks.is_empty();
         self.leave_out_addresses(is_declared);
         self.leave_out_what_hosts_share();
@@ -22,8 +25,9 @@ impl Draft {
         if !is_declared {
             self.assume_networks();
         }
-        self.assume_roles();
+        self.assume_roles()?;
         self.make_up_for_missing_addresses()?;
+        self.account_for_signing_keys()?;
         self.choose_advertised();
         self.spread_sans();
         Ok(())
@@ -119,7 +123,7 @@ impl Draft {
                 .find(|_| !node.is_named);
             // The same name in two flags is a mistake, for the cluster file's reader to name.
             let twin = (twin.or(by_name.get(&node.name)).copied())
-                .filter(|twin: &usize| !(node.is_given && self.nodes[*twin].is_given));
+                .filter(|twin: &usize| !(node.is_role_given && self.nodes[*twin].is_role_given));
             let index = twin.unwrap_or(self.nodes.len());
             by_address.extend(ips.iter().map(|ip| (*ip, index)));
             match twin {
@@ -179,6 +183,7 @@ impl DraftNode {
     }
 
     fn absorb(&mut self, other: Self) {
+        self.absorb_role(&other);
         for address in other.addresses {
             match self.addresses.iter_mut().find(|own| own.ip == address.ip) {
                 Some(own) => own.length = own.length.or(address.length),
@@ -190,9 +195,6 @@ impl DraftNode {
         let extra = distinct(self.extra_sans.drain(..).chain(other.extra_sans));
         let is_bound = |host: &Host| host.ip().is_some_and(|ip| self.has(ip));
         self.extra_sans = extra.into_iter().filter(|host| !is_bound(host)).collect();
-        if other.is_given || self.role.is_none() {
-            self.role = other.role;
-        }
         self.advertised = self.advertised.or(other.advertised);
         self.usual = self.usual.or(other.usual);
         self.join |= other.join;

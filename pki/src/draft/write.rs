@@ -4,7 +4,7 @@ use std::fmt::{Display, Write};
 
 use super::{Draft, DraftNode};
 use crate::name::Host;
-use crate::profile::{Profile, Protocol, Role, Service};
+use crate::profile::{Role, Service};
 use crate::text::{join, printable};
 
 impl Draft {
@@ -16,9 +16,8 @@ impl Draft {
         for remark in &self.remarks {
             let _ = writeln!(text, "# {}", printable(remark));
         }
-        let profile = Profile::built_in(&self.profile).ok();
-        let mut services = profile.iter().flat_map(|profile| &profile.0.services);
-        let api = services.find(|service| service.protocol == Protocol::Kubernetes);
+        let profile = self.rules.as_ref().map(|profile| &*profile.0);
+        let api = profile.and_then(|rules| Some(&rules.services[rules.api_server()?]));
         let optional = |key: &str, value: &Option<String>, example: &str, comment: &str| match value
         {
             Some(value) => format!("{key} = {}  # {comment}\n", quoted(value)),
@@ -39,7 +38,7 @@ impl Draft {
         text += &optional(
             "install-dir",
             &self.install_dir,
-            (profile.as_ref()).map_or("/etc/pki", |profile| &profile.0.install_dir),
+            profile.map_or("/etc/pki", |rules| &rules.install_dir),
             "where a node's folder will live",
         );
         text += &optional(
@@ -149,12 +148,13 @@ fn quoted(text: &str) -> String {
 
 const NODE_HINTS: &str = r#"# extra-sans = ["192.0.2.1"]  # certified but never dialled: NAT, or a VIP as source
 # join = true                 # it joins a cluster that is already running
-# retired = true              # it is gone for good
+# retired = true              # it is gone for good, so `issue` revokes its certificates
+# A node is of the control plane, with all its keys, unless it has `role = "worker"`.
 "#;
 
 const KUBERNETES_HINTS: &str = "\
 # kubelet-certs = true        # issue every kubelet's certificates too
-# external-ca = true          # and keep the CA's key off the nodes
+# external-ca = true          # and keep the CA's key off the nodes; only for a new cluster
 ";
 
 const TABLE_HINTS: [(&str, &str); 3] = [

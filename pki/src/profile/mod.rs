@@ -133,6 +133,30 @@ impl Rules {
         self.files.iter().any(|file| file.path.is(path))
     }
 
+    /// Whether a node's folder may hold this path.
+    pub(crate) fn holds(&self, path: &str) -> bool {
+        self.paths().iter().any(|template| template.is(path))
+    }
+
+    /// The index of the API server. A kubelet has its protocol, but no shared addresses.
+    pub(crate) fn api_server(&self) -> Option<usize> {
+        let sans = |service: &Service| &self.certificates[service.certificate].sans;
+        (self.services.iter().enumerate())
+            .filter(|(_, service)| service.protocol == Protocol::Kubernetes)
+            .min_by_key(|(_, service)| !sans(service).contains(&SanSource::Shared))
+            .map(|(index, _)| index)
+    }
+
+    /// In words, the CA keys and shared keys that a node of this role may get.
+    pub(crate) fn signing_keys(&self, role: Role) -> Vec<String> {
+        let has = |scope: &Scope| scope.roles.contains(&role);
+        let cas = (self.bundles.iter())
+            .filter(|b| has(&b.scope) && b.ca_key.as_ref().is_some_and(|(_, scope)| has(scope)))
+            .map(|bundle| format!("the key of CA {:?}", self.cas[bundle.cas[0]].name));
+        let pairs = self.key_pairs.iter().filter(|pair| has(&pair.scope));
+        (cas.chain(pairs.map(|pair| format!("the {} key", pair.name)))).collect()
+    }
+
     /// The template of every path that a node's folder may hold.
     pub(crate) fn paths(&self) -> Vec<&Template> {
         let mut paths: Vec<_> = self.files.iter().map(|file| &file.path).collect();

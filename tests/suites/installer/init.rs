@@ -1,9 +1,9 @@
 //! `init --from`.
 
-use certspan_tests::{Scratch, copy_folder, lab, repository};
+use certspan_tests::{Scratch, certspan_binary, copy_folder, lab, repository};
 use serde_json::{Value, json};
 
-use super::{run, sh};
+use super::{files, run, sh};
 
 fn with_samples(scratch: &Scratch) {
     copy_folder(repository().join("testdata/init"), scratch.dir());
@@ -122,7 +122,10 @@ fn hosts_that_share_an_address_stay_apart_and_the_founder_goes_first() {
     let nodes = json!([
         {"name": "cp2", "addresses": ["10.1.0.12"]}, {"name": "cp1", "addresses": ["10.1.0.11"]},
     ]);
-    let (file, text) = draft(&scratch, "--from cp1=a --from b --from b4 --from config");
+    let (file, text) = draft(
+        &scratch,
+        "--from cp1=a --from b --from b4 --from config --node cp1",
+    );
     assert_eq!(file["nodes"], nodes);
     for remark in ["Left out 10.1.0.5", "Left out the endpoint 10.1.0.12:8443"] {
         assert!(text.contains(remark), "no {remark:?} in\n{text}");
@@ -241,4 +244,256 @@ fn every_hint_fits_its_profile_and_network() {
         let has_kubelet = scratch.path("certs/nodes/cp1/kubelet.conf").exists();
         assert_eq!(has_kubelet, profile == "kubeadm");
     }
+}
+
+fn write_addresses(scratch: &Scratch, file: &str, address: &str) {
+    let link = json!([{"ifname": "eth0", "addr_info": [{"local": address, "prefixlen": 24}]}]);
+    scratch.write(file, link.to_string());
+}
+
+#[test]
+fn a_role_that_gets_a_signing_key_is_never_guessed() {
+    let scratch = Scratch::new();
+    with_samples(&scratch);
+    write_addresses(&scratch, "addr.json", "10.1.0.21");
+    let kubeadm = run(&scratch, "profile kubeadm").success().stdout;
+    scratch.write("copy.toml", &kubeadm);
+    scratch.write("tokens.toml", kubeadm.replace("\nca-key =", "\n# ca-key ="));
+    sh(&scratch, "sed 's/role: master/role: arbiter/; s/replicas: 2/replicas: 1/' install-config.yaml > arbiter.yaml
+        sed '/^platform/,$d' install-config.yaml > hostless.yaml
+        printf 'kind: JoinConfiguration\ncontrolPlane: {}\nnodeRegistration: {name: w1}' > join.yaml");
+    for (arguments, cause) in [
+        (
+            "kubeadm.yaml --from w1=addr.json",
+            "the role of w1, and a control-plane node gets the key of CA \"kubernetes\"",
+        ),
+        ("kubeadm.yaml --from addr.json", "the role of addr"),
+        ("nodes.yaml --from w2=addr.json", "the role of w2"),
+        ("w1=addr.json --profile kubeadm", "the role of w1"),
+        ("w1=addr.json --profile copy.toml", "the role of w1"),
+        (
+            "w1=addr.json --profile tokens.toml",
+            "gets the service-account key",
+        ),
+        ("install-config.yaml --profile kubeadm", "the role of cp2"),
+        ("arbiter.yaml --profile kubeadm", "the role of cp1"),
+        (
+            "hostless.yaml --profile kubeadm",
+            "the role of master-0, master-1",
+        ),
+        ("join.yaml --from nodes.yaml", "give w1 different roles"),
+        ("nodes.yaml --from join.yaml", "give w1 different roles"),
+    ] {
+        let refused = run(&scratch, &format!("init --from {arguments}"));
+        refused.exits(2).says(cause).says("add `--worker ");
+        assert!(!scratch.path("cluster.toml").exists());
+    }
+
+    let (file, _) = draft(&scratch, "--from join.yaml --from nodes.yaml --worker w1");
+    assert_eq!(file["nodes"][0]["role"], "worker", "{file}");
+    let sources = "--from kubeadm.yaml --from w1=addr.json";
+    let told = run(&scratch, &format!("init -f - {sources} --node w1"));
+    told.success().says("service-account key to cp1, w1.");
+    let told = run(&scratch, &format!("init {sources} --worker w1"));
+    told.success().says("service-account key to cp1.");
+    run(&scratch, "issue --create-ca").success();
+    assert!(scratch.path("certs/nodes/cp1/pki/ca.key").exists());
+    assert!(files(scratch.path("certs/nodes/w1")).is_empty());
+
+    // Where no node signs, the guess stands, and is said aloud.
+    let guessed = run(&scratch, "init -f etcd.toml --from w1=addr.json");
+    guessed
+        .success()
+        .says("Assumed the role of w1 (control-plane)");
+}
+
+#[test]
+fn a_copy_of_a_profile_gives_what_the_profile_gives() {
+    let scratch = Scratch::new();
+    with_samples(&scratch);
+    let kind = "kind: ClusterConfiguration";
+    scratch.edit(
+        "kubeadm.yaml",
+        kind,
+        &format!("{kind}\ncertificatesDir: /opt/k8s/pki"),
+    );
+    for (profile, sources) in [
+        ("kubeadm", "--from kubeadm.yaml"),
+        ("kubeadm", "--node cp1=10.1.0.11"),
+        ("etcd", "--from kubeadm.yaml"),
+        ("openshift-etcd", "--from install-config.yaml"),
+    ] {
+        let text = run(&scratch, &format!("profile {profile}"))
+            .success()
+            .stdout;
+        let name = format!("name = \"{profile}\"");
+        scratch.write("mine.toml", text.replacen(&name, "name = \"mine\"", 1));
+        let (_, built_in) = draft(&scratch, &format!("{sources} --profile {profile}"));
+        let (file, copy) = draft(&scratch, &format!("{sources} --profile mine.toml"));
+        assert_eq!(copy.replace("mine.toml", profile), built_in);
+        if (profile, sources) == ("kubeadm", "--from kubeadm.yaml") {
+            assert_eq!(file["shared"][0]["addresses"], json!(["10.1.0.5"]));
+            assert_eq!(file["install-dir"], "/opt/k8s");
+        }
+    }
+
+    // A profile file is relative to the cluster file, and its services have its own names.
+    let kubeadm = run(&scratch, "profile kubeadm").success().stdout;
+    let renamed = kubeadm.replace("\"kube-apiserver\"", "\"api\"");
+    scratch.write(
+        "site/mine.toml",
+        renamed.replace("'kube-apiserver'", "'api'"),
+    );
+    run(
+        &scratch,
+        "init -f site/c.toml --from kubeadm.yaml --profile mine.toml",
+    )
+    .success();
+    run(&scratch, "issue --create-ca -f site/c.toml").success();
+    scratch.edit("site/c.toml", "[\"10.1.0.5\"]", "[\"10.1.0.6\"]");
+    let audit = scratch.certspan(["audit", "certs/nodes/cp1", "-f", "site/c.toml"]);
+    audit.report().finding("san-missing").says("10.1.0.6");
+}
+
+#[test]
+fn an_external_etcd_is_refused_only_by_a_profile_that_would_overwrite_its_files() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "config.yaml",
+        "kind: ClusterConfiguration\netcd: {external: {caFile: /etc/kubernetes/pki/etcd/ca.crt}}",
+    );
+    let kubeadm = run(&scratch, "profile kubeadm").success().stdout;
+    let init = |left_out: &str| {
+        let tables = kubeadm.split("\n\n");
+        let kept: Vec<_> = tables
+            .filter(|table| !table.starts_with("[[") || !table.contains(left_out))
+            .collect();
+        scratch.write("mine.toml", kept.join("\n\n"));
+        run(
+            &scratch,
+            "init -f - --from config.yaml --node cp1=10.1.0.11 --profile mine.toml",
+        )
+    };
+    init("etcd").success();
+    init("\"etcd-peer\"").exits(2).says("would overwrite");
+}
+
+/// The commands under "Next:".
+fn next(printed: &str) -> Vec<&str> {
+    let lines = printed
+        .lines()
+        .skip_while(|line| !line.starts_with("Next:"));
+    lines.filter_map(|line| line.strip_prefix("  ")).collect()
+}
+
+#[test]
+fn the_next_command_keeps_the_cas_of_a_running_cluster() {
+    let lab = lab!("kubeadm");
+    let cp1 = lab.host("cp1", &["10.1.0.11/24"]);
+    lab.write(
+        "node/config.yaml",
+        "apiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\n\
+         localAPIEndpoint: {advertiseAddress: 10.1.0.11}\n\
+         nodeRegistration: {name: cp1, criSocket: 'unix:///none'}\n---\n\
+         apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\n\
+         kubernetesVersion: v1.34.0\nencryptionAlgorithm: ECDSA-P256\n",
+    );
+    cp1.sh("kubeadm --rootfs $PWD/node init phase certs all --config /config.yaml")
+        .run()
+        .success();
+    let node = |label: &str| {
+        let labels = json!({"node-role.kubernetes.io/control-plane": "", label: ""});
+        let status = json!({"addresses": [{"type": "InternalIP", "address": "10.1.0.11"}]});
+        json!({"kind": "Node", "metadata": {"name": "cp1", "labels": labels}, "status": status})
+    };
+    lab.write("nodes.json", node("a").to_string());
+    lab.write(
+        "openshift.json",
+        node("node.openshift.io/os_id").to_string(),
+    );
+    lab.write(
+        "join.yaml",
+        "kind: JoinConfiguration\ncontrolPlane: {localAPIEndpoint: {advertiseAddress: 10.1.0.11}}",
+    );
+    let data = json!({"ClusterConfiguration": "kind: ClusterConfiguration"});
+    lab.write(
+        "map.json",
+        json!({"kind": "ConfigMap", "data": data}).to_string(),
+    );
+
+    let init = |arguments: &str| {
+        sh(&lab, "rm -rf certs \"it's mine.toml\"");
+        let init = cp1.certspan(["init", "-f", "it's mine.toml", "--install-dir"]);
+        let init = init.arg(lab.path("node/etc/kubernetes"));
+        init.args(arguments.split(' ')).run().success()
+    };
+    let follow = |command: &str| {
+        let script = format!("certspan() {{ \"$binary\" \"$@\"; }}\n{command}");
+        cp1.sh(&script)
+            .env("binary", certspan_binary())
+            .run()
+            .success();
+    };
+    let theirs = |file: &str| lab.read(format!("node/etc/kubernetes/pki/{file}"));
+    for (arguments, ways) in [
+        ("--from nodes.json", 1),
+        ("--from map.json --node cp1=10.1.0.11", 1),
+        ("--from cp1=join.yaml", 1),
+        ("--from node/config.yaml", 2),
+        ("--profile kubeadm", 2),
+    ] {
+        let printed = init(arguments).stdout;
+        let commands = next(&printed);
+        assert_eq!(commands.len(), ways, "{printed}");
+        assert_eq!(printed.contains("--create-ca"), ways == 2, "{printed}");
+        assert_eq!(
+            printed.contains("this host, cp1"),
+            arguments == "--profile kubeadm"
+        );
+        follow(commands[ways - 1]);
+        follow("certspan issue -f \"it's mine.toml\"");
+        for file in ["ca.crt", "etcd/ca.crt", "sa.key"] {
+            assert_eq!(
+                lab.read(format!("certs/nodes/cp1/pki/{file}")),
+                theirs(file)
+            );
+        }
+    }
+
+    let printed = init("--profile etcd").stdout;
+    let files =
+        "--cert node/etc/kubernetes/pki/etcd/ca.crt --key node/etc/kubernetes/pki/etcd/ca.key";
+    follow(&next(&printed)[1].replace("--cert FILE --key FILE", files));
+    assert_eq!(lab.read("certs/ca/etcd/ca.crt"), theirs("etcd/ca.crt"));
+
+    let printed = init("--from openshift.json")
+        .never_says("--create-ca")
+        .stdout;
+    assert!(
+        next(&printed)[0].starts_with("certspan audit "),
+        "{printed}"
+    );
+    follow(next(&printed)[0]);
+
+    sh(&lab, "rm -r node");
+    let printed = init("--profile kubeadm")
+        .says("# only for a new cluster")
+        .stdout;
+    follow(next(&printed)[0]);
+    assert!(lab.path("certs/nodes/cp1/pki/ca.key").exists());
+}
+
+#[test]
+fn an_ipv6_machine_network_in_no_proxy_is_named_as_fatal_to_httpx() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "config.yaml",
+        "baseDomain: example.test\nproxy: {httpsProxy: 'http://proxy:3128'}\n\
+         networking: {machineNetwork: [{cidr: '2001:db8::/64'}]}",
+    );
+    let (_, text) = draft(&scratch, "--from config.yaml --node cp1=2001:db8::11");
+    assert!(
+        text.contains("httpx does not start with 2001:db8::/64"),
+        "{text}"
+    );
 }

@@ -7,7 +7,7 @@ use crate::checks::{Identity, IdentityId, Judge, Wanted};
 use crate::cluster::{Description, Node};
 use crate::groups::{Groups, distinct};
 use crate::name::Host;
-use crate::profile::SanSource;
+use crate::profile::{Protocol, SanSource};
 use crate::text::list;
 use crate::x509::Certificate;
 
@@ -115,6 +115,14 @@ fn dialled(cluster: &Description, node: &Node, service: Option<&str>) -> Vec<Hos
         .services
         .iter()
         .position(|known| Some(known.name.as_str()) == service);
+    // A user's profile may call it something else.
+    let speaking = |protocol| (profile.services.iter()).position(|s| s.protocol == protocol);
+    let index = index.or_else(|| match service? {
+        "etcd-client" => speaking(Protocol::EtcdClient),
+        "etcd-peer" => speaking(Protocol::EtcdPeer),
+        "kube-apiserver" => profile.api_server(),
+        _ => None,
+    });
     // Some installers certify no names, and their profiles say so.
     let has_names = index.is_none_or(|index| {
         profile.certificates[profile.services[index].certificate]
