@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::backups::Backups;
+use crate::checks::files::is_authority;
 use crate::crypto::PublicKey;
 use crate::sources::{Item, NESTED, Sources, paths};
 use crate::x509::{Certificate, DistinguishedName};
@@ -233,10 +234,6 @@ pub(super) fn is_bundle(item: &Item) -> bool {
     !item.certificates().is_empty()
         && (item.certificates().iter().all(is_authority)
             || TRUST_FILES.contains(&paths::file_name(&item.path)))
-}
-
-pub(super) fn is_authority(certificate: &Certificate) -> bool {
-    certificate.is_ca() || (certificate.version() < 3 && certificate.is_self_issued())
 }
 
 /// A folder, and a name without the words that only say what kind of file it is.

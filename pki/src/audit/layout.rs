@@ -24,7 +24,7 @@ pub(super) struct Layout {
     #[serde(default = "yes")]
     pub(super) compare: bool,
     pub(super) cas: Vec<CaRule>,
-    leaves: Vec<LeafRule>,
+    pub(super) leaves: Vec<LeafRule>,
     #[serde(default)]
     pub(super) kubeconfigs: Vec<KubeconfigRule>,
     #[serde(default)]

@@ -1,11 +1,12 @@
 //! `ca-constraint`: an issuer may not sign this.
 
 use super::advice::names;
+use super::files::sign_ca_again;
 use super::{Explained, Judge, Refusal, ids, presenters};
 use crate::groups::Groups;
 use crate::report::{Code, Finding};
 use crate::text::list;
-use crate::verify::FaultKind;
+use crate::verify::{Constraint, FaultKind};
 
 pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
     let groups: Groups<_, _> = (judge.refusals())
@@ -31,9 +32,34 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
             .about(leaves)
             .logged_as(&refusals[0].fault.logged_as)
             .evidence("ca", origin)
-            .fix("use a CA without this restriction, or reissue within it")
+            .fix(fix(&refusals[0]))
     };
     (groups.into_iter())
         .map(|(key, refusals)| (explain(key, &refusals), ids(&refusals)))
         .collect()
+}
+
+fn fix(refusal: &Refusal) -> String {
+    let is_stores = refusal.identity.origin.folder.is_some();
+    match &refusal.fault.kind {
+        FaultKind::BudgetSpent => {
+            "leave in the certificate file only the intermediates that lead to a trusted CA".into()
+        }
+        FaultKind::IssuerConstraint(Constraint::Name(_)) if is_stores => format!(
+            "leave that name out of the cluster file. To make room for it in a CA that certspan \
+             made, list it under `also-permit`, run `certspan ca rotate` to its end, and only then \
+             add it. For an imported CA, {}",
+            sign_ca_again("with room for it", true)
+        ),
+        FaultKind::IssuerConstraint(Constraint::Name(_)) => format!(
+            "reissue the leaf without that name, if nothing dials it; or {}",
+            sign_ca_again("with room for it", false)
+        ),
+        // Making a leaf a CA would let its holder sign for anyone.
+        FaultKind::IssuerConstraint(Constraint::NotCa) => format!(
+            "reissue the leaf from the cluster's CA; or, only if the issuer was meant to be a CA, {}",
+            sign_ca_again("with CA:TRUE", is_stores)
+        ),
+        _ => sign_ca_again("without this restriction", is_stores),
+    }
 }

@@ -1,6 +1,7 @@
 //! `cert-malformed`: Go does not parse a certificate, or does not understand a critical part.
 
 use super::advice::{names, with_older_go};
+use super::files::sign_ca_again;
 use super::{Explained, Judge, ids, presenters, reissue_fix};
 use crate::report::{Code, Finding};
 use crate::text::list;
@@ -29,7 +30,7 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
                     certificate.go_parse_error().unwrap_or(&fault.logged_as)
                 ),
             };
-            let presenters = presenters(&refusals);
+            let (presenters, identity) = (presenters(&refusals), refusals[0].identity);
             let finding = Finding::error(
                 Code::CertMalformed,
                 format!("Go refuses a certificate in {origin}"),
@@ -37,10 +38,14 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
             .detail(format!("{} {flaw}", certificate.subject()))
             .about(names(&presenters))
             .logged_as(&fault.logged_as)
-            .fix(reissue_fix(
-                &presenters,
-                "reissue that certificate without the flaw",
-            ));
+            .fix(
+                match certificate == identity.leaf() && !certificate.is_ca() {
+                    true => {
+                        reissue_fix(&presenters, "reissue it from the same CA, without the flaw")
+                    }
+                    false => sign_ca_again("without the flaw", identity.origin.folder.is_some()),
+                },
+            );
             (with_older_go(finding, fault), ids(&refusals))
         })
         .collect()

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
+use super::files::FileKind;
 use super::{
     CauseId, Identity, IdentityId, Judge, KnownCa, Origin, Trust, TrustId, Wanted, files,
     shared_keys,
@@ -16,8 +17,9 @@ use crate::inventory::{File, Inventory};
 use crate::kubeconfig;
 use crate::profile::{Packaging, SanSource};
 use crate::progress::Stage;
-use crate::report::Finding;
+use crate::report::{Code, Finding};
 use crate::state::{State, key_digest};
+use crate::text::shell_word;
 use crate::x509::{Certificate, RevocationList, read_certificates};
 
 /// The identities and bundles of the folders that are at hand.
@@ -29,6 +31,8 @@ pub(crate) struct ClusterFiles {
     /// By leaf: the bundle inside a kubeconfig.
     embedded: HashMap<Slot, Loaded<TrustId>>,
     expected: HashMap<Slot, Expected>,
+    /// The digests of the keys that nodes made, of which the store has no copy.
+    node_made: HashSet<String>,
 }
 
 /// What a leaf's files should hold. Where they are exactly its PEM, it stands in for them, and the
@@ -93,10 +97,12 @@ impl ClusterFiles {
             .collect();
         let known = &judge.known;
         let on_nodes = state.keys_elsewhere();
+        self.node_made.extend(on_nodes.iter().cloned());
         let stage = Stage::begin("checking certificates", slots.len());
         let pairs = slots.par_iter().map(|slot| {
             let reader = reader_of(slot.folder);
-            let pair = reader.pair(blueprint.leaf(*slot), self.expected.get(slot), &on_nodes);
+            let (spec, expected) = (blueprint.leaf(*slot), self.expected.get(slot));
+            let pair = reader.pair(spec, expected, &on_nodes, &self.node_made);
             // The costly step, done here on every core; certificates remember the answer.
             if let Some(leaf) = pair.chain.first() {
                 let _ = known.iter().any(|ca| leaf.is_signed_by(&ca.certificate));
@@ -287,6 +293,7 @@ impl<'a> Reader<'a> {
         spec: &LeafSpec,
         expected: Option<&Expected>,
         on_nodes: &HashSet<String>,
+        node_made: &HashSet<String>,
     ) -> Pair {
         let (path, key_path) = (spec.path(), &spec.packaging.key_path_in(self.inventory));
         let (origin, key_origin) = (
@@ -309,6 +316,7 @@ impl<'a> Reader<'a> {
         let is_off_limits = self.inventory.why_unreadable(key_path).is_some()
             || (self.inventory.file(key_path).is_none()
                 && chain.first().is_some_and(stays_on_node));
+        let before_key = flaws.len();
         let key_file = match is_off_limits || (path == key_path && chain.is_empty()) {
             true => None,
             false => self.file(key_path, &key_origin, &mut flaws),
@@ -328,7 +336,23 @@ impl<'a> Reader<'a> {
             flaws.extend(flaw);
             key
         });
-        let exposure = key_file.and_then(|file| files::open_to_all(&key_origin, file));
+        // `issue` cannot bring back a key that the store never had.
+        let is_node_made = |leaf: &Certificate| node_made.contains(&key_digest(leaf.public_key()));
+        if key.is_none() && chain.first().is_some_and(is_node_made) {
+            let node = shell_word(self.folder.name);
+            for flaw in flaws[before_key..].iter_mut() {
+                if flaw.code != Code::ChainOrder {
+                    flaw.fix = format!(
+                        "this key was made on its node. Restore it; or run `certspan csr --rekey \
+                         --node {node}` there, `certspan issue --csr DIR` with those requests, and \
+                         `certspan csr --node {node} --install FOLDER` with a copy of {}",
+                        self.folder.path
+                    );
+                }
+            }
+        }
+        let exposure =
+            key_file.and_then(|file| files::open_in_folder(&key_origin, FileKind::Leaf, file));
         Pair {
             origin,
             chain,
@@ -357,7 +381,7 @@ impl<'a> Reader<'a> {
         if file.is_none() {
             flaws.push(match self.inventory.why_unreadable(path) {
                 Some(why) => files::unusable(origin, why).fix("run this as a user who may read it"),
-                None => files::missing(origin),
+                None => files::missing(origin, FileKind::Unknown),
             });
         }
         file

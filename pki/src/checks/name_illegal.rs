@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 
-use super::{Cause, Explained, IdentityId, Judge};
+use super::{Cause, Explained, IdentityId, Judge, Origin, reissue_fix};
 use crate::name::{Host, Hostname};
 use crate::report::{Code, Finding};
 use crate::verify::{covers, verify_host};
@@ -20,16 +20,16 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
         .collect();
     let mut findings = Vec::new();
     for (index, identity) in judge.identities.iter().enumerate() {
-        let (path, leaf) = (identity.origin.name.as_str(), identity.leaf());
+        let (origin, leaf) = (&identity.origin, identity.leaf());
         // Installers put a CA's common name among its SANs, and nobody dials a CA.
         for name in leaf.dns_names().iter().filter(|_| !leaf.is_ca()) {
             findings.extend(match address_in(name) {
                 Some(address) if dialled.contains(&(IdentityId(index), address)) => None,
-                Some(address) => mistyped(path, leaf, name, address),
-                None => illegal(path, name),
+                Some(address) => mistyped(origin, leaf, name, address),
+                None => illegal(origin, name),
             });
         }
-        findings.extend(capitals(path, leaf));
+        findings.extend(capitals(origin, leaf));
     }
     findings
         .into_iter()
@@ -44,7 +44,8 @@ fn address_in(name: &str) -> Option<IpAddr> {
 }
 
 /// An address in a DNS SAN is harmless if it is also there as an IP SAN.
-fn mistyped(path: &str, leaf: &Certificate, name: &str, address: IpAddr) -> Option<Finding> {
+fn mistyped(origin: &Origin, leaf: &Certificate, name: &str, address: IpAddr) -> Option<Finding> {
+    let path = &origin.name;
     (!covers(leaf, &Host::Ip(address))).then(|| {
         Finding::warning(
             Code::SanWrongType,
@@ -57,11 +58,15 @@ fn mistyped(path: &str, leaf: &Certificate, name: &str, address: IpAddr) -> Opti
                 .err()
                 .unwrap_or_default(),
         )
-        .fix("reissue it with each address as an IP SAN")
+        .fix(reissue_fix(
+            &[origin],
+            "reissue it with each address as an IP SAN",
+        ))
     })
 }
 
-fn illegal(path: &str, name: &str) -> Option<Finding> {
+fn illegal(origin: &Origin, name: &str) -> Option<Finding> {
+    let path = &origin.name;
     let flaw = match Hostname::parse(name.strip_prefix("*.").unwrap_or(name)) {
         Ok(_) if name.ends_with('.') => {
             "it ends in a dot, so it matches only if it is dialled with one".into()
@@ -74,15 +79,14 @@ fn illegal(path: &str, name: &str) -> Option<Finding> {
         Code::NameIllegal,
         format!("{path} has the DNS name {name:?}"),
     );
-    Some(
-        finding
-            .detail(flaw)
-            .about([path])
-            .fix("reissue it with only legal hostnames, without a last dot"),
-    )
+    Some(finding.detail(flaw).about([path]).fix(reissue_fix(
+        &[origin],
+        "reissue it with only legal hostnames, without a last dot",
+    )))
 }
 
-fn capitals(path: &str, leaf: &Certificate) -> Option<Finding> {
+fn capitals(origin: &Origin, leaf: &Certificate) -> Option<Finding> {
+    let path = &origin.name;
     let identity = leaf
         .subject()
         .common_name()
@@ -98,6 +102,6 @@ fn capitals(path: &str, leaf: &Certificate) -> Option<Finding> {
         ))
         .about([path])
         .logged_as("is not allowed to modify node")
-        .fix(format!("reissue it for {lower}"))
+        .fix(reissue_fix(&[origin], &format!("reissue it for {lower}")))
     })
 }

@@ -1,6 +1,7 @@
 //! `outlives-ca`: a leaf's own date promises more than its chain can keep.
 
 use super::advice::names;
+use super::files::{IN_STAGES, sign_ca_again};
 use super::{Explained, Judge};
 use crate::groups::Groups;
 use crate::report::{Code, Finding, Severity};
@@ -36,7 +37,10 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
             .about(leaves)
             .logged_as("x509: certificate has expired or is not yet valid")
             .evidence("not_after", end)
-            .fix("renew or rotate the CA before then");
+            .fix(format!(
+                "before then, {}. Or replace the CA {IN_STAGES}",
+                sign_ca_again("for longer", origins.iter().all(|o| o.folder.is_some()))
+            ));
             (finding, Vec::new())
         })
         .collect()

@@ -37,7 +37,9 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
                 )
                 .fix(reissue_fix(
                     &presenters,
-                    &format!("reissue it with {usages} in its extended key usage"),
+                    &format!(
+                        "reissue it from the same CA, with {usages} added to its extended key usage"
+                    ),
                 ));
             (finding, ids(&refusals))
         })

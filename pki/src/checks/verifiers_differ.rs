@@ -1,12 +1,13 @@
 //! `verifiers-differ`: Go accepts it, but Go 1.19, OpenSSL or rustls would not.
 
 use super::advice::names;
-use super::{Explained, Identity, Judge};
+use super::files::{IN_STAGES, is_authority};
+use super::{Explained, Identity, Judge, Origin};
 use crate::blueprint::MAX_CHAIN_BYTES;
-use crate::groups::Groups;
+use crate::groups::{Groups, distinct};
 use crate::profile::Protocol;
 use crate::report::{Code, Finding, Severity};
-use crate::text::{join, list};
+use crate::text::{join, list, shell_word};
 use crate::verify::{Objection, ROOT_NOT_TRUSTED};
 
 pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
@@ -18,7 +19,7 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
             by,
             certificate,
             reason,
-            fix,
+            ..
         } = objection;
         let headline = format!(
             "{} will refuse {}, though Go accepts the chain",
@@ -29,9 +30,9 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
         let is_chosen = *reason == ROOT_NOT_TRUSTED && origins.iter().all(|o| o.folder.is_some());
         let mut services = judge.cluster.iter().flat_map(|c| &c.profile.services);
         let (severity, fix) = match (is_chosen, services.any(|s| s.protocol == Protocol::Tls)) {
-            (false, _) => (Severity::Warning, *fix),
-            (true, true) => (Severity::Warning, WITH_ROOT),
-            (true, false) => (Severity::Note, GIVE_ROOT),
+            (false, _) => (Severity::Warning, mend(objection, &origins)),
+            (true, true) => (Severity::Warning, WITH_ROOT.into()),
+            (true, false) => (Severity::Note, GIVE_ROOT.into()),
         };
         Finding::new(Code::VerifiersDiffer, severity, headline)
             .detail(format!("{} {reason}", certificate.subject()))
@@ -44,6 +45,25 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
         .chain(sizes)
         .map(|finding| (finding, Vec::new()))
         .collect()
+}
+
+fn mend(objection: &Objection, origins: &[&Origin]) -> String {
+    let fix = objection.fix;
+    if objection.reason == ROOT_NOT_TRUSTED {
+        "give that client the root too, in a bundle of its own; a server that trusts the root lets \
+         in all that the root signs"
+            .into()
+    } else if is_authority(&objection.certificate) {
+        format!("{fix}. It is a CA: keep its name and key, or else replace it {IN_STAGES}")
+    } else if origins.iter().all(|origin| origin.folder.is_some()) {
+        let holders = distinct(origins.iter().map(|origin| shell_word(origin.who())));
+        format!(
+            "run `certspan issue --rekey --only {}`, and follow its steps",
+            holders.join(" --only ")
+        )
+    } else {
+        fix.into()
+    }
 }
 
 fn too_large(identity: &Identity) -> Option<Finding> {
@@ -74,11 +94,10 @@ fn too_large(identity: &Identity) -> Option<Finding> {
         finding
             .about([name])
             .evidence("bytes", bytes)
-            .fix("reissue it with fewer SANs"),
+            .fix("reissue it with fewer SANs, keeping all that are dialled"),
     )
 }
 
-const WITH_ROOT: &str =
-    "import the CA with its root, and set `with-root = true` on the profile's bundle";
+const WITH_ROOT: &str = "import the CA with its root, and set `with-root = true` on the profile's bundle; a server with that bundle then lets in all that the root signs";
 const GIVE_ROOT: &str = "give it the root too; nodes trust only the intermediate, so that the root's other CAs cannot enter";
 const GO_LIMIT: usize = 262_144;

@@ -5,7 +5,7 @@ use certspan_tests::{Lab, Scratch, copy_folder, require};
 use super::bench::{Bench, inventory, skipped};
 
 /// Runs kubeadm on a host of its own, writing to `NODE/etc/kubernetes`.
-fn kubeadm(scratch: &Scratch, node: &str, address: &str) {
+pub(super) fn kubeadm(scratch: &Scratch, node: &str, address: &str) {
     let config = format!(
         "apiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\n\
          localAPIEndpoint: {{advertiseAddress: {address}}}\nnodeRegistration: {{name: {node}, criSocket: \"unix:///none\"}}\n---\n\
@@ -84,7 +84,7 @@ fn each_single_corruption_gives_just_its_finding() {
 }
 
 /// `resign LEAF CA OPTIONS...` keeps the leaf's key and extensions.
-const RESIGN: &str = r#"resign() {
+pub(super) const RESIGN: &str = r#"resign() {
     leaf=$1 ca=$2; shift 2
     openssl x509 -x509toreq -in $leaf.crt -key $leaf.key -copy_extensions copy |
         openssl x509 -req -copy_extensions copy -CA $ca.crt -CAkey $ca.key  -days 365 -out new "$@"

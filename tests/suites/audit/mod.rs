@@ -5,6 +5,7 @@ mod chains;
 mod differential;
 mod explain;
 mod field_faults;
+mod fixes;
 mod forge;
 mod kubeadm;
 mod layouts;

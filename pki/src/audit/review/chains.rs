@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::{Presented, Review, coverage};
-use crate::audit::index::is_authority;
+use crate::checks::files::is_authority;
 use crate::checks::{Identity, IdentityId, Judge, KnownCa, Origin, Trust, TrustId};
 use crate::groups::Groups;
 use crate::sources::{Item, paths};

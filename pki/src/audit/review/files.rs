@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::{Findings, Review};
+use crate::checks::files::sign_ca_again;
 use crate::checks::{Origin, files};
 use crate::report::{Code, Finding, Severity};
 use crate::sources::{Content, Item, NESTED, paths};
@@ -63,7 +64,7 @@ pub(super) fn check(review: &Review<'_>, findings: &mut Findings) {
             }
             Content::Broken(damage) => findings.skip(&item.path, &damage.cause),
             Content::Plain | Content::Empty if is_expected => {
-                findings.add(blank(item, "kubeconfig"))
+                findings.add(blank(review, item, "kubeconfig"))
             }
             Content::Plain if item.settings.is_some() && review.audit.cluster.is_some() => {}
             Content::Plain if is_meant && item.holds_nothing() && item.settings.is_some() => {
@@ -80,7 +81,7 @@ pub(super) fn check(review: &Review<'_>, findings: &mut Findings) {
 fn missing(review: &Review<'_>, findings: &mut Findings) {
     let survey = review.survey;
     let mut report = |path: &str, who: String| {
-        findings.add(files::missing(&Origin::foreign(path)).detail(who));
+        findings.add(files::missing(&Origin::foreign(path), review.kind_of(path)).detail(who));
     };
     for site in &survey.sites {
         for path in site.expected().filter(|path| survey.lacks(path)) {
@@ -152,7 +153,7 @@ impl File<'_> {
 
             Content::Unread => {}
             _ if file.certificates.is_empty() && file.unparsable.is_empty() => {
-                findings.add(blank(item, "certificate"));
+                findings.add(blank(review, item, "certificate"));
             }
             _ => {}
         }
@@ -215,19 +216,26 @@ impl File<'_> {
 
     fn malformed(&self, is_fatal: bool, place: &str, error: &str) -> Finding {
         let path = &self.item.path;
-        let (effect, fix) = match self.is_bundle {
-            true if self.is_known => (
-                "etcd and kube-apiserver do not start with such a bundle",
-                "remove it from the bundle",
+        let effect = match self.is_bundle {
+            true if self.is_known => "etcd and kube-apiserver do not start with such a bundle",
+            true => "a client drops it silently, but etcd and kube-apiserver do not start",
+            false => "no handshake with this file can succeed",
+        };
+        // A file of which nothing parses may be a CA's, whatever it was taken for.
+        let fix = match self.is_bundle || self.item.certificates().is_empty() {
+            true if self.item.certificates().len() + self.item.file.unparsable.len() > 1 => {
+                format!(
+                    "remove it from the bundle, if no node or client has a certificate from it; \
+                 otherwise restore it from a sound copy, or {}",
+                    sign_ca_again("without the flaw", false)
+                )
+            }
+            true => format!(
+                "restore the file from a sound copy. If there is none, reissue a leaf from the same \
+                 CA; for a CA, {}",
+                sign_ca_again("without the flaw", false)
             ),
-            true => (
-                "a client drops it silently, but etcd and kube-apiserver do not start",
-                "remove it from the bundle",
-            ),
-            false => (
-                "no handshake with this file can succeed",
-                "restore the file, or issue the certificate again",
-            ),
+            false => "restore the file, or issue the certificate again from the same CA".into(),
         };
         let headline = format!("Go cannot parse a certificate in {path}");
         Finding::new(
@@ -252,8 +260,9 @@ pub(super) fn damaged(severity: Severity, item: &Item, damage: &Damage) -> Findi
     }
 }
 
-pub(super) fn blank(item: &Item, wanted: &str) -> Finding {
-    files::blank(&origin(item), wanted, item.content == Content::Empty)
+pub(super) fn blank(review: &Review<'_>, item: &Item, wanted: &str) -> Finding {
+    let kind = review.kind_of(&item.path);
+    files::blank(&origin(item), kind, wanted, item.content == Content::Empty)
 }
 
 pub(super) fn origin(item: &Item) -> Origin {

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 
 use super::files::{blank, damaged, origin};
 use super::{Findings, Review};
-use crate::audit::index::is_authority;
-use crate::checks::files;
+use crate::checks::files::is_authority;
+use crate::checks::files::{self, FileKind};
 use crate::crypto::KeyError;
 use crate::report::{Finding, Severity};
-use crate::sources::{Content, Item, paths};
+use crate::sources::{Content, Item, NESTED, paths};
 use crate::text::shell_word;
 use crate::x509::{DamageKind, token_keys};
 
@@ -54,15 +54,15 @@ pub(super) fn check(review: &Review<'_>, findings: &mut Findings) {
             let (key, public) = (site.item(&rule.key), site.item(&rule.public_key));
             served.extend(key.map(|key| &key.path));
             if let Some((key, public)) = key.zip(public) {
-                bare_pair(key, public, findings);
+                bare_pair(review, key, public, findings);
             }
         }
     }
     for item in survey.sources.items.values() {
         if !survey.is_left_out(&item.path) {
-            loadable(item, served.contains(&item.path), findings);
+            loadable(review, item, served.contains(&item.path), findings);
         }
-        if let Some(finding) = exposure(item) {
+        if let Some(finding) = exposure(review, item) {
             findings.add(finding);
         }
     }
@@ -79,32 +79,81 @@ fn pair(review: &Review<'_>, file: &Item, key_file: &Item, findings: &mut Findin
     {
         return;
     }
-    let finding = files::mismatch(&origin(file), first.public_key(), &origin(key_file), key);
-    findings.add(
-        match review.survey.index.key_for(&file.path, first.public_key()) {
-            Some(fitting) => finding.fix(format!(
-                "{} is its key: put that in the place of {}",
-                fitting.path, key_file.path
-            )),
-            None => finding,
-        },
+    let kind = review.kind_of(&file.path).key();
+    let finding = files::mismatch(
+        &origin(file),
+        first.public_key(),
+        &origin(key_file),
+        key,
+        kind,
     );
+    let fitting = review.survey.index.key_for(&file.path, first.public_key());
+    let fix = fitting.and_then(|fitting| use_instead(review, file, key_file, fitting));
+    findings.add(match fix {
+        Some(fix) => finding.fix(fix),
+        None => finding,
+    });
 }
 
-fn bare_pair(key_file: &Item, public: &Item, findings: &mut Findings) {
+/// How to give `file` its `fitting` key, unless it is the certificate that is out of place.
+fn use_instead(
+    review: &Review<'_>,
+    file: &Item,
+    key_file: &Item,
+    fitting: &Item,
+) -> Option<String> {
+    let (from, to) = (&fitting.path, &key_file.path);
+    let bundles = review.survey.bundles.values();
+    let mut pairs = (review.leaves.iter().map(|p| (p.leaf.item, p.key)))
+        .chain(bundles.map(|bundle| (bundle.item, bundle.key)));
+    let owner = pairs.find(|(_, key)| key.is_some_and(|key| key.path == *from));
+    let owners_key = owner.and_then(|(owner, _)| Some(owner.certificates().first()?.public_key()));
+    if owners_key.is_some() && owners_key == key_file.key.as_ref().ok() {
+        return Some(format!(
+            "{from} is its key, and the two were exchanged: swap them back"
+        ));
+    }
+    let mut below = (review.leaves.iter())
+        .filter(|presented| presented.leaf.trust.is_some_and(|ca| ca.path == file.path));
+    let is_in_place = match review.kind_of(&file.path) {
+        FileKind::Leaf => owners_key != fitting.key.as_ref().ok(),
+        _ => below.any(|presented| presented.is_trusted),
+    };
+    let is_plain = |item: &Item| item.certificates().is_empty() && !item.path.contains(NESTED);
+    is_in_place.then(|| match is_plain(fitting) && is_plain(key_file) {
+        true => format!(
+            "{from} is its key: keep a copy of {to}, then run `cp {} {}`",
+            shell_word(from),
+            shell_word(to)
+        ),
+        false => format!("{from} has its key: keep a copy of {to}, then put that key in it"),
+    })
+}
+
+fn bare_pair(review: &Review<'_>, key_file: &Item, public: &Item, findings: &mut Findings) {
     let (bare, private) = (&public.public_keys, public.key.as_ref().ok());
     let held = token_keys(bare, public.certificates(), private, public.is_sec1);
     match (&key_file.key, held.first()) {
-        (_, None) if public.content != Content::Unread => findings.add(blank(public, "public key")),
+        (_, None) if public.content != Content::Unread => {
+            findings.add(blank(review, public, "public key"))
+        }
         (Ok(key), Some(first)) if !held.contains(&key) => {
             let (from, to) = (shell_word(&key_file.path), shell_word(&public.path));
             let fix = format!(
-                "restore the right half; if the key is right, run `openssl pkey -in {from} -pubout -out {to}`"
+                "if the other nodes sign with another key, copy theirs here. If not, add this one \
+                 with `(echo; openssl pkey -in {from} -pubout) >> {to}`, which keeps the tokens in \
+                 use valid, and restart the API server"
             );
             findings.add(
-                files::mismatch(&origin(public), first, &origin(key_file), key)
-                    .logged_as("invalid bearer token")
-                    .fix(fix),
+                files::mismatch(
+                    &origin(public),
+                    first,
+                    &origin(key_file),
+                    key,
+                    FileKind::SharedKey,
+                )
+                .logged_as("invalid bearer token")
+                .fix(fix),
             );
         }
         _ => {}
@@ -116,7 +165,7 @@ fn out_of_order(file: &Item, position: usize, why: &str) -> Finding {
 }
 
 /// `is_served`: a server loads it, so it must be usable as it is.
-fn loadable(item: &Item, is_served: bool, findings: &mut Findings) {
+fn loadable(review: &Review<'_>, item: &Item, is_served: bool, findings: &mut Findings) {
     let path = &item.path;
     let severity = |idle| if is_served { Severity::Error } else { idle };
     match &item.key {
@@ -140,7 +189,7 @@ fn loadable(item: &Item, is_served: bool, findings: &mut Findings) {
             }
         }
         Err(KeyError::Absent) if is_served && item.content.is_bare() => {
-            findings.add(blank(item, "key"))
+            findings.add(blank(review, item, "key"))
         }
         Err(KeyError::Absent) => {}
         Err(error @ KeyError::Unsupported(_)) if !is_served => {
@@ -151,13 +200,26 @@ fn loadable(item: &Item, is_served: bool, findings: &mut Findings) {
                 KeyError::Encrypted => Severity::Note,
                 _ => Severity::Warning,
             };
-            findings.add(files::unloadable(&origin(item), severity(idle), error));
+            let is_alone = item.certificates().is_empty() && !path.contains(NESTED);
+            let kind = review.kind_of(path).key();
+            findings.add(files::unloadable(
+                &origin(item),
+                kind,
+                is_alone,
+                severity(idle),
+                error,
+            ));
         }
     }
 }
 
-fn exposure(item: &Item) -> Option<Finding> {
-    let exposure = item.exposure.filter(|_| item.key.is_ok())?;
+fn exposure(review: &Review<'_>, item: &Item) -> Option<Finding> {
+    let exposure = (item.exposure).filter(|e| item.key.is_ok() && e.mode & 0o044 != 0)?;
     let file = paths::file_of(&item.path);
-    files::exposed(file, exposure.mode, exposure.is_mounted_secret)
+    files::exposed(
+        file,
+        review.kind_of(file),
+        exposure.mode,
+        exposure.is_mounted_secret,
+    )
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{Findings, Presented, Review};
-use crate::audit::index::is_authority;
+use crate::checks::files::is_authority;
 use crate::report::{Code, Finding};
 use crate::sources::{NESTED, paths};
 use crate::text::{join, list};
@@ -62,7 +62,7 @@ fn usage_by_name(presented: &Presented<'_>, findings: &mut Findings) {
             .about([path])
             .logged_as("x509: certificate specifies an incompatible key usage");
         findings.add(finding.fix(format!(
-            "if it is used so, reissue it with {usages} in its extended key usage"
+            "if it is used so, reissue it with {usages} added to its extended key usage"
         )));
     }
 }

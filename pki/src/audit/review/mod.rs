@@ -6,15 +6,19 @@ mod files;
 mod findings;
 mod inventory;
 mod keys;
+mod kinds;
 mod loose;
 mod nodes;
 mod presented;
+
+use std::sync::OnceLock;
 
 use rayon::prelude::*;
 
 use super::Audit;
 use super::survey::Survey;
 use crate::blueprint::Blueprint;
+use crate::checks::files::FileKind;
 use crate::checks::{Judge, check_settings};
 use crate::error::Error;
 use crate::progress::Stage;
@@ -22,6 +26,7 @@ use crate::report::{Code, Finding, Report};
 use crate::settings::Settings;
 use crate::{Timestamp, membership, text};
 use findings::Findings;
+use kinds::Kinds;
 use presented::Presented;
 
 /// All that the checks on files may look at.
@@ -30,6 +35,8 @@ struct Review<'a> {
     survey: &'a Survey<'a>,
     /// In order of path.
     leaves: Vec<Presented<'a>>,
+    /// Worked out only when there is advice to give.
+    kinds: OnceLock<Kinds>,
 }
 
 pub(super) fn review(audit: &Audit, survey: &Survey<'_>, at: Timestamp) -> Result<Report, Error> {
@@ -41,6 +48,7 @@ pub(super) fn review(audit: &Audit, survey: &Survey<'_>, at: Timestamp) -> Resul
         audit,
         survey,
         leaves,
+        kinds: OnceLock::new(),
     };
 
     let mut findings = Findings::default();
@@ -100,6 +108,11 @@ impl Review<'_> {
         self.leaves
             .binary_search_by_key(&path, Presented::path)
             .ok()
+    }
+
+    fn kind_of(&self, path: &str) -> FileKind {
+        let kinds = || Kinds::new(self.survey, &self.leaves);
+        self.kinds.get_or_init(kinds).of(path)
     }
 
     /// Adds the installer's own way to renew a leaf.

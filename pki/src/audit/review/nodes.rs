@@ -127,9 +127,28 @@ fn split_key(files: &[&Item]) -> Option<Finding> {
     if holders.len() < 2 {
         return None;
     }
-    let mut finding = Finding::error(Code::KeyMismatch, "the nodes sign service-account tokens with different keys")
-        .logged_as("invalid bearer token")
-        .fix("list every public key in each API server's --service-account-key-file first, then give all nodes one key");
+    let mut holders = Vec::from_iter(holders);
+    holders.sort_by_key(|(_, paths)| std::cmp::Reverse(paths.len()));
+    let then = match &holders[..] {
+        [(_, most), rest @ ..] if rest.iter().all(|(_, paths)| paths.len() < most.len()) => {
+            format!(
+                "copy {} over {}",
+                most[0],
+                list(rest.iter().flat_map(|(_, paths)| paths))
+            )
+        }
+        _ => "give them all one of these keys".into(),
+    };
+    let mut finding = Finding::error(
+        Code::KeyMismatch,
+        "the nodes sign service-account tokens with different keys",
+    )
+    .logged_as("invalid bearer token")
+    .fix(format!(
+        "list every public key in each API server's --service-account-key-file; then {then}. \
+             Restart one API server at a time after each step, and keep the public keys while \
+             their tokens are in use"
+    ));
     for (key, paths) in holders {
         finding = finding
             .detail(format!("{}: key {}", list(&paths), hex(&key.sha256()[..8])))
@@ -138,5 +157,6 @@ fn split_key(files: &[&Item]) -> Option<Finding> {
     Some(finding)
 }
 
-const OWN: &str = "issue each node a certificate and key of its own, for its own addresses";
+const OWN: &str =
+    "issue each node a certificate and key of its own, for its own addresses, from the same CA";
 const BORROWED: &str = "x509: certificate is valid for";
