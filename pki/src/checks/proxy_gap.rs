@@ -143,11 +143,10 @@ impl Traffic {
             finding = finding.detail(format!("Python's httpx does not start with {fatal} in it"));
         }
         if !lasting.is_empty() {
-            finding = finding.detail(format!(
+            finding = finding.detail(
                 "the correction adds IPv6 hosts as bare addresses, since a range or brackets stop \
-                 Python's httpx; {} cannot match those",
-                clients(&lasting)
-            ));
+                 Python's httpx; urllib and Go before 1.11 cannot match those",
+            );
         }
         let fix = match origins == [Settings::CLUSTER_FILE] {
             true => format!(
