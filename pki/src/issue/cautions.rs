@@ -5,12 +5,15 @@ use crate::blueprint::Folder;
 use crate::groups::distinct;
 use crate::name::Host;
 use crate::report::{Step, StepKind};
+use crate::state::key_pair_path;
 use crate::text::list;
 use crate::verify::covers;
+use crate::x509::read_key;
 
 /// For a store that has been issued before, and so may have a running cluster.
 pub(super) fn before_copying(plan: &Plan) -> Vec<Step> {
     let mut steps = lost_roots(plan);
+    steps.extend(replaced_key_pair(plan));
     steps.extend(clock(plan));
     steps.extend(new_addresses(plan));
     steps
@@ -30,6 +33,25 @@ pub(super) fn lost_roots(plan: &Plan) -> Vec<Step> {
         format!("The key \"{name}\" is missing from the store, and a new one voids all that the old one signed. If the cluster is running, copy nothing: restore keys/{name}, and issue again.")
     });
     cas.chain(keys).map(Step::caution).collect()
+}
+
+/// The store's copy of a shared key outranks the folders', and may be a stray.
+fn replaced_key_pair(plan: &Plan) -> Option<Step> {
+    let inputs = &plan.inputs;
+    let specs = inputs.blueprint.folders.iter().flat_map(|f| &f.key_pairs);
+    let spec = specs.into_iter().find(|spec| {
+        let old = inputs
+            .inventory
+            .get(&spec.key)
+            .and_then(|bytes| read_key(bytes).ok());
+        (old.zip(plan.shared.key_pairs[spec.rule].as_ref()))
+            .is_some_and(|(old, (new, _))| old.key.public_key() != new.public_key())
+    })?;
+    let stored = key_pair_path(&inputs.blueprint.cluster.profile.key_pairs[spec.rule].name);
+    Some(Step::caution(format!(
+        "{} held another key than {stored}, and what that key signed will be refused. If the nodes' key is the right one, copy nothing: put it in {stored}, and issue again.",
+        spec.key
+    )))
 }
 
 /// A wrong clock makes sound certificates look out of date, and signs ones that no node accepts.

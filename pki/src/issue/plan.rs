@@ -12,7 +12,7 @@ use super::settings::Renderer;
 use super::shared::{self, Shared};
 use super::{IssueOptions, adopted, files};
 use crate::blueprint::{Blueprint, Slot};
-use crate::checks::{Expected, Judge, bootstrap_network, renewal_time};
+use crate::checks::{Expected, Judge, Traffic, bootstrap_network, renewal_time};
 use crate::crypto::PrivateKey;
 use crate::error::Error;
 use crate::groups::distinct;
@@ -241,6 +241,15 @@ impl<'a> Plan<'a> {
         }
         if let Some(finding) = self.inputs.record.finding(self.inputs.options.now) {
             judge.state(finding);
+        }
+        let is_written = |change: &Change| match &change.work {
+            Work::Write(file) => memchr::memmem::find(file.bytes(), b"NO_PROXY=").is_some(),
+            _ => false,
+        };
+        // Only when it is written: `audit` and `validate` say so every time.
+        if blueprint.cluster.proxy.names_a_proxy() && self.changes.iter().any(is_written) {
+            let finding = Traffic::of(blueprint).check_written(&blueprint.cluster.proxy);
+            finding.map(|finding| judge.state(finding));
         }
         let left_out = blueprint
             .folders

@@ -36,7 +36,10 @@ fn key_pair(inputs: &Inputs, rule: usize) -> Result<Option<(PrivateKey, File)>, 
         .folders
         .iter()
         .flat_map(|folder| &folder.key_pairs);
-    let copies = specs.filter(|spec| spec.rule == rule).map(|spec| &spec.key);
+    let copies = specs
+        .clone()
+        .filter(|spec| spec.rule == rule)
+        .map(|spec| &spec.key);
     let mut damaged = None;
     for path in [&path].into_iter().chain(copies) {
         let Some(file) = inputs.inventory.read(path)? else {
@@ -50,7 +53,13 @@ fn key_pair(inputs: &Inputs, rule: usize) -> Result<Option<(PrivateKey, File)>, 
             Err(error) => damaged = damaged.or(Some((path.clone(), error.to_string()))),
         }
     }
-    damaged.map_or(Ok(None), |(path, cause)| {
+    // A public half shows that there was a key, which may be in use.
+    let mut halves = specs
+        .filter(|spec| spec.rule == rule)
+        .map(|spec| &spec.public_key);
+    let was_there = halves.any(|half| inputs.inventory.file(half).is_some());
+    let lost = (was_there && !inputs.options.create_ca).then(|| (path, "it is missing".to_owned()));
+    damaged.or(lost).map_or(Ok(None), |(path, cause)| {
         let help =
             "restore it from a node or a backup; a new key would void all that it has signed"
                 .into();

@@ -85,7 +85,7 @@ fn kubernetes(blueprint: &Blueprint, step: &Move) -> Option<String> {
         .filter(|service| service.protocol == Protocol::Kubernetes)
         .find(|service| profile.certificates[service.certificate].ca == step.ca)?;
     Some(format!(
-        "On a cluster with kubelets, these steps alone take every Node to NotReady. Before you copy, give kube-controller-manager a --cluster-signing-cert-file that holds only the signing CA: it stops at a file of two. Before stage 2, put both CAs into each kubelet.conf and into the cluster-info ConfigMap, and restart the kubelets and pods. Before stage 3, each kubelet needs a client certificate from the new CA \"{}\".",
+        "On a cluster with kubelets, these steps alone take every Node to NotReady. Before you copy, give kube-controller-manager a --cluster-signing-cert-file that holds only the CA of ca.key, and change it with that key at stage 2: it stops at a file of two. Before stage 2, put both CAs into each kubelet.conf and into the cluster-info ConfigMap, and restart the kubelets and pods. Before stage 3, each kubelet needs a client certificate from the new CA \"{}\".",
         step.name
     ))
 }

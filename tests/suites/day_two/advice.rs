@@ -186,6 +186,36 @@ fn a_plan_offers_no_command_that_replaces_a_lost_ca_or_token_key() {
 }
 
 #[test]
+fn a_token_key_is_neither_made_anew_nor_replaced_in_silence() {
+    let scratch = Scratch::new();
+    scratch.write("cluster.toml", CLUSTER.replace("'etcd'", "'kubeadm'"));
+    let run = |words: &str| scratch.certspan(words.split(' ')).run();
+    run("issue --create-ca").success();
+    let (stored, on_node) = (
+        "certs/keys/service-account/private.key",
+        "certs/nodes/cp1/pki/sa.key",
+    );
+    scratch.write(stored, scratch.read("certs/nodes/cp1/pki/apiserver.key"));
+    run("plan").success().says("held another key");
+    for path in [stored, on_node] {
+        fs::remove_file(scratch.path(path)).unwrap();
+    }
+    run("issue").exits(2).says("restore it from a node");
+}
+
+#[test]
+fn issue_names_a_no_proxy_entry_that_stops_httpx_when_it_writes_it() {
+    let scratch = Scratch::new();
+    let proxy = "[proxy]\nhttps = 'http://127.0.9.1:3128'\nno-proxy = 'fd00:9::/64'\n";
+    scratch.write("cluster.toml", format!("{CLUSTER}{proxy}"));
+    let report = scratch.certspan(["issue", "--create-ca"]).report();
+    report
+        .finding("proxy-gap")
+        .says("httpx")
+        .says("fd00:9::/64");
+}
+
+#[test]
 fn what_no_server_would_refuse_is_not_called_revoked() {
     let scratch = Scratch::new();
     let file = |more: &str| {

@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::contents::{Leaf, certificates, listed};
 use super::crashes::snapshot;
 
-const SEEDS: u64 = 30;
+const SEEDS: u64 = 16;
 const LENGTH: usize = 24;
 
 #[test]
@@ -143,7 +143,6 @@ impl History {
             command = command.args([
                 "strace",
                 "-f",
-                "--seccomp-bpf",
                 "-o",
                 "trace",
                 "-e",

@@ -96,7 +96,7 @@ fn no_kill_leaves_a_ca_key_outside_its_file_system() {
         for number in 1.. {
             let kill = format!(
                 "rm -r certs safe/ca; cp -a was certs; cp -a safe/was safe/ca
-                 RAYON_NUM_THREADS=1 strace -f --seccomp-bpf -o trace -e trace={call} -e inject={call}:signal=KILL:when={number} ./certspan ca rotate etcd"
+                 RAYON_NUM_THREADS=1 strace -f -o trace -e trace={call} -e inject={call}:signal=KILL:when={number} ./certspan ca rotate etcd"
             );
             if site.sh(&kill).code == Some(0) {
                 assert!(number > 1, "no {call}");

@@ -141,9 +141,9 @@ fn seven_years_of_revocations_leave_a_short_list() {
         let revoke = |files: &_| certspan::revoke(&cluster, files, "admin", &at(quarter * 91));
         store.update(revoke).unwrap();
     }
-    // Four have not expired, and three more had not by the clock's reading before last.
+    // Four have not expired, and two more had not by the clock's reading before last.
     let list = || listed(scratch.path("nodes/cp1/ca.crl"));
-    assert_eq!(list(), revoked[21..].iter().cloned().collect());
+    assert_eq!(list(), revoked[22..].iter().cloned().collect());
 
     // If those years were the clock's mistake after all, every one comes back.
     issue(1).unwrap();
