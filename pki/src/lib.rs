@@ -63,6 +63,7 @@ mod blueprint;
 mod cluster;
 mod document;
 mod draft;
+mod files;
 mod inventory;
 mod membership;
 #[cfg(feature = "net")]
@@ -72,6 +73,7 @@ mod proxy;
 mod report;
 mod settings;
 mod state;
+mod topology;
 mod verify;
 
 // Decisions.

@@ -8,8 +8,9 @@ use crate::cluster::Cluster;
 use crate::crypto::{KeyAlgorithm, PrivateKey};
 use crate::error::Error;
 use crate::inventory::{File, Inventory};
-use crate::kubeconfig;
+use crate::kubeconfig::Kubeconfig;
 use crate::report::{Code, Severity};
+use crate::state::State;
 use crate::timestamp::Timestamp;
 use crate::x509::{Template, mint_request, read_certificates, read_key};
 
@@ -104,7 +105,7 @@ pub fn install_certificates(
         }
         if spec.packaging.key_in(file).is_none() {
             // A static pod may see its kubeconfig and nothing beside it.
-            let whole = kubeconfig::embed_key(file.bytes(), key.bytes());
+            let whole = Kubeconfig::parse(file.bytes()).with_key(key.bytes());
             files.put(spec.path(), File::secret(whole));
         }
         files.put(path, key.made_secret());
@@ -132,8 +133,8 @@ fn not_ours(home: &Folder, spec: &LeafSpec) -> Error {
 fn refuse_unloadable(blueprint: &Blueprint, node: usize, files: &Inventory) -> Result<(), Error> {
     // Loading judges no dates.
     let mut judge = Judge::new(Some(blueprint.cluster), Timestamp::from_unix(0));
-    let name = |folder: &Folder, path: &str| folder.relative(path).to_owned();
-    ClusterFiles::default().load(&mut judge, blueprint, files, &[node], &name);
+    let inventory = (files, &State::default());
+    ClusterFiles::default().load_installed(&mut judge, blueprint, inventory, (node, ""));
     let findings = judge.finish("csr").findings.into_iter();
     let mut flaws =
         findings.filter(|f| f.severity == Severity::Error && f.code != Code::KeyExposed);

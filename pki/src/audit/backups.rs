@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::sources::{NESTED, Sources, paths};
+use crate::files::{Files, NESTED, paths};
 
 /// Each copy's path, with its original's. A name alone is not enough: `backup.crt` may be in use.
 pub(super) struct Backups<'a>(BTreeMap<&'a str, &'a str>);
 
 impl<'a> Backups<'a> {
-    pub(super) fn find(sources: &'a Sources) -> Self {
-        let files = sources.items.keys().filter(|path| !path.contains(NESTED));
-        let mut all: Vec<&str> = files.chain(&sources.folders).map(String::as_str).collect();
+    pub(super) fn find(files: &'a Files) -> Self {
+        let files = files.items.keys().filter(|path| !path.contains(NESTED));
+        let mut all: Vec<&str> = files.chain(&files.folders).map(String::as_str).collect();
         all.sort_unstable();
         let by_words: HashMap<_, _> = (all.iter())
             .map(|path| ((paths::parent(path), words(path)), *path))

@@ -3,13 +3,12 @@
 use std::collections::HashMap;
 
 use super::backups::Backups;
-use crate::checks::files::is_authority;
-use crate::crypto::PublicKey;
-use crate::sources::{Item, NESTED, Sources, paths};
+use crate::files::{Files, Item, NESTED, paths};
+use crate::topology::is_authority;
 use crate::x509::{Certificate, DistinguishedName};
 
 pub(super) struct Index<'a> {
-    sources: &'a Sources,
+    files: &'a Files,
     backups: Backups<'a>,
     /// By folder, and without backups.
     bundles: HashMap<&'a str, Vec<&'a Item>>,
@@ -17,7 +16,6 @@ pub(super) struct Index<'a> {
     authorities: HashMap<(&'a str, &'a DistinguishedName), Vec<Held<'a>>>,
     /// The lists that each serial is on.
     revoked: HashMap<&'a [u8], Vec<&'a Item>>,
-    keys: HashMap<&'a PublicKey, Vec<&'a Item>>,
     keys_by_stem: HashMap<(&'a str, String), Vec<&'a Item>>,
 }
 
@@ -29,18 +27,17 @@ pub(super) struct Held<'a> {
 }
 
 impl<'a> Index<'a> {
-    pub(super) fn new(sources: &'a Sources, backups: Backups<'a>) -> Self {
+    pub(super) fn new(files: &'a Files, backups: Backups<'a>) -> Self {
         let mut index = Self {
-            sources,
+            files,
             backups,
             bundles: HashMap::new(),
             authorities: HashMap::new(),
             revoked: HashMap::new(),
-            keys: HashMap::new(),
             keys_by_stem: HashMap::new(),
         };
         // A CA's own file is a better place to name than some leaf's chain.
-        let mut items = Vec::from_iter(sources.items.values());
+        let mut items = Vec::from_iter(files.items.values());
         items.sort_by_cached_key(|item| (!is_bundle(item), index.is_backup(item)));
         for item in items {
             if is_bundle(item) && !index.is_backup(item) {
@@ -56,9 +53,6 @@ impl<'a> Index<'a> {
             }
             for serial in item.revocations.iter().flat_map(|list| list.serials()) {
                 index.revoked.entry(serial).or_default().push(item);
-            }
-            if let Ok(key) = &item.key {
-                index.keys.entry(key).or_default().push(item);
             }
             if item.has_key() && item.certificates().is_empty() {
                 index
@@ -117,7 +111,7 @@ impl<'a> Index<'a> {
         match found {
             Some((_, held)) => Some(self.root_above(held)),
             None if is_on_disk => (TRUST_FILES.iter())
-                .filter_map(|name| self.sources.items.get(&paths::join(folder, name)))
+                .filter_map(|name| self.files.items.get(&paths::join(folder, name)))
                 .find(|item| is_bundle(item))
                 .or_else(|| self.sole_bundle(leaf)),
             None => None,
@@ -172,22 +166,14 @@ impl<'a> Index<'a> {
             .copied()
     }
 
-    /// A list by `issuer` that has `leaf` on it.
-    pub(super) fn revocation_of(
-        &self,
-        leaf: &Certificate,
-        issuer: &Certificate,
-    ) -> Option<&'a Item> {
-        let is_issuers = |item: &&Item| {
-            item.revocations
-                .as_ref()
-                .is_some_and(|list| list.is_signed_by(issuer))
-        };
-        self.revoked
-            .get(leaf.serial())?
-            .iter()
-            .copied()
-            .find(is_issuers)
+    /// A list that has this file's leaf on it, and is by that leaf's issuer.
+    pub(super) fn revocation_of(&self, file: &'a Item) -> Option<&'a Item> {
+        let leaf = file.certificates().iter().find(|one| !one.is_ca())?;
+        let lists = self.revoked.get(leaf.serial())?;
+        let issuer = self.issuer(&file.path, leaf)?.certificate;
+        let is_issuers =
+            |item: &&Item| (item.revocations.iter()).any(|list| list.is_signed_by(issuer));
+        lists.iter().copied().find(is_issuers)
     }
 
     /// The key that goes with a certificate file by its name. Of several, one that fits.
@@ -206,7 +192,7 @@ impl<'a> Index<'a> {
                 folder
             };
             (["private", "keys"].iter())
-                .filter_map(|keys| self.sources.folders.get(&paths::join(top, keys)))
+                .filter_map(|keys| self.files.folders.get(&paths::join(top, keys)))
                 .find_map(|folder| in_folder(folder.as_str()))
         };
         let candidates = in_folder(folder).or_else(apart)?;
@@ -216,16 +202,6 @@ impl<'a> Index<'a> {
                 .any(|held| key.key.as_ref() == Ok(held.public_key()))
         };
         candidates.iter().find(fits).or(candidates.first()).copied()
-    }
-
-    /// A file with the private half of `key`, beside `path` if there is one.
-    pub(super) fn key_for(&self, path: &str, key: &PublicKey) -> Option<&'a Item> {
-        let holders = self.keys.get(key)?;
-        let beside = holders
-            .iter()
-            .take(NAMESAKES)
-            .find(|item| paths::parent(&item.path) == paths::parent(path));
-        beside.or(holders.first()).copied()
     }
 }
 

@@ -8,12 +8,15 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use super::Usage;
-use crate::sources::{Item, Sources, paths};
+use crate::files::{Files, Item, paths};
+use crate::topology::{FileKind, FileRef, NamedBy};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub(super) struct Layout {
     pub(super) name: String,
+    /// The layout whose nodes it shares a cluster with, if that is not its own.
+    family: Option<String>,
     /// A folder has this layout if it has every file of one of these lists.
     marks: Vec<Vec<String>>,
     /// The name of a certificate's key; `{}` is the certificate's, without its extension.
@@ -39,6 +42,16 @@ pub(super) struct CaRule {
     pub(super) files: Vec<String>,
     #[serde(default)]
     pub(super) needed: bool,
+    crl: Option<CrlRule>,
+}
+
+/// A revocation list, which is needed if this setting in that file names it.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+struct CrlRule {
+    file: String,
+    setting: String,
+    set_in: String,
 }
 
 #[derive(Deserialize)]
@@ -50,6 +63,11 @@ pub(super) struct LeafRule {
     pub(super) purpose: Usage,
     /// The service of a cluster file that it serves.
     pub(super) service: Option<String>,
+    /// The service that it is a client of.
+    pub(super) calls: Option<String>,
+    /// The CA of its clients, or of the servers that it calls, if that is not its own.
+    pub(super) clients: Option<String>,
+    pub(super) servers: Option<String>,
     /// Names that are dialled in every cluster.
     #[serde(default)]
     pub(super) hosts: Vec<String>,
@@ -82,7 +100,7 @@ pub(super) struct Site<'a> {
     pub(super) layout: &'static Layout,
     pub(super) folder: String,
     pub(super) leaves: Vec<Placed<'a>>,
-    sources: &'a Sources,
+    files: &'a Files,
 }
 
 pub(super) struct Placed<'a> {
@@ -92,7 +110,7 @@ pub(super) struct Placed<'a> {
     pub(super) variable: &'a str,
 }
 
-pub(super) fn recognise(sources: &Sources) -> Vec<Site<'_>> {
+pub(super) fn recognise(files: &Files) -> Vec<Site<'_>> {
     let mut sites = Vec::new();
     let (mut taken, mut placed) = (HashSet::new(), HashSet::new());
     for layout in LAYOUTS.iter() {
@@ -101,9 +119,9 @@ pub(super) fn recognise(sources: &Sources) -> Vec<Site<'_>> {
             let has_all = |folder: &&str| {
                 marks
                     .iter()
-                    .all(|mark| find(sources, folder, mark).next().is_some())
+                    .all(|mark| find(files, folder, mark).next().is_some())
             };
-            let candidates = sources
+            let candidates = files
                 .items
                 .keys()
                 .filter_map(|path| folder_of(path, &marks[0]));
@@ -111,7 +129,7 @@ pub(super) fn recognise(sources: &Sources) -> Vec<Site<'_>> {
         }
         for folder in folders.into_iter().filter(|folder| taken.insert(*folder)) {
             let leaves = layout.leaves.iter().flat_map(|rule| {
-                find(sources, folder, &rule.file).map(move |(item, variable)| Placed {
+                find(files, folder, &rule.file).map(move |(item, variable)| Placed {
                     rule,
                     item,
                     variable,
@@ -128,20 +146,47 @@ pub(super) fn recognise(sources: &Sources) -> Vec<Site<'_>> {
                 leaves: leaves
                     .filter(|leaf| !is_key(leaf) && placed.insert(&leaf.item.path))
                     .collect(),
-                sources,
+                files,
             });
         }
     }
     sites
 }
 
+impl Layout {
+    pub(super) fn family(&self) -> &str {
+        self.family.as_deref().unwrap_or(&self.name)
+    }
+}
+
 impl<'a> Site<'a> {
+    pub(super) fn has(&self, path: &str) -> bool {
+        self.files.items.contains_key(path)
+    }
+
+    /// None unless it is there, or a setting names it.
+    pub(super) fn revocation_list(&self, ca: &'static CaRule) -> Option<FileRef<'a>> {
+        let rule = ca.crl.as_ref()?;
+        let is_set = |item: &&Item| {
+            let mut lines = item.settings.iter().flat_map(|text| text.lines());
+            lines.any(|line| line.starts_with(&rule.setting) && line.contains(&rule.file))
+        };
+        let named_by = match self.item(&rule.set_in).filter(is_set) {
+            Some(item) => NamedBy::Setting {
+                file: &item.path,
+                name: &rule.setting,
+            },
+            None => self.item(&rule.file).map(|_| NamedBy::Nothing)?,
+        };
+        Some(FileRef::foreign(&self.path(&rule.file), named_by, true))
+    }
+
     pub(super) fn path(&self, file: &str) -> String {
         paths::join(&self.folder, file)
     }
 
     pub(super) fn item(&self, file: &str) -> Option<&'a Item> {
-        self.sources.items.get(&self.path(file))
+        self.files.items.get(&self.path(file))
     }
 
     pub(super) fn bundle(&self, ca: &str) -> Option<&'a Item> {
@@ -159,7 +204,7 @@ impl<'a> Site<'a> {
     /// People copy certificates without their keys to have them looked at.
     pub(super) fn has_keys(&self) -> bool {
         let is_here = |leaf: &Placed<'_>| {
-            self.sources
+            self.files
                 .items
                 .contains_key(&self.key_path(&leaf.item.path))
         };
@@ -167,29 +212,17 @@ impl<'a> Site<'a> {
     }
 
     /// The files that belong here whatever else does, and the certificates whose key is here.
-    pub(super) fn expected(&self) -> impl Iterator<Item = String> {
-        let used = |ca: &CaRule| {
-            self.leaves
-                .iter()
-                .any(|leaf| leaf.rule.ca.as_ref() == Some(&ca.name))
-        };
+    pub(super) fn expected(&self) -> impl Iterator<Item = (String, FileKind)> {
+        let used =
+            |ca: &CaRule| (self.leaves.iter()).any(|leaf| leaf.rule.ca.as_ref() == Some(&ca.name));
         let cas = (self.layout.cas.iter())
             .filter(move |ca| (ca.needed || used(ca)) && self.bundle(&ca.name).is_none())
-            .map(|ca| (&ca.files[0], ca.needed));
-        let leaves = self
-            .layout
-            .leaves
-            .iter()
-            .map(|leaf| (&leaf.file, leaf.needed));
-        let halves = self
-            .layout
-            .key_pairs
-            .iter()
-            .flat_map(|pair| [&pair.key, &pair.public_key]);
-        (cas.chain(leaves)
-            .chain(halves.filter(|_| self.has_keys()).map(|file| (file, true))))
-        .filter(|(file, needed)| *needed || self.item(&self.key_path(file)).is_some())
-        .map(|(file, _)| self.path(file))
+            .map(|ca| (&ca.files[0], ca.needed, FileKind::Bundle));
+        let leaves =
+            (self.layout.leaves.iter()).map(|leaf| (&leaf.file, leaf.needed, FileKind::Leaf));
+        (cas.chain(leaves))
+            .filter(|(file, needed, _)| *needed || self.item(&self.key_path(file)).is_some())
+            .map(|(file, _, kind)| (self.path(file), kind))
     }
 
     /// Whether it must agree with the other folders of its layout.
@@ -216,7 +249,7 @@ fn folder_of<'a>(path: &'a str, pattern: &str) -> Option<&'a str> {
 }
 
 fn find<'a>(
-    sources: &'a Sources,
+    files: &'a Files,
     folder: &str,
     pattern: &str,
 ) -> impl Iterator<Item = (&'a Item, &'a str)> + use<'a> {
@@ -228,7 +261,7 @@ fn find<'a>(
         });
     let start = paths::join(folder, fixed);
     let length = start.len();
-    sources
+    files
         .starting_with(start)
         .filter_map(move |item| match &rest {
             None => (item.path.len() == length).then_some((item, "")),
@@ -275,6 +308,12 @@ mod tests {
         for text in TEXTS {
             let layout: Layout = toml::from_str(text).unwrap();
             let named = (layout.leaves.iter().filter_map(|leaf| leaf.ca.as_ref()))
+                .chain(
+                    layout
+                        .leaves
+                        .iter()
+                        .flat_map(|leaf| leaf.clients.iter().chain(&leaf.servers)),
+                )
                 .chain(layout.kubeconfigs.iter().map(|rule| &rule.ca));
             for name in named {
                 assert!(layout.cas.iter().any(|ca| ca.name == *name), "{name}");

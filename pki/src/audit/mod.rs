@@ -12,30 +12,34 @@
 //! ```
 
 mod backups;
+mod borrowed;
+mod copies;
+mod coverage;
 mod index;
+mod inventory;
 mod layout;
-mod review;
+mod loose;
+mod routes;
+mod run;
 mod store;
 mod survey;
+mod topology;
 
 use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use crate::Timestamp;
-
 use crate::cluster::Cluster;
 use crate::error::Error;
-
 use crate::report::Report;
-use crate::sources::{Input, Sources};
+use crate::sources::{self, Input};
+use crate::timestamp::Timestamp;
 use crate::x509;
 pub use store::store;
-use survey::Survey;
 
 /// The most that one input may hold, if it is a Kubernetes dump. Any other may hold 16 MiB.
 #[doc(hidden)]
-pub const MAX_INPUT_BYTES: u64 = crate::sources::MAX_DUMP_BYTES;
+pub const MAX_INPUT_BYTES: u64 = crate::files::MAX_DUMP_BYTES;
 
 /// What to audit, and what to hold it to.
 #[derive(Clone, Default)]
@@ -121,14 +125,14 @@ impl Audit {
     /// Reads everything, and judges it as of `at`.
     pub fn run(&self, at: Timestamp) -> Result<Report, Error> {
         let key = self.pair.iter().map(|(_, key)| key);
-        let sources = Sources::read(self.inputs.iter().chain(&self.cacert).chain(key))?;
+        let files = sources::read(self.inputs.iter().chain(&self.cacert).chain(key))?;
         if let Some(path) = self.cacert.as_ref().map(Input::path)
-            && !sources
+            && !files
                 .items
                 .get(&path)
                 .is_some_and(|item| item.content.is_bare())
         {
-            let skipped = sources.skipped.iter().find(|(what, _)| *what == path);
+            let skipped = files.skipped.iter().find(|(what, _)| *what == path);
             return Err(Error::Unusable {
                 cause: skipped
                     .map_or("it is not a file of certificates", |(_, why)| why)
@@ -137,7 +141,7 @@ impl Audit {
                 path,
             });
         }
-        review::review(self, &Survey::new(self, &sources), at)
+        run::run(self, &files, at)
     }
 
     /// Whether it asks something that only a leaf can answer.

@@ -1,14 +1,19 @@
 //! certspan's own store, where nothing needs to be guessed.
 
-use crate::Timestamp;
-use crate::blueprint::{Blueprint, Slot};
-use crate::checks::{ClusterFiles, Judge, Origin, check_settings, files, predict};
+use super::run::note_surplus;
+use crate::authority::{CURRENT, path};
+use crate::blueprint::Blueprint;
+use crate::checks::files::Review;
+use crate::checks::{ClusterFiles, Judge, check_settings, predict};
 use crate::cluster::Cluster;
 use crate::error::Error;
+use crate::files::Files;
 use crate::inventory::Inventory;
 use crate::membership::Survey;
-use crate::report::Report;
+use crate::report::{Code, Report};
 use crate::state::State;
+use crate::timestamp::Timestamp;
+use crate::topology::{Bundle, FileRef, NamedBy, Topology};
 
 /// Judges a store: its CAs, and every file and link that the cluster file calls for.
 pub fn store(cluster: &Cluster, inventory: &Inventory, at: Timestamp) -> Result<Report, Error> {
@@ -21,34 +26,51 @@ pub fn store(cluster: &Cluster, inventory: &Inventory, at: Timestamp) -> Result<
     let folders = Vec::from_iter(0..blueprint.folders.len());
     let mut judge = Judge::new(Some(&cluster.0), at);
     let files = ClusterFiles::load_store(&mut judge, &blueprint, inventory, &folders);
-    predict(&mut judge, &blueprint, &files);
-    for ca in &cluster.0.profile.cas {
-        check_ca(&mut judge, inventory, &ca.name);
-    }
-    let slots = folders.iter().flat_map(|&folder| {
-        (0..blueprint.folders[folder].leaves.len()).map(move |index| Slot { folder, index })
-    });
-    for who in slots.filter_map(|slot| files.leaves.get(&slot)?.id) {
-        judge.surplus(who);
-    }
+    predict(&mut judge, &blueprint.routes, &files);
+    judge.skip_absent_services(&blueprint);
+    check_cas(&mut judge, &blueprint, inventory);
+    note_surplus(&mut judge, &files);
     check_settings(&mut judge, Some(&blueprint), &[], &Survey::default());
-    Ok(judge.finish("audit"))
+    let mut report = judge.finish("audit");
+    // A path in the store starts at the store, so a command with one works only there.
+    for finding in
+        (report.findings.iter_mut()).filter(|f| f.subjects.iter().all(|s| s.starts_with("ca/")))
+    {
+        match finding.code {
+            Code::KeyExposed => finding.fix = CLOSE_CA_KEY.into(),
+            Code::KeyEncrypted => finding.fix.insert_str(0, "in the store's folder, "),
+            _ => {}
+        }
+    }
+    Ok(report)
 }
 
-fn check_ca(judge: &mut Judge<'_>, inventory: &Inventory, name: &str) {
-    let [certificate, key] =
-        ["crt", "key"].map(|kind| Origin::foreign(format!("ca/{name}/ca.{kind}")));
-    let (Some(bytes), Some(file)) = (inventory.get(&certificate.name), inventory.file(&key.name))
-    else {
-        return judge.skip(
-            format!("the CA \"{name}\""),
-            "its certificate and key are not both at hand",
-        );
-    };
-    let (chain, damage) = files::certificates(&certificate, bytes);
-    let (_, flaw) = files::key(&key, file.bytes(), &certificate, &chain);
-    let exposure = files::open_to_all(&key, file);
-    for finding in [damage, flaw, exposure].into_iter().flatten() {
-        judge.state(finding);
+fn check_cas(judge: &mut Judge, blueprint: &Blueprint, inventory: &Inventory) {
+    let mut topology = Topology::new(&blueprint.routes);
+    for ca in &blueprint.cluster.profile.cas {
+        let [certificate, key] = ["crt", "key"]
+            .map(|kind| FileRef::foreign(&path(&ca.name, CURRENT, kind), NamedBy::Nothing, true));
+        if inventory
+            .file(&certificate.path)
+            .and(inventory.file(&key.path))
+            .is_none()
+        {
+            let why = "its certificate and key are not both at hand";
+            judge.skip(format!("the CA \"{}\"", ca.name), why);
+            continue;
+        }
+        let key = Some(key);
+        topology.bundles.push(Bundle {
+            key,
+            ..Bundle::new(certificate)
+        });
     }
+    let halves =
+        (topology.bundles.iter()).flat_map(|bundle| bundle.key.iter().chain([&bundle.file]));
+    let paths: Vec<_> = halves.map(|file| (file.path.as_str(), None)).collect();
+    let files = Files::of_inventory(inventory, &paths, &[]);
+    ClusterFiles::default().load(judge, &Review::new(&topology, &files, false, judge.at));
 }
+
+const CLOSE_CA_KEY: &str = "run `certspan issue`, which closes it. If anyone may have read it, \
+                            replace the CA in stages, with `certspan ca rotate NAME`";

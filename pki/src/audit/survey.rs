@@ -1,24 +1,30 @@
 //! Works out what each file is for, which key goes with it, and what it must chain to.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use rayon::prelude::*;
 
 use super::backups::Backups;
 use super::index::{Index, is_bundle};
 use super::layout::{self, LeafRule, Site};
-use super::{Audit, Usage};
+use super::{Audit, Usage, coverage};
+use crate::cluster::Description;
+use crate::files::{Files, Item, KubeconfigPaths, paths};
+use crate::groups::Groups;
 use crate::progress::Stage;
-use crate::sources::{Item, Kubeconfig, Sources, paths};
+use crate::topology::FileRef;
 use crate::x509::{Certificate, Purpose};
 
 pub(super) struct Survey<'a> {
-    pub(super) sources: &'a Sources,
+    pub(super) files: &'a Files,
     pub(super) index: Index<'a>,
     pub(super) sites: Vec<Site<'a>>,
     pub(super) leaves: Vec<Leaf<'a>>,
-    /// The kubeconfigs of layouts, each with the path of the certificate that it must accept.
-    pub(super) dials: Vec<(&'a Kubeconfig, String)>,
+    pub(super) cluster: Option<&'a Description>,
+    /// The files and folders that the cluster file's own topology covers.
+    claimed: HashSet<String>,
+    /// Each site's folder, with its layout's family.
+    families: HashMap<String, &'static str>,
     /// By path.
     pub(super) bundles: BTreeMap<&'a str, Bundle<'a>>,
     /// The backups that the user did not name, each with its original.
@@ -38,6 +44,13 @@ pub(super) struct Leaf<'a> {
     pub(super) rule: Option<&'static LeafRule>,
     /// What its layout's `*` stands for.
     pub(super) variable: &'a str,
+    /// The node of the cluster file that serves it.
+    pub(super) node: Option<usize>,
+    /// The path of the kubeconfig that names it.
+    pub(super) kubeconfig: Option<&'a str>,
+    /// What it checks its clients, or its servers, against, if that is not its own bundle.
+    pub(super) clients_trust: Option<&'a Item>,
+    pub(super) servers_trust: Option<&'a Item>,
 }
 
 /// A file of CAs.
@@ -46,26 +59,47 @@ pub(super) struct Bundle<'a> {
     pub(super) key: Option<&'a Item>,
     /// Its layout's name for it. etcd and kube-apiserver do not start unless all of it parses.
     pub(super) role: Option<&'static str>,
+    pub(super) crl: Option<FileRef<'a>>,
+}
+
+impl<'a> Bundle<'a> {
+    fn of(item: &'a Item, key: Option<&'a Item>) -> Self {
+        Self {
+            item,
+            key,
+            role: None,
+            crl: None,
+        }
+    }
 }
 
 impl<'a> Survey<'a> {
-    pub(super) fn new(audit: &'a Audit, sources: &'a Sources) -> Self {
-        let (backups, sites) =
-            rayon::join(|| Backups::find(sources), || layout::recognise(sources));
+    pub(super) fn new(audit: &'a Audit, files: &'a Files, claimed: HashSet<String>) -> Self {
+        let (backups, sites) = rayon::join(|| Backups::find(files), || layout::recognise(files));
         let mut survey = Self {
-            sources,
-            left_out: left_out(audit, sources, &backups),
-            index: Index::new(sources, backups),
+            files,
+            left_out: left_out(audit, files, &backups),
+            index: Index::new(files, backups),
             sites,
             leaves: Vec::new(),
-            dials: Vec::new(),
+            cluster: audit.cluster.as_ref().map(|cluster| &*cluster.0),
+            claimed,
+            families: HashMap::new(),
             bundles: BTreeMap::new(),
         };
         let left_out = &survey.left_out;
-        survey.sites.retain(|site| !lies_in(left_out, &site.folder));
-        let trusted = (audit.cacert.as_ref()).and_then(|input| sources.items.get(&input.path()));
+        let claimed = &survey.claimed;
+        survey.sites.retain(|site| {
+            !lies_in(left_out, &site.folder)
+                && !paths::on_disk(&site.folder).any(|place| claimed.contains(place))
+        });
+        survey.families = (survey
+            .sites
+            .iter()
+            .map(|site| (site.folder.clone(), site.layout.family())))
+        .collect();
+        let trusted = (audit.cacert.as_ref()).and_then(|input| files.items.get(&input.path()));
         // A file that the user asks about by name is judged as they say, wherever it lies.
-
         let mut asked: HashSet<_> = (audit
             .inputs
             .iter()
@@ -75,7 +109,7 @@ impl<'a> Survey<'a> {
 
         // A CA is taken for the leaf only if no leaf was named with it.
         let item = |path: &String| {
-            sources
+            files
                 .items
                 .get(path)
                 .filter(|item| !item.certificates().is_empty())
@@ -104,6 +138,9 @@ impl<'a> Survey<'a> {
             {
                 leaf.key = Some(key.path());
             }
+            leaf.node = survey
+                .cluster
+                .and_then(|cluster| coverage::node_of(cluster, leaf));
         }
         survey.leaves.sort_by_key(|leaf| &leaf.item.path);
         survey
@@ -117,8 +154,12 @@ impl<'a> Survey<'a> {
                     .iter()
                     .filter_map(|file| Some((file, site.item(file)?)))
                 {
-                    let (key, role) = (site.item(&site.key_path(file)), Some(ca.name.as_str()));
-                    self.bundles.insert(&item.path, Bundle { item, key, role });
+                    let bundle = Bundle {
+                        role: Some(&ca.name),
+                        crl: site.revocation_list(ca),
+                        ..Bundle::of(item, site.item(&site.key_path(file)))
+                    };
+                    self.bundles.insert(&item.path, bundle);
                 }
             }
             let has_keys = site.has_keys();
@@ -127,7 +168,7 @@ impl<'a> Survey<'a> {
                 let key = site.key_path(&placed.item.path);
                 let is_needed = has_keys && !rule.file.contains('*');
                 self.leaves.push(Leaf {
-                    key: (is_needed || self.sources.items.contains_key(&key)).then_some(key),
+                    key: (is_needed || self.files.items.contains_key(&key)).then_some(key),
                     usage: Some(rule.purpose),
                     trust: match &rule.ca {
                         Some(ca) => site.bundle(ca),
@@ -137,6 +178,8 @@ impl<'a> Survey<'a> {
                     site: Some(number),
                     rule: Some(rule),
                     variable: placed.variable,
+                    servers_trust: rule.servers.as_ref().and_then(|ca| site.bundle(ca)),
+                    clients_trust: rule.clients.as_ref().and_then(|ca| site.bundle(ca)),
                     ..Leaf::of(placed.item)
                 });
             }
@@ -148,6 +191,9 @@ impl<'a> Survey<'a> {
             .leaves
             .iter()
             .map(|leaf| leaf.item.path.as_str())
+            .collect();
+        let servers: HashMap<_, _> = (self.leaves.iter().map(|leaf| &leaf.item.path))
+            .zip(0_usize..)
             .collect();
         let mut homes = BTreeMap::new();
         for (number, site) in self.sites.iter().enumerate() {
@@ -161,11 +207,19 @@ impl<'a> Survey<'a> {
         }
         for config in Vec::from_iter(self.kubeconfigs()) {
             let home = homes.get(&config.path);
-            self.dials
-                .extend(home.map(|(site, rule)| (config, self.sites[*site].path(&rule.server))));
+            let current = config.clusters.first().filter(|_| home.is_some());
+            if let Some(((site, rule), host)) =
+                home.zip(current.and_then(|(_, host)| host.as_ref()))
+            {
+                let server = self.sites[*site].path(&rule.server);
+                let server = servers.get(&server).map(|index| &mut self.leaves[*index]);
+                server
+                    .into_iter()
+                    .for_each(|server| server.hosts.push(host));
+            }
             for (certificate, key) in &config.users {
                 let Some(item) = self
-                    .sources
+                    .files
                     .items
                     .get(certificate)
                     .filter(|item| placed.insert(&item.path))
@@ -180,19 +234,19 @@ impl<'a> Survey<'a> {
                     usage: Some(Usage::Client),
                     trust: trust.or_else(|| issuer().and(self.index.likely_bundle(item))),
                     site: home.map(|(site, _)| *site),
+                    kubeconfig: Some(&config.path),
+                    servers_trust: current.and_then(|(path, _)| self.files.items.get(path)),
                     ..Leaf::of(item)
                 });
             }
             for item in config
                 .clusters
                 .iter()
-                .filter_map(|(path, _)| self.sources.items.get(path))
+                .filter_map(|(path, _)| self.files.items.get(path))
             {
-                self.bundles.entry(&item.path).or_insert(Bundle {
-                    item,
-                    key: None,
-                    role: None,
-                });
+                self.bundles
+                    .entry(&item.path)
+                    .or_insert(Bundle::of(item, None));
             }
         }
     }
@@ -209,15 +263,13 @@ impl<'a> Survey<'a> {
             .map(|leaf| leaf.item.path.as_str())
             .collect();
         if let Some(item) = trusted {
-            self.bundles.entry(&item.path).or_insert(Bundle {
-                item,
-                key: None,
-                role: None,
-            });
+            self.bundles
+                .entry(&item.path)
+                .or_insert(Bundle::of(item, None));
         }
         let mut loose = Vec::new();
         for item in self
-            .sources
+            .files
             .items
             .values()
             .filter(|item| !placed.contains(item.path.as_str()))
@@ -228,18 +280,12 @@ impl<'a> Survey<'a> {
             if !is_asked && (!holds_some || self.bundles.contains_key(item.path.as_str())) {
                 continue;
             }
-            if self.is_left_out(&item.path) {
+            if self.is_left_out(&item.path) || self.is_claimed(&item.path) {
                 continue;
             }
             if !is_asked && is_bundle(item) {
-                self.bundles.insert(
-                    &item.path,
-                    Bundle {
-                        item,
-                        key: self.index.key_beside(item),
-                        role: None,
-                    },
-                );
+                self.bundles
+                    .insert(&item.path, Bundle::of(item, self.index.key_beside(item)));
                 continue;
             }
             loose.push(item);
@@ -255,7 +301,7 @@ impl<'a> Survey<'a> {
 
     /// One leaf and one key, named together, are a pair whatever they are called.
     fn pair_the_named(&mut self) {
-        let mut keys = (self.sources.items.values())
+        let mut keys = (self.files.items.values())
             .filter(|item| item.is_named && item.has_key() && item.certificates().is_empty());
         let ([leaf], Some(key), None) = (&mut self.leaves[..], keys.next(), keys.next()) else {
             return;
@@ -270,27 +316,47 @@ impl<'a> Survey<'a> {
         }
     }
 
-    pub(super) fn kubeconfigs(&self) -> impl Iterator<Item = &'a Kubeconfig> {
-        (self.sources.kubeconfigs.iter()).filter(|config| !self.is_left_out(&config.path))
+    pub(super) fn kubeconfigs(&self) -> impl Iterator<Item = &'a KubeconfigPaths> {
+        (self.files.kubeconfigs.values())
+            .filter(|config| !self.is_left_out(&config.path) && !self.is_claimed(&config.path))
     }
 
     pub(super) fn is_left_out(&self, path: &str) -> bool {
         lies_in(&self.left_out, path)
     }
 
-    /// Whether `path` is known not to exist, and was not merely left out.
-    pub(super) fn lacks(&self, path: &str) -> bool {
-        !self.sources.items.contains_key(path) && self.sources.folders.contains(paths::parent(path))
+    pub(super) fn is_claimed(&self, path: &str) -> bool {
+        self.claimed.contains(paths::file_of(path))
+    }
+
+    /// The folder of the site that this one lies in, as kubeadm's `pki/etcd` does; or its own.
+    pub(super) fn outermost(&self, site: usize) -> &str {
+        let site = &self.sites[site];
+        let is_kin = |folder: &&str| self.families.get(*folder) == Some(&site.layout.family());
+        let above = paths::above(&site.folder).take(1).find(is_kin);
+        above.unwrap_or(&site.folder)
+    }
+
+    /// The folders of each layout that was found more than once.
+    pub(super) fn node_folders(&self) -> HashSet<&str> {
+        let sites = (self.sites.iter()).filter(|site| site.is_node() && !site.folder.is_empty());
+        let by_layout =
+            Groups::from_iter(sites.map(|site| (&site.layout.name, site.folder.as_str())));
+        (by_layout
+            .into_iter()
+            .filter(|(_, folders)| folders.len() > 1))
+        .flat_map(|(_, folders)| folders)
+        .collect()
     }
 }
 
 /// A backup is judged only if the user named it, or a kubeconfig in use points to it.
 fn left_out<'a>(
     audit: &Audit,
-    sources: &'a Sources,
+    files: &'a Files,
     backups: &Backups<'a>,
 ) -> BTreeMap<&'a str, &'a str> {
-    let referenced = (sources.kubeconfigs.iter())
+    let referenced = (files.kubeconfigs.values())
         .filter(|config| backups.holding(&config.path).is_none())
         .flat_map(|config| config.paths().cloned());
     let key = audit.pair.iter().map(|(_, key)| key);
@@ -298,7 +364,7 @@ fn left_out<'a>(
     let wanted: HashSet<_> = (named.map(|input| input.path()).chain(referenced))
         .filter_map(|path| backups.holding(&path))
         .collect();
-    (sources.items.values())
+    (files.items.values())
         .filter(|item| !item.holds_nothing() || item.settings.is_some())
         .filter_map(|item| backups.holding(&item.path))
         .filter(|copy| !wanted.contains(copy))
@@ -311,6 +377,12 @@ fn lies_in(places: &BTreeMap<&str, &str>, path: &str) -> bool {
 }
 
 impl<'a> Leaf<'a> {
+    /// The one that is meant, wherever in the file it is.
+    pub(super) fn certificate(&self) -> Option<&'a Certificate> {
+        let all = self.item.certificates();
+        all.iter().find(|one| !one.is_ca()).or(all.first())
+    }
+
     pub(super) fn may_serve(&self) -> bool {
         match self.usage {
             Some(usage) => usage != Usage::Client,
@@ -332,6 +404,10 @@ impl<'a> Leaf<'a> {
             site: None,
             rule: None,
             variable: "",
+            node: None,
+            kubeconfig: None,
+            clients_trust: None,
+            servers_trust: None,
         }
     }
 }

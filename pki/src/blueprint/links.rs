@@ -1,79 +1,24 @@
-//! Who calls whom. Links are listed on demand, since their number is a product.
+//! The listeners and callers that a profile's services and links give.
 
-use std::net::IpAddr;
-
-use super::{Blueprint, Folder, Slot};
-use crate::cluster::{Description, Network};
+use super::{Folder, Slot};
+use crate::cluster::Description;
 use crate::error::Error;
 use crate::name::Host;
 use crate::profile::Targets;
-use crate::report::{Basis, Link, Verdict};
+use crate::topology::{Caller, Endpoint, Listener, Party, Route, Routes};
 
 /// A full mesh of about 500 members on two networks; etcd's own advice is at most seven.
 const MAX_LINKS: usize = 2_000_000;
 
-/// One service: where it is served, and who calls it.
-#[derive(Debug)]
-pub(crate) struct Route {
-    pub(crate) service: usize,
-    pub(crate) endpoints: Vec<Endpoint>,
-    pub(crate) callers: Vec<Caller>,
-}
-
-impl Route {
-    /// How this node serves it, if it does.
-    #[cfg(feature = "net")]
-    pub(crate) fn server(&self, node: usize) -> Option<Server> {
-        let own = self
-            .endpoints
-            .iter()
-            .find(|endpoint| endpoint.node == Some(node))?;
-        own.servers.first().copied()
-    }
-}
-
-/// One host and port that clients dial.
-#[derive(Clone, Debug)]
-pub(crate) struct Endpoint {
-    /// The node's or the shared address's name.
-    pub(crate) to: String,
-    pub(crate) host: Host,
-    pub(crate) port: u16,
-    /// None for a shared address.
-    pub(crate) node: Option<usize>,
-    /// What may answer: one node, or each one behind a shared address.
-    pub(crate) servers: Vec<Server>,
-    /// Whether generated settings point at it.
-    pub(crate) advertised: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Server {
-    pub(crate) leaf: Slot,
-    /// What it checks clients against.
-    pub(crate) trust: Slot,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Caller {
-    pub(crate) leaf: Slot,
-    /// What it checks servers against. A kubeconfig carries its own copy.
-    pub(crate) trust: Slot,
-    pub(crate) to: Targets,
-}
-
-pub(crate) struct PlannedLink<'b> {
-    pub(crate) service: usize,
-    pub(crate) caller: Caller,
-    pub(crate) endpoint: &'b Endpoint,
-    /// The caller's addresses that the kernel may pick.
-    pub(crate) sources: Vec<IpAddr>,
-}
-
-pub(super) fn routes(cluster: &Description, folders: &[Folder]) -> Result<Vec<Route>, Error> {
-    let routes: Vec<Route> = (0..cluster.ports.len())
-        .map(|service| Route {
+pub(super) fn routes<'a>(
+    cluster: &'a Description,
+    folders: &[Folder<'a>],
+) -> Result<Routes<'a>, Error> {
+    let routes: Vec<Route> = (cluster.profile.services.iter().enumerate())
+        .map(|(service, rule)| Route {
             service,
+            name: &rule.name,
+            protocol: rule.protocol,
             endpoints: endpoints(cluster, folders, service),
             callers: callers(cluster, folders, service),
         })
@@ -85,7 +30,15 @@ pub(super) fn routes(cluster: &Description, folders: &[Folder]) -> Result<Vec<Ro
             limit: "2,000,000 links",
         });
     }
-    Ok(routes)
+    let parties = folders.iter().map(|folder| Party {
+        name: folder.name,
+        addresses: folder.node.map(|node| &node.addresses[..]),
+    });
+    Ok(Routes {
+        cluster: Some(cluster),
+        parties: parties.collect(),
+        all: routes,
+    })
 }
 
 /// Each node that holds this certificate and this bundle.
@@ -116,9 +69,9 @@ fn holders(
 
 fn endpoints(cluster: &Description, folders: &[Folder], service: usize) -> Vec<Endpoint> {
     let (rule, port) = (&cluster.profile.services[service], cluster.ports[service]);
-    let servers: Vec<Server> = (holders(cluster, folders, rule.certificate, rule.trust)
+    let servers: Vec<Listener> = (holders(cluster, folders, rule.certificate, rule.trust)
         .into_iter())
-    .map(|(leaf, trust)| Server { leaf, trust })
+    .map(|(leaf, trust)| Listener { leaf, trust })
     .collect();
     let mut endpoints = Vec::new();
     for server in &servers {
@@ -173,83 +126,4 @@ fn callers(cluster: &Description, folders: &[Folder], service: usize) -> Vec<Cal
             to: Targets::All,
         });
     nodes.chain(clients).collect()
-}
-
-impl<'a> Blueprint<'a> {
-    pub(crate) fn links(&self) -> impl Iterator<Item = PlannedLink<'_>> {
-        self.routes.iter().flat_map(move |route| {
-            route.callers.iter().flat_map(move |caller| {
-                let endpoints = route.endpoints.iter();
-                endpoints.filter_map(move |endpoint| self.link(route.service, *caller, endpoint))
-            })
-        })
-    }
-
-    /// None if this caller is not meant to, or has no way to, call this endpoint.
-    pub(crate) fn link<'b>(
-        &self,
-        service: usize,
-        caller: Caller,
-        endpoint: &'b Endpoint,
-    ) -> Option<PlannedLink<'b>> {
-        let is_own = endpoint.node == Some(caller.leaf.folder);
-        let is_meant = match caller.to {
-            Targets::All => true,
-            Targets::Others => !is_own,
-            Targets::Itself => is_own,
-        };
-        let sources = match self.folders[caller.leaf.folder].node {
-            _ if !is_meant => return None,
-            Some(node) => self.sources(&node.addresses, endpoint)?,
-            None => Vec::new(),
-        };
-        Some(PlannedLink {
-            service,
-            caller,
-            endpoint,
-            sources,
-        })
-    }
-
-    /// The kernel picks a source by destination, whatever the caller advertises.
-    fn sources(&self, own: &[IpAddr], endpoint: &Endpoint) -> Option<Vec<IpAddr>> {
-        let Host::Ip(target) = endpoint.host else {
-            return Some(if endpoint.advertised {
-                own.to_vec()
-            } else {
-                Vec::new()
-            });
-        };
-        let network = self.cluster.network_of(target).map(|network| network.cidr);
-        let only = |keep: &dyn Fn(&IpAddr) -> bool| own.iter().copied().filter(keep).collect();
-        let neighbours: Vec<_> = only(&|own| network.is_some_and(|cidr| cidr.contains(own)));
-        match neighbours.is_empty() {
-            false => Some(neighbours),
-            // Routed, from an address that only the host can tell.
-            true if endpoint.advertised => Some(only(&|own| own.is_ipv4() == target.is_ipv4())),
-            true => None,
-        }
-    }
-
-    pub(crate) fn network_of(&self, endpoint: &Endpoint) -> Option<&'a Network> {
-        self.cluster.network_of(endpoint.host.ip()?)
-    }
-
-    /// The report's entry for a call to `endpoint`, as yet predicted and unjudged.
-    pub(crate) fn entry(&self, from: &str, service: usize, endpoint: &Endpoint) -> Link {
-        Link {
-            from: from.to_owned(),
-            source: None,
-            to: endpoint.to.clone(),
-            service: self.cluster.profile.services[service].name.clone(),
-            network: self.network_of(endpoint).map(|n| n.name.to_string()),
-            host: endpoint.host.to_string(),
-            address: None,
-            port: endpoint.port,
-            basis: Basis::Predicted,
-            verdict: Verdict::Unknown,
-            tls: None,
-            findings: Vec::new(),
-        }
-    }
 }

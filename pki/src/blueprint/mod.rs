@@ -3,19 +3,20 @@
 mod folders;
 mod links;
 mod packaging;
+mod topology;
 
 use std::collections::HashSet;
 use std::time::Duration;
 
 pub(crate) use folders::{MAX_CHAIN_BYTES, chain_too_large, client_pair};
-#[cfg(feature = "net")]
-pub(crate) use links::Endpoint;
-pub(crate) use links::{Caller, PlannedLink, Route, Server};
+pub(crate) use topology::Location;
 
 use crate::cluster::{Description, Node};
 use crate::error::Error;
 use crate::name::Host;
 use crate::profile::{CertificateRule, FileRule, Packaging, SanSource};
+use crate::topology::Routes;
+pub(crate) use crate::topology::Slot;
 use crate::x509::{DistinguishedName, Purpose};
 
 #[derive(Debug)]
@@ -23,7 +24,7 @@ pub(crate) struct Blueprint<'a> {
     pub(crate) cluster: &'a Description,
     /// The nodes' folders, at the nodes' own indices, then the clients'.
     pub(crate) folders: Vec<Folder<'a>>,
-    pub(crate) routes: Vec<Route>,
+    pub(crate) routes: Routes<'a>,
 }
 
 impl<'a> Blueprint<'a> {
@@ -108,19 +109,12 @@ impl<'a> Blueprint<'a> {
 
     /// The services that no node runs, each with the profile's reason.
     pub(crate) fn absent_services(&self) -> impl Iterator<Item = (&'a str, &'a str)> {
-        let services = self.cluster.profile.services.iter().zip(&self.routes);
+        let services = self.cluster.profile.services.iter().zip(self.routes.iter());
         (services.filter(|(_, route)| route.endpoints.is_empty())).map(|(service, _)| {
             let why = service.if_absent.as_deref().unwrap_or("no node runs it");
             (service.name.as_str(), why)
         })
     }
-}
-
-/// One leaf, or one bundle, of one folder.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Slot {
-    pub(crate) folder: usize,
-    pub(crate) index: usize,
 }
 
 /// A node's or a client's folder. Every path in it is a whole path in the store.

@@ -1,7 +1,7 @@
 //! Where a leaf's certificates and key are, in a pair of files or inside a kubeconfig.
 
-use crate::inventory::{File, Inventory};
-use crate::kubeconfig;
+use crate::inventory::File;
+use crate::kubeconfig::{Credential, Kubeconfig};
 use crate::profile::Packaging;
 
 impl Packaging<String> {
@@ -9,10 +9,7 @@ impl Packaging<String> {
     pub(crate) fn certificates_in(&self, file: &File) -> File {
         match self {
             Self::Pair { .. } => file.clone(),
-            Self::Kubeconfig { .. } => {
-                let chain = kubeconfig::embedded(file.bytes(), kubeconfig::CERTIFICATE);
-                File::secret(chain.unwrap_or_default())
-            }
+            Self::Kubeconfig { .. } => embedded(Kubeconfig::parse(file.bytes()).certificate()),
         }
     }
 
@@ -20,11 +17,10 @@ impl Packaging<String> {
     pub(crate) fn key_in(&self, file: &File) -> Option<File> {
         match self {
             Self::Pair { .. } => Some(file.clone()),
-            Self::Kubeconfig { .. } if kubeconfig::names_its_key(file.bytes()) => None,
-            Self::Kubeconfig { .. } => {
-                let key = kubeconfig::embedded(file.bytes(), kubeconfig::KEY);
-                Some(File::secret(key.unwrap_or_default()))
-            }
+            Self::Kubeconfig { .. } => match Kubeconfig::parse(file.bytes()).key() {
+                Some(Credential::File(_)) => None,
+                key => Some(embedded(key)),
+            },
         }
     }
 
@@ -48,11 +44,18 @@ impl Packaging<String> {
         }
     }
 
-    /// The file that a reader of these files takes the key from.
-    pub(crate) fn key_path_in(&self, inventory: &Inventory) -> String {
-        match inventory.file(self.key_path()) {
-            Some(file) if self.key_in(file).is_none() => self.own_key_path(),
-            _ => self.key_path().clone(),
-        }
+    /// The key that a reader of these files takes.
+    #[cfg(feature = "net")]
+    pub(crate) fn private_key(
+        &self,
+        inventory: &crate::inventory::Inventory,
+    ) -> Option<crate::crypto::PrivateKey> {
+        let inside = self.key_in(inventory.file(self.key_path())?);
+        let file = inside.or_else(|| inventory.file(&self.own_key_path()).cloned())?;
+        Some(crate::x509::read_key(file.bytes()).ok()?.key)
     }
+}
+
+fn embedded(credential: Option<&Credential>) -> File {
+    File::secret(credential.and_then(Credential::bytes).unwrap_or_default())
 }

@@ -2,50 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::name::Host;
+use crate::topology::{Expectation, Origin, Wanted};
 use crate::x509::{Certificate, RevocationList};
-
-/// Where something came from, and so what advice fits it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Origin {
-    /// A path or a URL.
-    pub(crate) name: String,
-    /// The node or client that holds it.
-    pub(crate) holder: Option<String>,
-    /// The store folder that `issue` keeps it in; none for other tools' files.
-    pub(crate) folder: Option<String>,
-    /// Whether its reader takes a new file without a restart.
-    pub(crate) reloads: bool,
-}
-
-impl Origin {
-    pub(crate) fn foreign(name: impl Into<String>) -> Self {
-        Self {
-            name: name.into(),
-            holder: None,
-            folder: None,
-            reloads: false,
-        }
-    }
-
-    /// The same, where its reader must restart for more than this file.
-    pub(super) fn restarted(&self) -> Self {
-        Self {
-            reloads: false,
-            ..self.clone()
-        }
-    }
-
-    /// Whether it is the store's copy of a holder's file, which the holder need not have.
-    pub(super) fn is_in_store(&self) -> bool {
-        (self.folder.as_ref()).is_some_and(|folder| self.name.starts_with(folder))
-    }
-
-    /// Its holder's name, or else its own.
-    pub(crate) fn who(&self) -> &str {
-        self.holder.as_deref().unwrap_or(&self.name)
-    }
-}
 
 /// A chain as it is presented.
 #[derive(Clone, Debug)]
@@ -65,13 +23,6 @@ pub(crate) struct Identity {
     pub(crate) wanted: Vec<Wanted>,
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct Wanted {
-    pub(crate) host: Host,
-    /// Whether something fails without it, even if no link in the report does.
-    pub(crate) is_needed: bool,
-}
-
 impl Identity {
     pub(crate) fn new(origin: Origin, chain: Vec<Certificate>) -> Option<Self> {
         (!chain.is_empty()).then_some(Self {
@@ -83,6 +34,11 @@ impl Identity {
             ca: None,
             wanted: Vec::new(),
         })
+    }
+
+    pub(crate) fn expecting(mut self, Expectation { node, ca, wanted }: Expectation) -> Self {
+        (self.node, self.ca, self.wanted) = (node, ca, wanted);
+        self
     }
 
     #[cfg(feature = "net")]

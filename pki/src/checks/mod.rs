@@ -13,13 +13,13 @@ mod cert_malformed;
 pub(crate) mod client_cert;
 #[cfg(feature = "net")]
 pub(crate) mod clock_skew;
-mod cluster_files;
 mod cluster_id;
 mod conclusion;
 mod dates;
 pub(crate) mod files;
 #[cfg(feature = "net")]
 pub(crate) mod host_addresses;
+mod loaded;
 #[cfg(feature = "net")]
 mod loaded_trust;
 mod material;
@@ -39,7 +39,6 @@ mod san_surplus;
 #[cfg(feature = "net")]
 pub(crate) mod served_differs;
 mod settings;
-mod shared_keys;
 mod sides;
 mod stale_endpoint;
 #[cfg(feature = "net")]
@@ -57,14 +56,16 @@ use indexmap::IndexSet;
 #[cfg(feature = "net")]
 use rayon::prelude::*;
 
+pub(crate) use crate::files::Expected;
+pub(crate) use crate::topology::Origin;
 #[cfg(feature = "net")]
 pub(crate) use advice::addresses_first;
 pub(crate) use advice::reissue_fix;
-pub(crate) use cluster_files::{ClusterFiles, Expected};
-#[cfg(feature = "net")]
-pub(crate) use cluster_files::{Loaded, identity};
 pub(crate) use dates::{BACKDATE, renewal_time};
-pub(crate) use material::{Identity, KnownCa, Origin, Trust, Wanted};
+pub(crate) use loaded::ClusterFiles;
+#[cfg(feature = "net")]
+pub(crate) use loaded::Loaded;
+pub(crate) use material::{Identity, KnownCa, Trust};
 pub(crate) use peer_source::{Lookups, SourceUse, accepts_source};
 #[cfg(feature = "net")]
 pub(crate) use predict::Prediction;

@@ -1,17 +1,26 @@
 //! A link's verdict from the certificates and bundles on its two sides.
 
-use super::cluster_files::Loaded;
+use super::loaded::Loaded;
 use super::{CauseId, ClusterFiles, IdentityId, Judge, SourceUse, TrustId, accepts_source};
-use crate::blueprint::{Blueprint, PlannedLink, Server, Slot};
 use crate::profile::Protocol;
 use crate::progress::Stage;
-use crate::report::Verdict;
+use crate::report::{Basis, Link, Verdict};
+use crate::topology::{Endpoint, Listener, PlannedLink, Routes};
 use crate::x509::Purpose;
 
-/// What is known of one link so far.
+/// Judges every link, and every pair, from files alone.
+pub(crate) fn predict(judge: &mut Judge, routes: &Routes, files: &ClusterFiles) {
+    Stage::begin("proving links", 0);
+    for link in routes.links() {
+        Prediction::of(judge, routes, files, &link, &[]).record(judge, routes, &link);
+    }
+    files.pairs.iter().for_each(|pair| pair.check(judge));
+}
+
+/// What is known of one link.
 #[derive(Debug, Default)]
 pub(crate) struct Prediction {
-    pub(crate) causes: Vec<CauseId>,
+    causes: Vec<CauseId>,
     /// Whether something that it depends on was not at hand.
     pub(crate) is_partial: bool,
     /// Where a name was found to lead.
@@ -19,41 +28,50 @@ pub(crate) struct Prediction {
 }
 
 impl Prediction {
-    pub(crate) fn verdict(&self) -> Verdict {
-        match (self.causes.is_empty(), self.is_partial) {
+    /// `served` is what dials were shown at the link's endpoint, if anything.
+    pub(crate) fn of(
+        judge: &mut Judge,
+        routes: &Routes,
+        files: &ClusterFiles,
+        link: &PlannedLink,
+        served: &[IdentityId],
+    ) -> Self {
+        let mut prediction = Self::default();
+        for listener in &link.endpoint.servers {
+            let on_disk = files.leaves.get(&listener.leaf);
+            // Behind a shared address, the next call may reach another listener than ours did.
+            let unseen = match (served, link.endpoint.node) {
+                ([], _) => Some(prediction.using(on_disk)),
+                (_, None) => on_disk.and_then(|loaded| loaded.id).map(Some),
+                _ => None,
+            };
+            for identity in served.iter().copied().map(Some).chain(unseen) {
+                prediction.call(judge, routes, files, link, (*listener, identity));
+            }
+        }
+        prediction
+    }
+
+    pub(crate) fn record(self, judge: &mut Judge, routes: &Routes, link: &PlannedLink) {
+        let from = routes.parties[link.caller.leaf.folder].name;
+        let mut entry = routes.entry(from, link.service, link.endpoint, self.address);
+        entry.source = link.endpoint.host.ip().and(link.sources.first().copied());
+        entry.verdict = match (self.causes.is_empty(), self.is_partial) {
             (false, _) => Verdict::Refused,
             (true, true) => Verdict::Unknown,
             (true, false) => Verdict::Accepted,
-        }
+        };
+        judge.link(entry, self.causes);
     }
 
-    /// What a file gave, noting its flaws, or that it is not at hand.
-    pub(crate) fn using<T: Copy>(&mut self, loaded: Option<&Loaded<T>>) -> Option<T> {
-        self.is_partial |= loaded.is_none();
-        self.causes.extend(&loaded?.flaws);
-        loaded?.id
-    }
-
-    pub(crate) fn verify(
+    /// Adds what happens when `link` reaches `listener`, which presents `served`.
+    fn call(
         &mut self,
         judge: &mut Judge,
-        who: Option<IdentityId>,
-        trust: Option<TrustId>,
-        purpose: Purpose,
-    ) {
-        if let Some((who, trust)) = who.zip(trust) {
-            self.causes.extend(judge.chain(who, trust, Some(purpose)));
-        }
-    }
-
-    /// Adds what happens when `link` reaches `server`, which presents `served`.
-    pub(crate) fn call(
-        &mut self,
-        judge: &mut Judge,
-        blueprint: &Blueprint,
+        routes: &Routes,
         files: &ClusterFiles,
         link: &PlannedLink,
-        (server, served): (Server, Option<IdentityId>),
+        (listener, served): (Listener, Option<IdentityId>),
     ) {
         let endpoint = link.endpoint;
         let caller_trust = self.using(files.trust_of(link.caller));
@@ -62,11 +80,11 @@ impl Prediction {
             .extend(served.and_then(|served| judge.name(served, &endpoint.host)));
 
         let caller = self.using(files.leaves.get(&link.caller.leaf));
-        let server_trust = self.using(files.bundles.get(&server.trust));
+        let server_trust = self.using(files.bundles.get(&listener.trust));
         self.verify(judge, caller, server_trust, Purpose::Client);
 
-        let protocol = blueprint.cluster.profile.services[link.service].protocol;
-        let Some(caller) = caller.filter(|_| protocol == Protocol::EtcdPeer) else {
+        let Some(caller) = caller.filter(|_| routes[link.service].protocol == Protocol::EtcdPeer)
+        else {
             return;
         };
         for source in &link.sources {
@@ -81,60 +99,60 @@ impl Prediction {
         }
     }
 
-    pub(crate) fn record(self, judge: &mut Judge, blueprint: &Blueprint, link: &PlannedLink) {
-        let from = blueprint.folders[link.caller.leaf.folder].name;
-        let mut entry = blueprint.entry(from, link.service, link.endpoint);
-        entry.source = link.endpoint.host.ip().and(link.sources.first().copied());
-        if let Some(network) = self.address.and_then(|a| blueprint.cluster.network_of(a)) {
-            entry.network = Some(network.name.to_string());
-        }
-        entry.verdict = self.verdict();
-        judge.link(entry, self.causes);
+    /// What a file gave, noting its flaws, or that it is not at hand.
+    fn using<T: Copy>(&mut self, loaded: Option<&Loaded<T>>) -> Option<T> {
+        let id = loaded.and_then(|loaded| loaded.id);
+        self.is_partial |= id.is_none();
+        self.causes.extend(&loaded?.flaws);
+        id
     }
-}
 
-/// Judges every link of the blueprint, and every leaf, from files alone.
-pub(crate) fn predict(judge: &mut Judge, blueprint: &Blueprint, files: &ClusterFiles) {
-    Stage::begin("proving links", 0);
-    for link in blueprint.links() {
-        let mut prediction = Prediction::default();
-        for server in &link.endpoint.servers {
-            let served = prediction.using(files.leaves.get(&server.leaf));
-            prediction.call(judge, blueprint, files, &link, (*server, served));
-        }
-        prediction.record(judge, blueprint, &link);
-    }
-    for (folder, contents) in blueprint.folders.iter().enumerate() {
-        for index in 0..contents.leaves.len() {
-            let slot = Slot { folder, index };
-            if let Some(who) = files.leaves.get(&slot).and_then(|loaded| loaded.id) {
-                files.check_leaf(judge, blueprint, slot, who);
-            }
-        }
-    }
-    for (service, why) in blueprint.absent_services() {
-        judge.skip(format!("links to {service}"), why);
-    }
-}
-
-impl ClusterFiles {
-    /// Holds `who` to all that the blueprint asks of `slot`, whether or not a link uses it.
-    pub(crate) fn check_leaf(
-        &self,
+    fn verify(
+        &mut self,
         judge: &mut Judge,
-        blueprint: &Blueprint,
-        slot: Slot,
-        who: IdentityId,
+        who: Option<IdentityId>,
+        trust: Option<TrustId>,
+        purpose: Purpose,
     ) {
-        judge.coverage(who);
-        let spec = blueprint.leaf(slot);
-        let own = blueprint.folders[slot.folder]
-            .bundles
-            .iter()
-            .position(|b| b.cas.contains(&spec.ca));
-        let trust = own.and_then(|index| self.bundles.get(&Slot { index, ..slot })?.id);
-        for purpose in spec.purposes {
-            Prediction::default().verify(judge, Some(who), trust, *purpose);
+        if let Some((who, trust)) = who.zip(trust) {
+            self.causes.extend(judge.chain(who, trust, Some(purpose)));
+        }
+    }
+}
+
+impl Routes<'_> {
+    /// The report's entry for a call to `endpoint`, as yet unjudged. A name led to `address`.
+    pub(crate) fn entry(
+        &self,
+        from: &str,
+        service: usize,
+        endpoint: &Endpoint,
+        address: Option<std::net::IpAddr>,
+    ) -> Link {
+        let network = (self.cluster.zip(address.or(endpoint.host.ip())))
+            .and_then(|(cluster, address)| cluster.network_of(address));
+        Link {
+            from: from.to_owned(),
+            source: None,
+            to: endpoint.to.clone(),
+            service: self[service].name.to_owned(),
+            network: network.map(|network| network.name.to_string()),
+            host: endpoint.host.to_string(),
+            address: None,
+            port: endpoint.port,
+            basis: Basis::Predicted,
+            verdict: Verdict::Unknown,
+            tls: None,
+            findings: Vec::new(),
+        }
+    }
+}
+
+impl Judge<'_> {
+    /// Says which of the profile's services no node runs.
+    pub(crate) fn skip_absent_services(&mut self, blueprint: &crate::blueprint::Blueprint) {
+        for (service, why) in blueprint.absent_services() {
+            self.skip(format!("links to {service}"), why);
         }
     }
 }

@@ -1,13 +1,14 @@
 //! `verifiers-differ`: Go accepts it, but Go 1.19, OpenSSL or rustls would not.
 
 use super::advice::names;
-use super::files::{IN_STAGES, is_authority};
+use super::files::IN_STAGES;
 use super::{Explained, Identity, Judge, Origin};
 use crate::blueprint::MAX_CHAIN_BYTES;
 use crate::groups::{Groups, distinct};
 use crate::profile::Protocol;
 use crate::report::{Code, Finding, Severity};
 use crate::text::{join, list, shell_word};
+use crate::topology::is_authority;
 use crate::verify::{Objection, ROOT_NOT_TRUSTED};
 
 pub(super) fn explain(judge: &Judge) -> Vec<Explained> {

@@ -9,7 +9,7 @@ use crate::error::Error;
 use crate::groups::{Groups, distinct};
 use crate::inventory::{File, Inventory};
 use crate::issue::Outcome;
-use crate::kubeconfig;
+use crate::kubeconfig::Kubeconfig;
 use crate::name::Host;
 use crate::profile::Packaging;
 use crate::state::{Issued, key_pair_path};
@@ -288,7 +288,7 @@ impl Import<'_> {
                 return None;
             };
             let (from, to) = (
-                kubeconfig::server(old.get(spec.path())?)?,
+                Kubeconfig::parse(old.get(spec.path())?).server()?,
                 Url::parse(server)?,
             );
             (from != to).then(|| ((from, to), home.relative(spec.path())))

@@ -13,7 +13,7 @@ use crate::authority::{self, CURRENT, to_pem};
 use crate::blueprint::{BundleSpec, Folder, LeafSpec};
 use crate::error::Error;
 use crate::inventory::File;
-use crate::kubeconfig;
+use crate::kubeconfig::Kubeconfig;
 use crate::profile::Packaging;
 use crate::report::{Action, ActionKind};
 use crate::state::key_pair_path;
@@ -283,22 +283,11 @@ impl<'c> Changes<'c> {
                 };
                 let file = package(self.inputs, folder, spec, certificate, key);
                 let old = self.inputs.inventory.get(path).unwrap_or_default();
-                let reason = match kubeconfig::difference(old, file.bytes()) {
-                    None => {
-                        self.protect(path);
-                        return Ok(());
-                    }
-                    Some(kubeconfig::TRUST) => "the trusted CAs change".into(),
-                    Some(field) => {
-                        match (kubeconfig::server(old), kubeconfig::server(file.bytes())) {
-                            (Some(from), Some(to)) if from != to => {
-                                format!("its server changes from {from} to {to}")
-                            }
-                            _ => format!("its {field} changes"),
-                        }
-                    }
-                };
-                self.ensure(path, file, &reason, !spec.reloads)?;
+                let parse = Kubeconfig::parse;
+                match (old != file.bytes()).then(|| parse(old).change_to(&parse(file.bytes()))) {
+                    Some(Some(reason)) => self.ensure(path, file, &reason, !spec.reloads)?,
+                    _ => self.protect(path),
+                }
             }
             _ => self.protect(key_path),
         }

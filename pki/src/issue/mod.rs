@@ -207,7 +207,8 @@ pub(crate) fn converge(
 fn prove(judge: &mut Judge, plan: &Plan, inventory: &Inventory, expected: HashMap<Slot, Expected>) {
     let (blueprint, folders) = (plan.inputs.blueprint, plan.chosen_folders());
     let files = ClusterFiles::load_expecting(expected, judge, blueprint, inventory, &folders);
-    predict(judge, blueprint, &files);
+    predict(judge, &blueprint.routes, &files);
+    judge.skip_absent_services(blueprint);
 }
 
 #[cfg(test)]

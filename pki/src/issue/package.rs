@@ -5,7 +5,7 @@ use crate::authority::to_pem;
 use crate::blueprint::{BundleSpec, Folder, LeafSpec};
 use crate::groups::distinct;
 use crate::inventory::File;
-use crate::kubeconfig::{Key, Kubeconfig};
+use crate::kubeconfig::{self, Credential};
 use crate::profile::Packaging;
 use crate::x509::Certificate;
 
@@ -54,13 +54,18 @@ pub(super) fn package(
         // A relative path starts at the kubeconfig.
         _ => key_path.rsplit('/').next().unwrap_or_default().to_owned(),
     };
-    let kubeconfig = Kubeconfig {
-        cluster: inputs.blueprint.cluster.name.as_str(),
-        server,
-        user: spec.subject.common_name().unwrap_or(spec.name),
-        trust: trust.as_bytes(),
-        certificate: chain.as_bytes(),
-        key: key.map_or(Key::Named(&key_path), |key| Key::Embedded(key.bytes())),
+    let cluster = kubeconfig::Cluster {
+        name: inputs.blueprint.cluster.name.to_string(),
+        server: server.clone(),
+        tls_server_name: None,
+        trust: Some(Credential::embedding(trust.as_bytes())),
     };
-    File::secret(kubeconfig.render())
+    let user = kubeconfig::User {
+        name: spec.subject.common_name().unwrap_or(spec.name).to_owned(),
+        certificate: Some(Credential::embedding(chain.as_bytes())),
+        key: Some(key.map_or(Credential::File(key_path), |key| {
+            Credential::embedding(key.bytes())
+        })),
+    };
+    File::secret(kubeconfig::render(&cluster, &user))
 }

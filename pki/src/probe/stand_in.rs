@@ -18,7 +18,7 @@ use tokio_rustls::server::TlsStream;
 use super::gate::Gate;
 use super::tls::{self, Credential};
 use super::{Rendezvous, Resolver};
-use crate::blueprint::{Blueprint, Server};
+use crate::blueprint::Blueprint;
 use crate::checks::{ClusterFiles, Judge, Lookups, accepts_source};
 use crate::cluster::Cluster;
 use crate::error::Error;
@@ -26,6 +26,7 @@ use crate::inventory::Inventory;
 use crate::observation::Testimony;
 use crate::profile::Protocol;
 use crate::timestamp::Timestamp;
+use crate::topology::Listener;
 
 use crate::x509::Certificate;
 
@@ -45,14 +46,15 @@ impl StandIn {
         let (cluster, node) = (&*cluster.0, cluster.0.node_index(node)?);
         let blueprint = Blueprint::expand(cluster)?;
         let mut judge = Judge::new(Some(cluster), Timestamp::now());
-        let files = ClusterFiles::load_store(&mut judge, &blueprint, inventory, &[node]);
+        let mut files = ClusterFiles::load_store(&mut judge, &blueprint, inventory, &[node]);
+        files.load_keys(&judge, &blueprint, inventory, node);
         let role = Role {
             rendezvous: None,
             resolver: Resolver::Fixed(HashMap::new()),
             clock_offset: 0,
         };
         let mut stand_in = Self::idle();
-        for route in &blueprint.routes {
+        for route in blueprint.routes.iter() {
             let Some(server) = route.server(node) else {
                 continue;
             };
@@ -118,7 +120,7 @@ impl Service {
     ) -> Result<Option<Self>, Error> {
         let parts = blueprint.routes[service]
             .server(node)
-            .and_then(|Server { leaf, trust }| {
+            .and_then(|Listener { leaf, trust }| {
                 Some((
                     leaf,
                     files.identity(leaf)?,

@@ -2,12 +2,13 @@
 
 use super::Move;
 use crate::authority::Issuer;
-use crate::blueprint::{Blueprint, Route};
+use crate::blueprint::Blueprint;
 use crate::groups::{Groups, distinct};
 use crate::observation::{Ending, Observation};
 use crate::profile::Protocol;
 use crate::report::{Code, Finding, Skipped};
 use crate::text::list;
+use crate::topology::Route;
 
 /// What one service must show of one CA's move.
 #[derive(Clone, Copy)]
@@ -208,7 +209,7 @@ pub(crate) fn membership_blocker() -> Finding {
 pub(crate) fn unobservable(blueprint: &Blueprint, step: &Move) -> Vec<Skipped> {
     let profile = &blueprint.cluster.profile;
     let mut files = Vec::new();
-    for route in &blueprint.routes {
+    for route in blueprint.routes.iter() {
         let service = &profile.services[route.service];
         // A member dials its peers with the same bundle that its listener has loaded.
         let is_concerned = profile.certificates[service.certificate].ca == step.ca

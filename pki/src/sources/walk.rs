@@ -10,9 +10,8 @@ use rustix::fs::{Mode, OFlags};
 use walkdir::{DirEntry, WalkDir};
 use zeroize::Zeroizing;
 
-use super::item::{self, Content, Exposure, Found, Item};
-use super::{Sources, paths};
 use crate::error::Error;
+use crate::files::{self, Exposure, Files, Found, Item, Known, paths};
 
 #[derive(Default)]
 pub(super) struct Walker {
@@ -28,7 +27,7 @@ pub(super) struct File {
 }
 
 impl Walker {
-    pub(super) fn add(&mut self, root: &Path, sources: &mut Sources) -> Result<(), Error> {
+    pub(super) fn add(&mut self, root: &Path, sources: &mut Files) -> Result<(), Error> {
         if !fs::metadata(root)
             .map_err(Error::io("read", root))?
             .is_dir()
@@ -105,26 +104,24 @@ impl File {
         let why = match self.bytes() {
             Ok((bytes, metadata)) => {
                 let exposure = self.exposure(&metadata);
-                if item::is_past_limit(metadata.len().max(bytes.len() as u64), &bytes) {
+                if files::is_past_limit(metadata.len().max(bytes.len() as u64), &bytes) {
                     if self.is_named {
-                        return Err(item::past_limit(path, &bytes));
+                        return Err(files::past_limit(path, &bytes));
                     }
-                    item::past_limit("it".into(), &bytes).to_string()
+                    files::past_limit("it".into(), &bytes).to_string()
                 } else if self.is_named {
                     return Found::named(path, &bytes, exposure);
                 } else {
-                    return Ok(Found::read(Item::at(path, exposure), &bytes));
+                    return Ok(Found::read(
+                        Item::at(path, exposure),
+                        &bytes,
+                        Known::default(),
+                    ));
                 }
             }
             Err(error) => format!("it cannot be read: {error}"),
         };
-        Ok(Found::skipped(
-            Item {
-                content: Content::Unread,
-                ..Item::at(path, None)
-            },
-            why,
-        ))
+        Ok(Found::unread(Item::at(path, None), why))
     }
 
     /// Stops early at a file that is past its limit.
@@ -143,11 +140,11 @@ impl File {
         }
         // Files under /proc claim to be empty, and some never end.
         let size = if is_pipe { u64::MAX } else { metadata.len() };
-        let head = size.min(item::HEAD as u64);
+        let head = size.min(files::HEAD as u64);
         let mut bytes = Zeroizing::new(Vec::with_capacity(head as usize + 32));
         (&file).take(head).read_to_end(&mut bytes)?;
-        if size > head && (is_pipe || !item::is_past_limit(size, &bytes)) {
-            let rest = item::limit(&bytes) + 1 - head;
+        if size > head && (is_pipe || !files::is_past_limit(size, &bytes)) {
+            let rest = files::limit(&bytes) + 1 - head;
             file.take(rest).read_to_end(&mut bytes)?;
         }
         Ok((bytes, metadata))

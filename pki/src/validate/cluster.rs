@@ -1,22 +1,20 @@
 //! Validating a cluster: dial what this host can, and predict the rest from what was served.
 
-use std::collections::{HashMap, HashSet};
-
 use super::calls::{Call, Judged};
+use super::predict::Dials;
 use super::session::Session;
 use super::targets::{self, Target};
-use super::vantage::Vantage;
 use super::{Validation, members};
 use crate::blueprint::Blueprint;
-use crate::checks::{CauseId, ClusterFiles, Judge, Loaded, Prediction, check_settings};
+use crate::checks::{ClusterFiles, Judge, Loaded, check_settings};
 use crate::cluster::Description;
 use crate::error::Error;
-use crate::groups::distinct;
 use crate::membership::Roster;
 use crate::observation::Ending;
 use crate::probe::dial_all;
 use crate::report::{Report, Verdict};
 use crate::text::list;
+use crate::topology::PlannedLink;
 use crate::url::Url;
 
 pub(super) async fn run(
@@ -63,21 +61,29 @@ pub(super) async fn run(
     check_settings(&mut judge, Some(&blueprint), &settings, &survey);
     let judged = session.conclude(&mut judge, &calls);
 
-    let Session {
-        mut vantage,
-        diallers,
-        ..
-    } = session;
-    let mut each = calls.iter().zip(&judged);
-    let results: Vec<Vec<_>> = targets
-        .iter()
-        .map(|target| each.by_ref().take(target.addresses.len()).collect())
-        .collect();
     if urls.is_empty() {
-        assume_trust(&mut vantage.files, &targets, &results);
-        predict_the_rest(&mut judge, &blueprint, &vantage, &targets, &results);
+        assume_trust(&mut session.vantage.files, &targets, &calls, &judged);
+        let has_stalled =
+            (calls.iter()).any(|call| call.observation.ending == Ending::HandshakeStalled);
+        // Members that share this host's loopback call from the address that we did.
+        let shared_source = |link: &PlannedLink, calls: &[Call]| {
+            let source = calls.iter().find_map(|call| call.observation.source)?;
+            (source.is_loopback() && has_stalled && !link.sources.is_empty()).then(|| vec![source])
+        };
+        let dials = Dials {
+            targets: &targets,
+            calls: &calls,
+            judged: &judged,
+        };
+        let unseen = session.predict_the_rest(&mut judge, dials, true, shared_source);
+        if !unseen.is_empty() {
+            judge.skip(
+                format!("calls made with {}", list(unseen)),
+                "those files are not on this host",
+            );
+        }
     }
-    for (route, dialler) in blueprint.routes.iter().zip(&diallers) {
+    for (route, dialler) in blueprint.routes.iter().zip(&session.diallers) {
         let name = &cluster.profile.services[route.service].name;
         if !targets
             .iter()
@@ -98,12 +104,11 @@ pub(super) async fn run(
             );
         }
     }
-    for (service, why) in blueprint.absent_services() {
-        judge.skip(format!("links to {service}"), why);
-    }
+    judge.skip_absent_services(&blueprint);
     let mut report = judge.finish("validate");
     members::record(&mut report, &survey);
-    report.node = vantage
+    report.node = session
+        .vantage
         .node
         .map(|node| cluster.nodes[node].name.to_string());
     Ok(report)
@@ -111,92 +116,21 @@ pub(super) async fn run(
 
 /// A server that we accept and that accepts us is taken to trust what we trust, where its own
 /// bundle is not at hand.
-fn assume_trust(files: &mut ClusterFiles, targets: &[Target], results: &[Vec<(&Call, &Judged)>]) {
-    for (target, results) in targets.iter().zip(results) {
-        let accepted = results
-            .iter()
-            .find(|(_, judged)| judged.verdict == Verdict::Accepted);
+fn assume_trust(files: &mut ClusterFiles, targets: &[Target], calls: &[Call], judged: &[Judged]) {
+    for (target, calls, judged) in (Dials {
+        targets,
+        calls,
+        judged,
+    })
+    .by_target()
+    {
+        let mut results = calls.iter().zip(judged);
+        let accepted = results.find(|(_, judged)| judged.verdict == Verdict::Accepted);
         if let (Some((call, _)), [server]) = (accepted, target.endpoint.servers.as_slice()) {
             (files.bundles.entry(server.trust)).or_insert(Loaded {
                 id: call.dialler.trust,
                 flaws: Vec::new(),
             });
         }
-    }
-}
-
-fn predict_the_rest(
-    judge: &mut Judge,
-    blueprint: &Blueprint,
-    vantage: &Vantage,
-    targets: &[Target],
-    results: &[Vec<(&Call, &Judged)>],
-) {
-    let files = &vantage.files;
-    let mut unseen = HashSet::new();
-    let has_stalled = (results.iter().flatten())
-        .any(|(call, _)| call.observation.ending == Ending::HandshakeStalled);
-    let dialled_as: HashMap<usize, _> = (blueprint.routes.iter())
-        .filter_map(|route| Some((route.service, vantage.caller(blueprint, route)?.leaf)))
-        .collect();
-    for (target, results) in targets.iter().zip(results) {
-        let served = distinct(results.iter().filter_map(|(call, _)| call.served));
-        let refusals: Vec<CauseId> = results
-            .iter()
-            .flat_map(|(_, judged)| &judged.refusals)
-            .copied()
-            .collect();
-        // Members that share this host's loopback call from the address that we did.
-        let shared_source = (results.iter().find_map(|(call, _)| call.observation.source))
-            .filter(|source| source.is_loopback() && has_stalled);
-        for caller in &blueprint.routes[target.service].callers {
-            let from = &blueprint.folders[caller.leaf.folder];
-            let was_dialled = dialled_as.get(&target.service) == Some(&caller.leaf)
-                && results.iter().any(|(call, _)| call.link.from == from.name);
-            let Some(mut link) = blueprint
-                .link(target.service, *caller, &target.endpoint)
-                .filter(|_| !was_dialled)
-            else {
-                continue;
-            };
-            if !files.leaves.contains_key(&caller.leaf) {
-                unseen.insert(blueprint.leaf(caller.leaf).path());
-                continue;
-            }
-            if let Some(source) = shared_source.filter(|_| !link.sources.is_empty()) {
-                link.sources = vec![source];
-            }
-            // A server that turned us away may do the same to others, for all that its files say.
-            let causes = refusals
-                .iter()
-                .copied()
-                .filter(|cause| judge.is_about_the_server(*cause));
-            let is_silent = served.is_empty()
-                || results
-                    .iter()
-                    .any(|(_, judged)| judged.verdict == Verdict::Unreachable);
-            let mut prediction = Prediction {
-                is_partial: is_silent || causes.clone().next().is_some(),
-                causes: Vec::new(),
-                address: target.addresses.first().copied(),
-            };
-            for server in &target.endpoint.servers {
-                let known = files
-                    .identity(server.leaf)
-                    .filter(|_| served.is_empty() || target.endpoint.node.is_none());
-                for identity in served.iter().copied().chain(known) {
-                    prediction.call(judge, blueprint, files, &link, (*server, Some(identity)));
-                }
-            }
-            prediction.record(judge, blueprint, &link);
-        }
-    }
-    if !unseen.is_empty() {
-        let mut unseen = Vec::from_iter(unseen);
-        unseen.sort_unstable();
-        judge.skip(
-            format!("calls made with {}", list(unseen)),
-            "those files are not on this host",
-        );
     }
 }

@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use crate::authority::Issuer;
-use crate::checks::{
-    BACKDATE, Identity, IdentityId, Judge, KnownCa, Origin, Trust, TrustId, files,
-};
+use crate::checks::files::Review;
+use crate::checks::{BACKDATE, ClusterFiles, IdentityId, Judge, TrustId};
 use crate::crypto::{KeyAlgorithm, PrivateKey};
 use crate::error::Error;
+use crate::files::{Files, Found, Item, Known};
 use crate::inventory::File;
 use crate::probe::Credential;
 use crate::timestamp::Timestamp;
-use crate::x509::{Certificate, DistinguishedName, Purpose, Template, mint};
+use crate::topology::{Bundle, FileRef, NamedBy, Origin, Pair, Routes, Slot, Topology};
+use crate::x509::{Certificate, DistinguishedName, Purpose, Template, mint, read_key};
 
 const PROBE_NAME: &str = "certspan-probe";
 const PROBE_LIFE: Duration = Duration::from_secs(300);
@@ -50,40 +51,60 @@ impl std::fmt::Debug for Given {
 impl Given {
     /// Puts what was given in the place of what `dialler` has.
     pub(super) fn apply(&self, judge: &mut Judge, dialler: &mut Dialler) -> Result<(), Error> {
-        if let Some((name, file)) = &self.cacert {
+        if self.cert.is_some() != self.key.is_some() {
+            return Err(Error::argument("--cert and --key go together", "give both"));
+        }
+        let (routes, mut files) = (Routes::default(), Files::default());
+        let mut add = |flag: &str, given: &Option<(String, File)>| {
+            let (name, file) = given.as_ref()?;
+            files.add(Found::read(
+                Item::at(flag.into(), None),
+                file.bytes(),
+                Known::default(),
+            ));
             let origin = Origin::foreign(name);
-            let (roots, flaw) = files::certificates(&origin, file.bytes());
-            flaw.map(|flaw| judge.state(flaw));
-            let known = |certificate| KnownCa {
-                origin: name.clone(),
-                certificate,
-                is_current: false,
-            };
-            judge.known.extend(roots.iter().cloned().map(known));
-            dialler.trust = Some(judge.add_trust(Trust {
+            Some(FileRef {
                 origin,
-                roots,
-                revoked: None,
+                ..FileRef::foreign(flag, NamedBy::Nothing, true)
+            })
+        };
+        let (mut topology, slot) = (
+            Topology::new(&routes),
+            Slot {
+                folder: 0,
+                index: 0,
+            },
+        );
+        topology
+            .bundles
+            .extend(add("--cacert", &self.cacert).map(|file| Bundle {
+                slot: Some(slot),
+                ..Bundle::new(file)
             }));
+        let pair = add("--cert", &self.cert).map(|file| Pair {
+            key: add("--key", &self.key),
+            purposes: &[Purpose::Client],
+            slot: Some(slot),
+            ..Pair::new(file)
+        });
+        topology.pairs.extend(pair);
+        let mut loaded = ClusterFiles::default();
+        loaded.load(judge, &Review::new(&topology, &files, false, judge.at));
+
+        if self.cacert.is_some() {
+            dialler.trust = loaded.trust(slot);
         }
-        let ((name, certificate), (key_name, key)) = match (&self.cert, &self.key) {
-            (Some(certificate), Some(key)) => (certificate, key),
-            (None, None) => return Ok(()),
-            _ => return Err(Error::argument("--cert and --key go together", "give both")),
-        };
-        let origin = Origin::foreign(name);
-        let (chain, flaw) = files::certificates(&origin, certificate.bytes());
-        let (key, key_flaw) = files::key(&Origin::foreign(key_name), key.bytes(), &origin, &chain);
-        for finding in flaw.into_iter().chain(key_flaw) {
-            judge.state(finding);
+        if let Some((name, file)) = &self.key {
+            let pair = loaded
+                .identity(slot)
+                .zip(read_key(file.bytes()).ok().map(|file| file.key));
+            let pair = pair
+                .filter(|(id, key)| judge.identity(*id).leaf().public_key() == key.public_key());
+            let credential = |(id, key): (_, PrivateKey)| {
+                Ok::<_, Error>((id, Credential::new(name, judge.identity(id).chain(), &key)?))
+            };
+            dialler.identity = pair.map(credential).transpose()?;
         }
-        dialler.identity = match key.zip(Identity::new(origin, chain)) {
-            Some((key, identity)) => {
-                let credential = Credential::new(name, identity.chain(), &key)?;
-                Some((judge.add_identity(identity), credential))
-            }
-            None => None,
-        };
         Ok(())
     }
 }

@@ -4,6 +4,7 @@ mod calls;
 mod cluster;
 mod credentials;
 mod members;
+mod predict;
 mod preflight;
 mod served;
 mod session;

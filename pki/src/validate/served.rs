@@ -2,11 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::blueprint::{Blueprint, Endpoint, Slot};
-use crate::checks::{
-    self, ClusterFiles, Identity, IdentityId, Judge, Loaded, Origin, served_differs,
-};
+use crate::blueprint::Blueprint;
+use crate::checks::{ClusterFiles, Identity, IdentityId, Judge, Loaded, Origin, served_differs};
 use crate::groups::{Groups, distinct};
+use crate::topology::{Endpoint, Slot};
 use crate::x509::Certificate;
 
 #[derive(Default)]
@@ -66,7 +65,7 @@ impl Served {
             let before = judge.cause_count();
             served
                 .iter()
-                .for_each(|id| files.check_leaf(judge, blueprint, slot, *id));
+                .for_each(|id| files.check_served(judge, blueprint, slot, *id));
             let is_faulty =
                 judge.cause_count() > before || served.iter().any(|id| faulty.contains(id));
             // OpenSSL servers add the CAs from their bundle.
@@ -116,5 +115,5 @@ fn stranger(
         folder: (!files.leaves.is_empty()).then(|| folder.path.clone()),
         reloads: spec.reloads,
     };
-    checks::identity(blueprint, slot, origin, chain.to_vec())
+    Some(Identity::new(origin, chain.to_vec())?.expecting(blueprint.expectation(slot)))
 }

@@ -107,10 +107,7 @@ impl<'a> Session<'a> {
         ) in each_address(targets).zip(observations)
         {
             let dialler = self.diallers[*service].clone();
-            let mut link = blueprint.entry(&dialler.name, *service, endpoint);
-            link.network = cluster
-                .network_of(address)
-                .map(|network| network.name.to_string());
+            let link = (blueprint.routes).entry(&dialler.name, *service, endpoint, Some(address));
             let is_declared = |node: usize| cluster.owner_of(&Host::Ip(address)) == Some(node);
             calls.push(Call {
                 link,

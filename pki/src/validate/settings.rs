@@ -6,7 +6,7 @@ use super::Validation;
 use crate::error::Error;
 use crate::proxy::ProxyVariables;
 use crate::settings::Settings;
-use crate::sources::{Input, Sources};
+use crate::sources::{self, Input};
 
 impl Validation {
     /// Also checks these client URLs for stale ones. `name` is `--endpoints`, or else they are
@@ -48,8 +48,7 @@ impl Validation {
     pub(super) fn settings(&self) -> Result<Vec<Settings>, Error> {
         let mut all = self.stated.clone();
         for path in &self.configs {
-            let sources = Sources::read([&Input::Path(path.clone())])?;
-            let found = sources.settings();
+            let found = sources::read([&Input::Path(path.clone())])?.settings(|_| true);
             let name = path.display().to_string();
             if found.is_empty() {
                 all.push(Settings {

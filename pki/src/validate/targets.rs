@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::Validation;
 use super::vantage::Vantage;
-use crate::blueprint::{Blueprint, Endpoint, Route};
+use crate::blueprint::Blueprint;
 use crate::checks::Judge;
 use crate::error::Error;
 use crate::groups::distinct;
@@ -12,6 +12,7 @@ use crate::name::Host;
 use crate::profile::Targets;
 use crate::report::{Code, Finding, Severity};
 use crate::text::list;
+use crate::topology::{Endpoint, Route};
 use crate::url::Url;
 
 pub(super) struct Target {

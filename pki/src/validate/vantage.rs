@@ -5,18 +5,20 @@ use std::path::Path;
 use super::credentials::{Dialler, probe_credential};
 use super::{Files, Place, Validation};
 use crate::authority::{CURRENT, Issuer};
-use crate::blueprint::{Blueprint, Caller, Folder, Route};
+use crate::blueprint::{Blueprint, Folder};
 use crate::checks::{
     ClusterFiles, Identity, Judge, Origin, Trust, addresses_first, served_differs,
 };
 use crate::error::Error;
 use crate::host;
 use crate::inventory::{Inventory, MAX_FILE_BYTES};
+use crate::kubeconfig::Kubeconfig;
 use crate::probe::Credential;
 use crate::profile::{Protocol, Targets};
 use crate::report::{Code, Finding, Severity};
 use crate::state::State;
 use crate::store::read;
+use crate::topology::{Caller, Route};
 
 pub(super) struct Vantage {
     pub(super) node: Option<usize>,
@@ -73,11 +75,16 @@ impl Vantage {
             .filter(is_stored)
             .collect();
         let mut files = ClusterFiles::load_store(judge, blueprint, &store, &stored);
+        let is_here =
+            |index: &usize| Some(*index) == node || blueprint.folders[*index].node.is_none();
+        for folder in stored.into_iter().filter(is_here) {
+            files.load_keys(judge, blueprint, &store, folder);
+        }
         if let Some(node) = installed {
             let own = read_installed(judge, &blueprint.folders[node], dir, &store);
-            let name =
-                |folder: &Folder, path: &str| dir.join(folder.relative(path)).display().to_string();
-            files.load(judge, blueprint, &own, &[node], &name);
+            let (state, dir) = (State::peek(&store), dir.to_string_lossy());
+            files.load_installed(judge, blueprint, (&own, &state), (node, &dir));
+            files.load_keys(judge, blueprint, &own, node);
         }
         Ok(Self { node, files, store })
     }
@@ -258,7 +265,10 @@ fn read_installed(judge: &mut Judge, folder: &Folder, dir: &Path, store: &Invent
             .is_some_and(
                 |(here, there)| match folder.settings.iter().any(|(own, _)| own == path) {
                     true => !has_settings(here, there),
-                    false => !crate::kubeconfig::is_copy(here, there),
+                    false => {
+                        here != there
+                            && !Kubeconfig::parse(here).is_copy_of(&Kubeconfig::parse(there))
+                    }
                 },
             )
     };

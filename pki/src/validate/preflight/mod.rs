@@ -3,21 +3,18 @@
 mod host_checks;
 mod rehearsal;
 
-use std::collections::{HashMap, HashSet};
-use std::net::IpAddr;
-
 use super::calls::Call;
+use super::predict::Dials;
 use super::session::Session;
-use super::targets::Target;
 use super::{Validation, targets};
-use crate::blueprint::{Blueprint, Slot};
-use crate::checks::{Judge, Prediction, check_settings};
+use crate::blueprint::Blueprint;
+use crate::checks::{Judge, check_settings};
 use crate::error::Error;
 use crate::groups::distinct;
 use crate::membership::Survey;
-use crate::name::Host;
 use crate::report::Report;
 use crate::timestamp::Timestamp;
+use crate::topology::PlannedLink;
 
 impl Validation {
     /// Checks this host as one of the cluster's nodes, whose servers have not started.
@@ -53,7 +50,7 @@ impl Validation {
             .look_up_sources(&mut judge, sources.values().flatten().copied().collect())
             .await;
 
-        let mut calls = Vec::new();
+        let (mut calls, mut judged) = (Vec::new(), Vec::new());
         if self.wait.is_zero() {
             judge.skip(
                 "calls to and from the other nodes",
@@ -69,14 +66,24 @@ impl Validation {
             let observations =
                 rehearsal::run(&session, &mut judge, stage, &mut targets, on_listening).await?;
             calls = session.calls(&mut judge, &targets, observations);
-            session.conclude(&mut judge, &calls);
+            judged = session.conclude(&mut judge, &calls);
         }
-        predict_the_rest(&mut judge, &session, node, &targets, &sources, &calls);
+        // This node's calls come from where its kernel would send them.
+        let picked = |link: &PlannedLink, _: &[Call]| {
+            let picked = sources.get(&link.endpoint.host)?;
+            (link.caller.leaf.folder == node && !picked.is_empty()).then(|| picked.clone())
+        };
+        let dials = Dials {
+            targets: &targets,
+            calls: &calls,
+            judged: &judged,
+        };
+        session.predict_the_rest(&mut judge, dials, false, picked);
+        let own = session.vantage.files.pairs.iter();
+        (own.filter(|pair| pair.slot.is_some_and(|slot| slot.folder == node)))
+            .for_each(|pair| pair.check(&mut judge));
         check_settings(&mut judge, Some(&blueprint), &settings, &Survey::default());
-
-        for (service, why) in blueprint.absent_services() {
-            judge.skip(format!("links to {service}"), why);
-        }
+        judge.skip_absent_services(&blueprint);
 
         let mut report = judge.finish("preflight");
         report.node = Some(cluster.nodes[node].name.to_string());
@@ -84,68 +91,5 @@ impl Validation {
         report.expected = distinct(servers.map(|index| cluster.nodes[index].name.to_string()));
         report.apply(&self.policy);
         Ok(report)
-    }
-}
-
-/// Predicts what was not dialled, with this node's calls coming from where the kernel would send them.
-fn predict_the_rest(
-    judge: &mut Judge,
-    session: &Session,
-    node: usize,
-    targets: &[Target],
-    sources: &HashMap<Host, Vec<IpAddr>>,
-    calls: &[Call],
-) {
-    let (blueprint, files) = (session.blueprint, &session.vantage.files);
-    let reached: HashMap<_, _> = calls
-        .iter()
-        .map(|call| {
-            (
-                (call.link.from.as_str(), call.host, call.address.port()),
-                call.served.is_some(),
-            )
-        })
-        .collect();
-    let chosen: HashSet<_> = targets
-        .iter()
-        .map(|target| (target.service, &target.endpoint.host))
-        .collect();
-    let links = blueprint
-        .links()
-        .filter(|link| chosen.contains(&(link.service, &link.endpoint.host)));
-    for mut link in links.filter(|link| files.leaves.contains_key(&link.caller.leaf)) {
-        let (caller, endpoint) = (link.caller.leaf.folder, link.endpoint);
-        let was_reached = reached.get(&(
-            blueprint.folders[caller].name,
-            &endpoint.host,
-            endpoint.port,
-        ));
-        if was_reached == Some(&true) {
-            continue;
-        }
-        if let Some(picked) = sources
-            .get(&endpoint.host)
-            .filter(|picked| caller == node && !picked.is_empty())
-        {
-            link.sources.clone_from(picked);
-        }
-        let mut prediction = Prediction::default();
-        for server in &endpoint.servers {
-            let served = prediction.using(files.leaves.get(&server.leaf));
-            prediction.call(judge, blueprint, files, &link, (*server, served));
-        }
-        // A call that got nowhere has its link already, but its certificates' faults still count.
-        if was_reached.is_none() {
-            prediction.record(judge, blueprint, &link);
-        }
-    }
-    for index in 0..blueprint.folders[node].leaves.len() {
-        let slot = Slot {
-            folder: node,
-            index,
-        };
-        files
-            .identity(slot)
-            .inspect(|who| files.check_leaf(judge, blueprint, slot, *who));
     }
 }

@@ -135,7 +135,7 @@ fn peers(session: &Session, node: usize, targets: &[Target]) -> Vec<usize> {
                 .iter()
                 .any(|chosen| chosen.trim().eq_ignore_ascii_case(name))
     };
-    let calling = (session.blueprint.links())
+    let calling = (session.blueprint.routes.links())
         .filter(|link| link.endpoint.node == Some(node))
         .map(|link| link.caller.leaf.folder)
         .filter(|folder| session.blueprint.folders[*folder].node.is_some() && is_chosen(folder));

@@ -1,41 +1,11 @@
-//! What a file is for, which decides whether it may be made anew.
+//! What to do about a file, by what it is for.
 //!
 //! A leaf can be replaced at will. A new CA or service-account key cuts off all that the old one
 //! signed, so those are restored, or replaced in stages.
 
-use crate::x509::Certificate;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum FileKind {
-    /// A leaf's certificate or key, or a kubeconfig.
-    Leaf,
-    Bundle,
-    CaKey,
-    /// Like kubeadm's `sa.key`.
-    SharedKey,
-    /// Like kubeadm's `sa.pub`.
-    SharedPublicKey,
-    Unknown,
-}
+use crate::topology::FileKind;
 
 impl FileKind {
-    /// Of a file that holds these certificates.
-    pub(crate) fn holding(certificates: &[Certificate]) -> Self {
-        match certificates {
-            [] => Self::Unknown,
-            all if all.iter().all(is_authority) => Self::Bundle,
-            _ => Self::Leaf,
-        }
-    }
-
-    /// Of the key that goes with a certificate file of this kind.
-    pub(crate) fn key(self) -> Self {
-        match self {
-            Self::Bundle => Self::CaKey,
-            other => other,
-        }
-    }
-
     /// What to do when its contents are lost.
     pub(crate) fn restore(self) -> &'static str {
         match self {
@@ -86,11 +56,6 @@ impl FileKind {
             }
         }
     }
-}
-
-/// Version 1 has no extensions to say so.
-pub(crate) fn is_authority(certificate: &Certificate) -> bool {
-    certificate.is_ca() || (certificate.version() < 3 && certificate.is_self_issued())
 }
 
 /// How to mend a CA's certificate, with its leaves still valid. `how` says what must differ.

@@ -1,18 +1,17 @@
 //! Kubeconfigs, and Secrets and ConfigMaps as `kubectl get` prints them.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
 use serde_json::Value;
 use zeroize::Zeroizing;
 
-use super::item::{Content, Found, Item};
+use super::item::{Content, Found, Item, Known};
 use super::paths;
 use crate::document;
+use crate::kubeconfig::{self, Credential, Fields, Kubeconfig};
 use crate::x509::{Damage, DamageKind};
 
 /// Where a kubeconfig keeps its credentials, as the paths of items.
-pub(crate) struct Kubeconfig {
+pub(crate) struct KubeconfigPaths {
     pub(crate) path: String,
     /// Each user's certificate and key.
     pub(crate) users: Vec<(String, Option<String>)>,
@@ -20,7 +19,7 @@ pub(crate) struct Kubeconfig {
     pub(crate) clusters: Vec<(String, Option<String>)>,
 }
 
-impl Kubeconfig {
+impl KubeconfigPaths {
     pub(crate) fn paths(&self) -> impl Iterator<Item = &String> {
         let users =
             (self.users.iter()).flat_map(|(certificate, key)| key.iter().chain([certificate]));
@@ -58,7 +57,7 @@ pub(super) fn starts_like_a_dump(start: &[u8]) -> bool {
 }
 
 /// Adds the values in `file` to `found`, if it is a kubeconfig or a dump.
-pub(super) fn read(file: &Item, bytes: &[u8], found: &mut Found) -> Option<Content> {
+pub(super) fn read(file: &Item, bytes: &[u8], found: &mut Found, known: Known) -> Option<Content> {
     if bytes.starts_with(b"-----") || file.path.matches(NESTED).count() > 1 {
         return None;
     }
@@ -83,27 +82,35 @@ pub(super) fn read(file: &Item, bytes: &[u8], found: &mut Found) -> Option<Conte
             )));
         }
     };
-    let mut reader = Reader { file, found };
-    objects.iter().for_each(|object| reader.object(object, ""));
+    let mut reader = Reader { file, found, known };
+    objects
+        .into_iter()
+        .for_each(|object| reader.object(object, ""));
     Some(Content::Document)
 }
 
-struct Reader<'a> {
-    file: &'a Item,
-    found: &'a mut Found,
+pub(super) struct Reader<'a> {
+    pub(super) file: &'a Item,
+    pub(super) found: &'a mut Found,
+    pub(super) known: Known<'a>,
 }
 
 impl Reader<'_> {
-    fn object(&mut self, object: &Object, kind_of_list: &str) {
+    fn object(&mut self, object: Object, kind_of_list: &str) {
         let kind = object.kind.as_str().unwrap_or(kind_of_list);
-        for item in object.items.iter().flatten() {
+        for item in object.items.into_iter().flatten() {
             self.object(item, kind.strip_suffix("List").unwrap_or_default());
         }
         let (folder, encoded, plain) = match kind {
             "Secret" => ("secrets", &object.data, &object.string_data),
             "ConfigMap" => ("configmaps", &object.binary_data, &object.data),
             "Config" | "" if object.clusters.is_array() || object.users.is_array() => {
-                return self.kubeconfig(object);
+                return self.kubeconfig(&Kubeconfig::from_fields(&Fields {
+                    clusters: object.clusters,
+                    users: object.users,
+                    contexts: object.contexts,
+                    current_context: object.current_context,
+                }));
             }
             _ => return,
         };
@@ -117,37 +124,28 @@ impl Reader<'_> {
         }
     }
 
-    fn kubeconfig(&mut self, config: &Object) {
-        let current = (entries(&config.contexts, "context"))
-            .find(|(name, _)| config.current_context == *name)
-            .and_then(|(_, context)| context["cluster"].as_str());
-        let mut clusters: Vec<_> = entries(&config.clusters, "cluster").collect();
-        clusters.sort_by_key(|(name, _)| Some(*name) != current);
+    pub(super) fn kubeconfig(&mut self, config: &Kubeconfig) {
         // Names are needed only to tell several entries apart.
-        let are_several = clusters.len() > 1 || entries(&config.users, "user").nth(1).is_some();
-        let place =
-            |name, file| Vec::from_iter(are_several.then_some(name).into_iter().chain([file]));
-        let clusters = clusters.into_iter().filter_map(|(name, cluster)| {
-            let trust =
-                self.credential(cluster, "certificate-authority", &place(name, "ca.crt"))?;
-            let host = (cluster["tls-server-name"]
-                .as_str()
-                .filter(|name| !name.is_empty()))
-            .or_else(|| host_of(cluster["server"].as_str()?));
-            Some((trust, host.map(str::to_owned)))
+        let are_several = config.clusters.len() > 1 || config.users.len() > 1;
+        let mut path = |credential: &Option<Credential>, name: &str, file| {
+            let place = Vec::from_iter(are_several.then_some(name).into_iter().chain([file]));
+            self.credential(credential.as_ref()?, &place)
+        };
+        let clusters = config.clusters.iter().filter_map(|cluster| {
+            let host = (cluster.tls_server_name.as_deref()).or_else(|| host_of(&cluster.server));
+            Some((
+                path(&cluster.trust, &cluster.name, "ca.crt")?,
+                host.map(str::to_owned),
+            ))
         });
         let clusters = clusters.collect();
-        let users = entries(&config.users, "user").filter_map(|(name, user)| {
-            let certificate =
-                self.credential(user, "client-certificate", &place(name, "client.crt"))?;
-            Some((
-                certificate,
-                self.credential(user, "client-key", &place(name, "client.key")),
-            ))
+        let users = config.users.iter().filter_map(|user| {
+            let certificate = path(&user.certificate, &user.name, "client.crt")?;
+            Some((certificate, path(&user.key, &user.name, "client.key")))
         });
         let users = users.collect();
         let path = self.file.path.clone();
-        self.found.kubeconfigs.push(Kubeconfig {
+        (self.found.kubeconfigs).push(KubeconfigPaths {
             path,
             users,
             clusters,
@@ -155,12 +153,14 @@ impl Reader<'_> {
     }
 
     /// The path of an embedded value, or of the file that stands for it.
-    fn credential(&mut self, entry: &Value, field: &str, place: &[&str]) -> Option<String> {
-        let text = |key: &str| entry[key].as_str().filter(|text| !text.is_empty());
-        let Some(data) = text(&format!("{field}-data")) else {
+    fn credential(&mut self, credential: &Credential, place: &[&str]) -> Option<String> {
+        let data = match credential {
+            Credential::Data(data) => data.as_str(),
             // A kubeconfig inside a dump points to files in some pod.
-            let file = text(field).filter(|_| !self.file.path.contains(NESTED))?;
-            return Some(paths::join(paths::parent(&self.file.path), file));
+            Credential::File(_) if self.file.path.contains(NESTED) => return None,
+            Credential::File(file) => {
+                return Some(paths::join(paths::parent(&self.file.path), file));
+            }
         };
         let mut item = Item::at(self.below(place), self.file.exposure);
         let path = item.path.clone();
@@ -176,11 +176,13 @@ impl Reader<'_> {
 
     fn value(&mut self, mut item: Item, text: &str, is_encoded: bool) {
         if !is_encoded {
-            return self.found.extend(Found::read(item, text.as_bytes()));
+            return self
+                .found
+                .extend(Found::read(item, text.as_bytes(), self.known));
         }
-        match STANDARD.decode(&*Zeroizing::new(text.replace(['\r', '\n'], ""))) {
-            Ok(bytes) => self.found.extend(Found::read(item, &Zeroizing::new(bytes))),
-            Err(_) => {
+        match kubeconfig::decode(text) {
+            Some(bytes) => self.found.extend(Found::read(item, &bytes, self.known)),
+            None => {
                 let repair = "encode the PEM text with `base64 -w0`";
                 item.content = Content::Broken(broken(1, "the value is not base64".into(), repair));
                 self.found.items.push(item);
@@ -202,12 +204,7 @@ impl Reader<'_> {
     }
 }
 
-/// The names and bodies in a list like `[{name: a, user: {...}}]`.
-fn entries<'a>(list: &'a Value, body: &'a str) -> impl Iterator<Item = (&'a str, &'a Value)> {
-    let entry = move |entry: &'a Value| (entry["name"].as_str().unwrap_or_default(), &entry[body]);
-    list.as_array().into_iter().flatten().map(entry)
-}
-
+/// As it is written, since Go checks a certificate against that.
 fn host_of(url: &str) -> Option<&str> {
     let authority = url
         .strip_prefix("https://")?

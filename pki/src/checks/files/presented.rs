@@ -1,39 +1,35 @@
 //! A leaf's file, as a handshake would present it.
 
-use crate::Timestamp;
-use crate::audit::survey::{Leaf, Survey};
-use crate::sources::Item;
+use crate::files::{Files, Item};
+use crate::timestamp::Timestamp;
+use crate::topology::{FileKind, Pair};
 use crate::verify::verify;
 use crate::x509::{Certificate, Purpose};
 
-pub(super) struct Presented<'a> {
-    pub(super) leaf: &'a Leaf<'a>,
-    pub(super) key: Option<&'a Item>,
+pub(crate) struct Presented<'a> {
+    pub(crate) pair: &'a Pair<'a>,
+    /// None if its file is missing.
+    pub(crate) item: Option<&'a Item>,
+    /// What its own bundle holds.
+    pub(crate) roots: &'a [Certificate],
     /// Leaf first. Empty if the file has nothing to present.
-    pub(super) chain: Vec<Certificate>,
+    pub(crate) chain: Vec<Certificate>,
     /// Where in the file the leaf is, if it is not first.
-    pub(super) misplaced: Option<usize>,
+    pub(crate) misplaced: Option<usize>,
     /// What it must be good for.
-    pub(super) purposes: Vec<Option<Purpose>>,
+    pub(crate) purposes: Vec<Option<Purpose>>,
     /// From the leaf to its anchor, or as far as that goes.
-    pub(super) verified: Vec<Certificate>,
+    pub(crate) verified: Vec<Certificate>,
     /// Whether it reaches a CA of its own bundle.
-    pub(super) is_trusted: bool,
+    pub(crate) is_trusted: bool,
 }
 
 impl<'a> Presented<'a> {
     /// With `is_strict` the first certificate is the leaf, as it is to Go, unless a key disagrees.
-    pub(super) fn new(
-        leaf: &'a Leaf<'a>,
-        survey: &Survey<'a>,
-        is_strict: bool,
-        at: Timestamp,
-    ) -> Self {
-        let key = leaf
-            .key
-            .as_ref()
-            .and_then(|path| survey.sources.items.get(path));
-        let mut chain = leaf.item.certificates().to_vec();
+    pub(super) fn new(pair: &'a Pair, files: &'a Files, is_strict: bool, at: Timestamp) -> Self {
+        let item = files.items.get(&pair.certificate.path);
+        let key = pair.key.as_ref().and_then(|key| files.items.get(&key.path));
+        let mut chain = item.map(Item::certificates).unwrap_or_default().to_vec();
         let meant = match key.map(|item| &item.key) {
             Some(Ok(key)) => chain.iter().position(|held| held.public_key() == key),
             _ if is_strict => None,
@@ -44,26 +40,35 @@ impl<'a> Presented<'a> {
             chain[..=position].rotate_right(1);
         }
 
-        let roots = leaf.trust.map(Item::certificates).unwrap_or_default();
-        let purposes = match leaf.usage {
-            Some(usage) => usage.purposes().iter().copied().map(Some).collect(),
-            None => vec![likeliest_purpose(&chain, roots, at)],
+        let bundle = pair.trust.as_ref().and_then(|path| files.items.get(path));
+        let roots = bundle.map(Item::certificates).unwrap_or_default();
+        let purposes = match pair.purposes {
+            [] => vec![likeliest_purpose(&chain, roots, at)],
+            known => known.iter().copied().map(Some).collect(),
         };
         let verdict = verify(&chain, roots, purposes[0], at);
         Self {
             is_trusted: !chain.is_empty()
                 && !verdict.faults.iter().any(|fault| fault.kind.is_untrusted()),
             verified: verdict.path,
-            leaf,
-            key,
+            pair,
+            item,
+            roots,
             chain,
             misplaced,
             purposes,
         }
     }
 
-    pub(super) fn path(&self) -> &'a str {
-        &self.leaf.item.path
+    pub(crate) fn path(&self) -> &'a str {
+        &self.pair.certificate.origin.name
+    }
+
+    pub(super) fn kind(&self) -> FileKind {
+        match (self.pair.purposes, FileKind::holding(&self.chain)) {
+            ([_, ..], FileKind::Unknown) => FileKind::Leaf,
+            (_, kind) => kind,
+        }
     }
 }
 

@@ -4,10 +4,10 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-use crate::sources::{Input, Sources};
+use crate::files::{Files, Found};
 
-fn read(text: &str) -> Sources {
-    Sources::read([&Input::bytes("in/dump".into(), text.into())]).unwrap()
+fn read(text: &str) -> Files {
+    Files::from_iter(Found::named("in/dump".into(), text.as_bytes(), None))
 }
 
 /// Any JSON made of the words that the reader looks for.

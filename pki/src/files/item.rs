@@ -1,17 +1,22 @@
 //! What one file, or one value inside a file, holds.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use zeroize::Zeroizing;
 
-use super::kubernetes::{self, Kubeconfig};
+use super::dump::{self, KubeconfigPaths};
 use super::paths;
 use crate::crypto::der::{self, Reader};
-use crate::crypto::{KeyError, PublicKey};
+use crate::crypto::{KeyError, PrivateKey, PublicKey};
 use crate::document;
 use crate::error::Error;
 use crate::inventory::MAX_FILE_BYTES;
+use crate::kubeconfig::Kubeconfig;
 use crate::settings::Settings;
 use crate::x509::{self, Certificate, CertificateFile, Damage, RevocationList};
 
+#[derive(Clone)]
 pub(crate) struct Item {
     pub(crate) path: String,
     /// The user named this very file.
@@ -19,13 +24,15 @@ pub(crate) struct Item {
     /// `None` unless it is a file on disk.
     pub(crate) exposure: Option<Exposure>,
     pub(crate) content: Content,
+    /// Set if the system would not let us read it.
+    pub(crate) why_unread: Option<String>,
     pub(crate) file: CertificateFile,
     /// Only the public half is kept.
     pub(crate) key: Result<PublicKey, KeyError>,
     pub(crate) key_damage: Vec<Damage>,
     pub(crate) is_sec1: bool,
     pub(crate) public_keys: Vec<PublicKey>,
-    pub(crate) revocations: Option<RevocationList>,
+    pub(crate) revocations: Option<Arc<RevocationList>>,
     /// Its text, if that may hold endpoint lists or proxy variables.
     pub(crate) settings: Option<Zeroizing<String>>,
 }
@@ -56,21 +63,64 @@ impl Content {
     }
 }
 
+/// What a leaf's files should hold. Where they are exactly its PEM, it stands in for them, and the
+/// signature and the key that were checked once are not checked again.
+pub(crate) struct Expected {
+    pub(crate) chain: Vec<Certificate>,
+    pub(crate) key: Option<PrivateKey>,
+}
+
+/// What need not be parsed again.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Known<'a> {
+    /// By content.
+    pub(crate) parsed: Option<&'a HashMap<&'a [u8], Item>>,
+    pub(crate) expected: Option<&'a Expected>,
+}
+
+impl Known<'_> {
+    fn fill(self, item: &mut Item, bytes: &[u8]) -> Option<()> {
+        let is_key = bytes.starts_with(b"-----BEGIN PRIVATE");
+        if let Some(parsed) = self
+            .parsed
+            .filter(|_| !is_key)
+            .and_then(|all| all.get(bytes))
+        {
+            let (path, exposure) = (std::mem::take(&mut item.path), item.exposure);
+            *item = Item {
+                path,
+                exposure,
+                ..parsed.clone()
+            };
+            return Some(());
+        }
+        let Expected { chain, key } = self.expected?;
+        if is_key {
+            let key = key.as_ref().filter(|key| *key.to_pem() == bytes)?;
+            item.key = Ok(key.public_key().clone());
+            return Some(());
+        }
+        let pem: String = chain.iter().map(Certificate::to_pem).collect();
+        (pem.as_bytes() == bytes).then(|| item.file.certificates.clone_from(chain))
+    }
+}
+
 /// All that one file gave.
 #[derive(Default)]
-pub(super) struct Found {
-    pub(super) items: Vec<Item>,
-    pub(super) kubeconfigs: Vec<Kubeconfig>,
-    pub(super) skipped: Vec<(String, String)>,
+pub(crate) struct Found {
+    pub(crate) items: Vec<Item>,
+    pub(crate) kubeconfigs: Vec<KubeconfigPaths>,
+    pub(crate) skipped: Vec<(String, String)>,
 }
 
 impl Item {
-    pub(super) fn at(path: String, exposure: Option<Exposure>) -> Self {
+    pub(crate) fn at(path: String, exposure: Option<Exposure>) -> Self {
         Self {
             path,
             is_named: false,
             exposure,
             content: Content::Plain,
+            why_unread: None,
             file: CertificateFile::default(),
             key: Err(KeyError::Absent),
             key_damage: Vec::new(),
@@ -79,6 +129,13 @@ impl Item {
             revocations: None,
             settings: None,
         }
+    }
+
+    /// With no path, and whatever the bytes hold as PEM or DER.
+    pub(super) fn holding(bytes: &[u8]) -> Self {
+        let mut item = Self::at(String::new(), None);
+        item.fill(bytes);
+        item
     }
 
     pub(crate) fn certificates(&self) -> &[Certificate] {
@@ -101,7 +158,7 @@ impl Item {
         self.file = held.certificates;
         self.is_sec1 = held.is_sec1;
         self.public_keys = held.public_keys;
-        self.revocations = held.revocations;
+        self.revocations = held.revocations.map(Arc::new);
         self.key = held.key.map(|file| {
             self.key_damage = file.damage;
             file.key.public_key().clone()
@@ -113,7 +170,7 @@ impl Item {
 }
 
 impl Found {
-    pub(super) fn named(
+    pub(crate) fn named(
         path: String,
         bytes: &[u8],
         exposure: Option<Exposure>,
@@ -127,20 +184,36 @@ impl Found {
                 ..Item::at(path, exposure)
             },
             bytes,
+            Known::default(),
         ))
     }
 
-    pub(super) fn read(mut item: Item, bytes: &[u8]) -> Self {
+    pub(crate) fn read(mut item: Item, bytes: &[u8], known: Known) -> Self {
+        let mut found = Self::default();
+        if bytes.starts_with(b"-----") && known.fill(&mut item, bytes).is_some() {
+            found.items.push(item);
+            return found;
+        }
+        if let Some(config) = Kubeconfig::as_rendered(bytes) {
+            dump::Reader {
+                file: &item,
+                found: &mut found,
+                known,
+            }
+            .kubeconfig(&config);
+            item.content = Content::Document;
+            found.items.push(item);
+            return found;
+        }
         if let Some(advice) = key_store(&item.path, bytes) {
             item.content = Content::Unread;
             return Self::skipped(item, advice.into());
         }
-        let mut found = Self::default();
         if bytes.len() as u64 <= MAX_FILE_BYTES && !bytes.starts_with(b"-----") {
             item.settings = Some(document::decode(bytes).into())
                 .filter(|text: &Zeroizing<String>| Settings::may_be_in(text));
         }
-        if let Some(content) = kubernetes::read(&item, bytes, &mut found) {
+        if let Some(content) = dump::read(&item, bytes, &mut found, known) {
             item.content = content;
         } else {
             item.fill(bytes);
@@ -157,6 +230,11 @@ impl Found {
         found
     }
 
+    pub(crate) fn unread(mut item: Item, why: String) -> Self {
+        (item.content, item.why_unread) = (Content::Unread, Some(why.clone()));
+        Self::skipped(item, why)
+    }
+
     pub(super) fn skipped(item: Item, why: String) -> Self {
         Self {
             skipped: vec![(item.path.clone(), why)],
@@ -165,7 +243,7 @@ impl Found {
         }
     }
 
-    pub(super) fn extend(&mut self, other: Self) {
+    pub(crate) fn extend(&mut self, other: Self) {
         self.items.extend(other.items);
         self.kubeconfigs.extend(other.kubeconfigs);
         self.skipped.extend(other.skipped);
@@ -173,18 +251,18 @@ impl Found {
 }
 
 /// The most bytes that a file which starts like this may have.
-pub(super) fn limit(start: &[u8]) -> u64 {
-    match kubernetes::starts_like_a_dump(&start[..start.len().min(HEAD)]) {
+pub(crate) fn limit(start: &[u8]) -> u64 {
+    match dump::starts_like_a_dump(&start[..start.len().min(HEAD)]) {
         true => MAX_DUMP_BYTES,
         false => MAX_FILE_BYTES,
     }
 }
 
-pub(super) fn is_past_limit(size: u64, start: &[u8]) -> bool {
+pub(crate) fn is_past_limit(size: u64, start: &[u8]) -> bool {
     size > MAX_FILE_BYTES && size > limit(start)
 }
 
-pub(super) fn past_limit(what: String, start: &[u8]) -> Error {
+pub(crate) fn past_limit(what: String, start: &[u8]) -> Error {
     let limit = match limit(start) {
         MAX_FILE_BYTES => "16 MiB for a certificate or key file",
         _ => "512 MiB for a Kubernetes dump",
@@ -219,7 +297,7 @@ fn key_store(path: &str, bytes: &[u8]) -> Option<&'static str> {
 pub(crate) const MAX_DUMP_BYTES: u64 = 512 << 20;
 
 /// Enough to tell what a file is, and to hold a key file in one allocation that can be wiped.
-pub(super) const HEAD: usize = 64 << 10;
+pub(crate) const HEAD: usize = 64 << 10;
 
 const PKCS12_ADVICE: &str = "it is a PKCS#12 key store; unpack it with `openssl pkcs12 -nokeys`";
 const JAVA: &str = "it is a Java key store; unpack it with `keytool -list -rfc`";
