@@ -108,6 +108,7 @@ mod validate;
 #[cfg(feature = "net")]
 mod watch;
 
+pub use checks::EtcdVersion;
 pub use cluster::Cluster;
 pub use crypto::{KeyAlgorithm, SignError, Signer, UnknownAlgorithm};
 pub use error::{CaProblem, Diagnostic, Error};

@@ -1,5 +1,6 @@
 //! What a dial saw. It holds no verdict.
 
+use std::io::ErrorKind;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
@@ -24,7 +25,7 @@ pub(crate) struct Observation {
 
 impl Observation {
     /// What a rehearsing node said of this call.
-    pub(crate) fn testimony(&self) -> Option<Testimony> {
+    pub(crate) fn peer_report(&self) -> Option<PeerReport> {
         self.protocol
             .as_ref()
             .filter(|protocol| protocol.starts_with(b"certspan-"))?;
@@ -47,7 +48,7 @@ pub(crate) struct Reply {
 
 /// What a stand-in tells a caller whose chain it has verified.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Testimony {
+pub(crate) struct PeerReport {
     /// False if etcd would refuse the caller for its source address.
     pub(crate) accepted: bool,
     pub(crate) source: IpAddr,
@@ -61,11 +62,13 @@ pub(crate) enum Ending {
     /// It sent data after the handshake, with this status if that was HTTP.
     Answered(Option<u16>),
     /// No TCP connection, for the system's reason.
-    NoConnection(String),
+    NoConnection(ErrorKind),
     /// The same, to a node that is known to be rehearsing.
-    Blocked(String),
+    Blocked(ErrorKind),
     /// The same, to a node that never joined the rehearsal.
-    NeverCame(String),
+    NeverCame(ErrorKind),
+    /// The kernel has no route, so no connection was tried.
+    NoRoute,
     /// Our own host could not dial, for the system's reason.
     NotDialled(String),
     NotTls,

@@ -7,9 +7,9 @@ use crate::cluster::Cluster;
 use crate::error::Error;
 use crate::groups::{Groups, distinct};
 use crate::inventory::Inventory;
-use crate::issue::{IssueOptions, Outcome, converge};
+use crate::issue::{Issuance, IssueOptions, Outcome, converge};
 use crate::record::Record;
-use crate::report::{Action, ActionKind, Code, Finding, Step, StepKind};
+use crate::report::{Action, ActionKind, Code, Finding, Step, Task};
 use crate::state::{Issued, NOBODY, State};
 use crate::text::{count, list};
 use crate::timestamp::Timestamp;
@@ -85,13 +85,11 @@ fn revoke_chosen(
     let mut options = options.clone();
     options.only.clear();
 
-    let mut outcome = converge("revoke", blueprint, &remaining, record, &options, &waiting)?;
+    let mut outcome = match converge("revoke", blueprint, &remaining, record, &options, &waiting)? {
+        Issuance::Proved(outcome) => outcome,
+        Issuance::Refused(report) => return Ok(Outcome::refusal(inventory, report)),
+    };
     let report = &mut outcome.report;
-    if report.actions.is_empty() && !report.ok {
-        // A link could not be proved.
-        outcome.inventory = inventory.clone();
-        return Ok(outcome);
-    }
     let still_working = unenforced(blueprint, chosen, options.now);
     report
         .actions
@@ -104,9 +102,12 @@ fn revoke_chosen(
         }));
     // A rolling restart while a member is cut off would cost the quorum.
     let steps = &mut report.steps;
-    let is_later = |step: &Step| match step.kind {
-        StepKind::Run => step.nodes.is_empty(),
-        kind => kind == StepKind::Restart,
+    let is_later = |step: &Step| {
+        use Task::{Restart, RestartMoved, Validate};
+        matches!(
+            step.task,
+            Some(Restart { .. } | RestartMoved { .. } | Validate)
+        )
     };
     let place = steps.iter().position(is_later).unwrap_or(steps.len());
     let nodes = waiting.iter().map(|folder| blueprint.folders[*folder].name);
@@ -190,17 +191,9 @@ fn waiting_folders(blueprint: &Blueprint, record: &Record) -> Vec<usize> {
 }
 
 fn new_keys_on(node: &str) -> [Step; 2] {
-    let text =
-        format!("{node} keeps its own keys, and is cut off until it has new ones. On {node}:");
     [
-        Step::new(StepKind::Run, [node], text)
-            .running(format!("certspan csr --rekey --node {node}")),
-        Step::here(
-            format!(
-                "Bring those requests here, sign them, and follow the steps that this prints. Restart no other member until {node} is back:"
-            ),
-            "certspan issue --csr DIR",
-        ),
+        Task::RequestKeys { node: node.into() }.into(),
+        Task::SignRequests { node: node.into() }.into(),
     ]
 }
 

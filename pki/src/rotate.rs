@@ -91,7 +91,7 @@ pub async fn rotate_ca(
             options.timeout.min(Duration::from_secs(3600)),
         )
         .await?;
-        let blockers = evidence::blockers(&blueprint, &answers);
+        let blockers = evidence::blockers(&blueprint, &answers, Timestamp::now());
         if !blockers.is_empty() {
             return Ok(change.refuse(blockers));
         }
@@ -112,7 +112,7 @@ pub async fn rotate_ca(
         );
     }
     let mut outcome = change.apply(unobserved)?;
-    if is_forced {
+    if is_forced && !outcome.is_refused() {
         let text = "No evidence was gathered, because of --force. A node that missed the last stage will be cut off by this one.";
         outcome.report.steps.insert(0, Step::caution(text));
     }

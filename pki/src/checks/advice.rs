@@ -2,21 +2,22 @@
 
 use std::fmt::Display;
 
+use super::files::sign_ca_again;
 use super::{Identity, Judge, Origin};
 use crate::groups::distinct;
 use crate::name::Host;
-use crate::report::Finding;
+use crate::report::Fix;
 use crate::text::{hex, list};
-use crate::verify::{Fault, covers, older_go_accepts};
+use crate::verify::covers;
 use crate::x509::Certificate;
 
 /// Goes with every restart, since a report may ask for one in each of several findings.
 pub(super) const IN_TURN: &str = "etcd members go one at a time, each healthy before the next";
 
 /// How to replace these files: through `issue` if they are the store's, and `otherwise` if not.
-pub(crate) fn reissue_fix(origins: &[&Origin], otherwise: &str) -> String {
+pub(crate) fn reissue_fix(origins: &[&Origin], otherwise: &str) -> Fix {
     let Some(copy) = issue_and_copy(origins) else {
-        return otherwise.to_owned();
+        return otherwise.into();
     };
     let loaded_once = origins.iter().filter(|origin| !origin.reloads);
     let has_node = (loaded_once.clone().filter_map(|o| o.folder.as_ref()))
@@ -29,10 +30,15 @@ pub(crate) fn reissue_fix(origins: &[&Origin], otherwise: &str) -> String {
             list(several)
         ),
     };
-    match has_node {
+    Fix::from_store(match has_node {
         true => format!("{copy}; {restart}; {IN_TURN}"),
         false => format!("{copy}; {restart}"),
-    }
+    })
+}
+
+/// How to mend a CA's certificate. `how` says what must differ.
+pub(super) fn resign_ca_fix(how: &str, is_stores: bool) -> Fix {
+    Fix::new(sign_ca_again(how, is_stores), is_stores)
 }
 
 /// None unless they are all the store's.
@@ -55,7 +61,7 @@ pub(super) fn issue_and_copy(origins: &[&Origin]) -> Option<String> {
 impl Judge<'_> {
     /// [`reissue_fix`] for certificates that may be from before their node gained an address. The
     /// folder's settings then change too, and a server binds only at start.
-    pub(super) fn readdress_fix(&self, identities: &[&Identity], otherwise: &str) -> String {
+    pub(super) fn readdress_fix(&self, identities: &[&Identity], otherwise: &str) -> Fix {
         let origins = distinct(identities.iter().map(|identity| &identity.origin));
         // A covered subnet can leave thousands of gaps in one certificate.
         let mut identities = identities.to_vec();
@@ -81,11 +87,11 @@ impl Judge<'_> {
             true => ", unless it listens there already",
             false => "",
         };
-        format!(
+        Fix::from_store(format!(
             "{}; {copy}; restart {}{unless}; {IN_TURN}",
             addresses_first(gained),
             holders(&origins)
-        )
+        ))
     }
 }
 
@@ -121,11 +127,4 @@ pub(super) fn sans(certificate: &Certificate) -> Vec<String> {
     addresses
         .chain(certificate.dns_names().iter().cloned())
         .collect()
-}
-
-pub(super) fn with_older_go(finding: Finding, fault: &Fault) -> Finding {
-    match older_go_accepts(fault) {
-        true => finding.detail("Go 1.19 accepts it, so it may have worked until an upgrade"),
-        false => finding,
-    }
 }

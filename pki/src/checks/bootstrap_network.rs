@@ -2,7 +2,7 @@
 
 use crate::cluster::{Description, Network, Node};
 use crate::profile::Role;
-use crate::report::{Code, Finding, Severity};
+use crate::report::{Code, Finding, Fix, Severity};
 use crate::text::list;
 
 pub(crate) fn check(cluster: &Description) -> Option<Finding> {
@@ -55,5 +55,5 @@ pub(crate) fn check(cluster: &Description) -> Option<Finding> {
         .logged_as("cannot fetch cluster info from peer urls")
         .evidence("advertised", advertised)
         .evidence("network", network.name.as_str());
-    Some(finding.fix(fix))
+    Some(finding.fix(Fix::new(fix, shared.is_some())))
 }

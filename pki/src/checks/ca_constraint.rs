@@ -1,10 +1,9 @@
 //! `ca-constraint`: an issuer may not sign this.
 
-use super::advice::names;
-use super::files::sign_ca_again;
+use super::advice::{names, resign_ca_fix};
 use super::{Explained, Judge, Refusal, ids, presenters};
 use crate::groups::Groups;
-use crate::report::{Code, Finding};
+use crate::report::{Code, Finding, Fix};
 use crate::text::list;
 use crate::verify::{Constraint, FaultKind};
 
@@ -39,27 +38,21 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
         .collect()
 }
 
-fn fix(refusal: &Refusal) -> String {
+fn fix(refusal: &Refusal) -> Fix {
     let is_stores = refusal.identity.origin.folder.is_some();
     match &refusal.fault.kind {
         FaultKind::BudgetSpent => {
             "leave in the certificate file only the intermediates that lead to a trusted CA".into()
         }
-        FaultKind::IssuerConstraint(Constraint::Name(_)) if is_stores => format!(
-            "leave that name out of the cluster file. To make room for it in a CA that certspan \
-             made, list it under `also-permit`, run `certspan ca rotate` to its end, and only then \
-             add it. For an imported CA, {}",
-            sign_ca_again("with room for it", true)
-        ),
-        FaultKind::IssuerConstraint(Constraint::Name(_)) => format!(
-            "reissue the leaf without that name, if nothing dials it; or {}",
-            sign_ca_again("with room for it", false)
-        ),
+        FaultKind::IssuerConstraint(Constraint::Name(_)) => resign_ca_fix("with room for it", is_stores).after(match is_stores {
+            true => "leave that name out of the cluster file. To make room for it in a CA that certspan \
+                     made, list it under `also-permit`, run `certspan ca rotate` to its end, and only then \
+                     add it. For an imported CA,",
+            false => "reissue the leaf without that name, if nothing dials it; or",
+        }),
         // Making a leaf a CA would let its holder sign for anyone.
-        FaultKind::IssuerConstraint(Constraint::NotCa) => format!(
-            "reissue the leaf from the cluster's CA; or, only if the issuer was meant to be a CA, {}",
-            sign_ca_again("with CA:TRUE", is_stores)
-        ),
-        _ => sign_ca_again("without this restriction", is_stores),
+        FaultKind::IssuerConstraint(Constraint::NotCa) => resign_ca_fix("with CA:TRUE", is_stores)
+            .after("reissue the leaf from the cluster's CA; or, only if the issuer was meant to be a CA,"),
+        _ => resign_ca_fix("without this restriction", is_stores),
     }
 }

@@ -7,7 +7,7 @@ use super::sides::{FIND_THE_CA, wrong_store};
 use super::{Explained, Identity, Judge, Origin, Refusal, ids, reissue_fix};
 use crate::groups::Groups;
 use crate::groups::distinct;
-use crate::report::{Code, Finding};
+use crate::report::{Code, Finding, Fix};
 use crate::text::{hex, list};
 use crate::timestamp::Timestamp;
 use crate::verify::FaultKind;
@@ -129,7 +129,7 @@ fn in_use(judge: &Judge, all: &[Generation], refusals: &[Refusal]) -> Option<usi
 }
 
 /// The end of the headline, the subjects and the fix.
-type Advice<'j> = (String, Vec<&'j str>, String);
+type Advice<'j> = (String, Vec<&'j str>, Fix);
 
 fn odd_one_out<'j>(kept: &Generation<'j>, others: &[Generation<'j>]) -> Advice<'j> {
     let mut odd = distinct(others.iter().flat_map(Generation::origins));
@@ -144,7 +144,7 @@ fn odd_one_out<'j>(kept: &Generation<'j>, others: &[Generation<'j>]) -> Advice<'
             "the odd one out: {}",
             list(nodes.iter().chain(&["this store"]))
         );
-        return (verdict, nodes, wrong_store(&kept.backers));
+        return (verdict, nodes, wrong_store(&kept.backers).into());
     }
     let age = |generation: &Generation| (generation.since, generation.is_stores);
     let is_stale = others.iter().all(|other| age(other) < age(kept));
@@ -162,7 +162,7 @@ fn odd_one_out<'j>(kept: &Generation<'j>, others: &[Generation<'j>]) -> Advice<'
     let restarted = Vec::from_iter(odd.iter().map(|origin| origin.restarted()));
     let mut fix = reissue_fix(&Vec::from_iter(&restarted), &otherwise);
     if !kept.is_stores && issue_and_copy(&odd).is_some() {
-        fix = format!("in the store with the CA of {keeper}, {fix}");
+        fix = fix.after(format!("in the store with the CA of {keeper},"));
     }
     (format!("{label}: {holders}"), names(&odd), fix)
 }
@@ -177,7 +177,7 @@ fn undecided<'j>(all: &[Generation<'j>]) -> Advice<'j> {
     (
         "no majority shows which is the cluster's".into(),
         names(&origins),
-        fix,
+        fix.into(),
     )
 }
 

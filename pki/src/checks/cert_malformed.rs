@@ -1,7 +1,6 @@
 //! `cert-malformed`: Go does not parse a certificate, or does not understand a critical part.
 
-use super::advice::{names, with_older_go};
-use super::files::sign_ca_again;
+use super::advice::{names, resign_ca_fix};
 use super::{Explained, Judge, ids, presenters, reissue_fix};
 use crate::report::{Code, Finding};
 use crate::text::list;
@@ -43,10 +42,10 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
                     true => {
                         reissue_fix(&presenters, "reissue it from the same CA, without the flaw")
                     }
-                    false => sign_ca_again("without the flaw", identity.origin.folder.is_some()),
+                    false => resign_ca_fix("without the flaw", identity.origin.folder.is_some()),
                 },
             );
-            (with_older_go(finding, fault), ids(&refusals))
+            (judge.cite_versions(finding, &refusals), ids(&refusals))
         })
         .collect()
 }

@@ -1,13 +1,14 @@
 //! `client-cert-required`, `client-cert-refused` and `trust-not-loaded`: why a server turned us away.
 
 use super::advice::IN_TURN;
-use super::loaded_trust;
+use super::versions::Support;
 use super::{
     CauseId, Identity, IdentityId, Judge, Origin, SourceUse, Trust, TrustId, accepts_source,
 };
+use super::{loaded_trust, transport};
 use crate::observation::{Alert, Ending, Observation};
 use crate::profile::Protocol;
-use crate::report::{Code, Finding};
+use crate::report::{Code, Finding, Fix};
 use crate::text::list;
 use crate::x509::{DistinguishedName, Purpose};
 
@@ -23,38 +24,57 @@ pub(crate) struct Call<'a> {
     /// None for a bare URL, which may be anything.
     pub(crate) protocol: Option<Protocol>,
     /// Why its own certificate is from a CA that we do not trust, if it is.
-    pub(crate) estranged_by: Vec<CauseId>,
+    pub(crate) untrusted_issuer: Vec<CauseId>,
     /// Whether a majority of the members refused our peer certificate.
     pub(crate) most_peers_refuse: bool,
 }
 
+/// What a server did with a caller's certificate.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Admission {
+    Accepted,
+    Refused,
+    /// It answered without asking for one.
+    NotAsked,
+    /// The dial ended before its verdict.
+    Undecided,
+}
+
+/// `protocol` is none for a bare URL, which may be anything.
+pub(crate) fn admission(seen: &Observation, protocol: Option<Protocol>) -> Admission {
+    match seen.ending {
+        _ if transport::code(seen).is_some() => Admission::Undecided,
+        _ if seen.peer_report().is_some_and(|report| !report.accepted) => Admission::Refused,
+        Ending::Answered(_) if seen.asked_for.is_none() => Admission::NotAsked,
+        // Kubernetes finishes the handshake with any certificate, and refuses it in HTTP.
+        Ending::Answered(Some(401)) if matches!(protocol, None | Some(Protocol::Kubernetes)) => {
+            Admission::Refused
+        }
+        Ending::Answered(_) => Admission::Accepted,
+        _ => Admission::Refused,
+    }
+}
+
 /// Why the server refused this call; nothing if it did not.
 pub(crate) fn refusal(judge: &mut Judge, call: &Call) -> Vec<CauseId> {
-    if let Some((testimony, ours)) = call.observation.testimony().zip(call.ours)
-        && !testimony.accepted
+    if let Some((report, ours)) = call.observation.peer_report().zip(call.ours)
+        && !report.accepted
     {
-        judge
-            .lookups
-            .reverse
-            .insert(testimony.source, testimony.pointers);
+        judge.lookups.reverse.insert(report.source, report.pointers);
         let usage = SourceUse {
             to: call.server.to_owned(),
             target: call.target.clone(),
             matters: true,
         };
-        return vec![judge.source(ours, testimony.source, usage)];
+        return vec![judge.source(ours, report.source, usage)];
     }
-    let is_refused = match call.observation.ending {
-        Ending::Answered(status) => {
-            status == Some(401)
-                && matches!(call.protocol, None | Some(Protocol::Kubernetes))
-                && call.observation.asked_for.is_some()
+    match admission(call.observation, call.protocol) {
+        Admission::Refused => {}
+        Admission::Undecided => return Vec::new(),
+        Admission::Accepted | Admission::NotAsked => {
+            loaded_trust::check(judge, call);
+            return Vec::new();
         }
-        _ => true,
-    };
-    if !is_refused {
-        loaded_trust::check(judge, call);
-        return Vec::new();
     }
     let Some(ours) = call.ours else {
         // In a cluster, having no identity for a service is our own lack, and no fault of the server.
@@ -98,11 +118,19 @@ pub(crate) fn refusal(judge: &mut Judge, call: &Call) -> Vec<CauseId> {
         };
         causes.push(judge.source(ours, source, usage));
     }
+    if causes.is_empty() {
+        // It did refuse, so what only some releases refuse is the likely cause. etcd reads its CRL
+        // after the handshake, and the chain during it.
+        causes = match was_silent {
+            true => Vec::from_iter(judge.unreadable_crl(trust, Support::Unknown)),
+            false => judge.chain_causes(ours, trust, Some(Purpose::Client), Support::Unknown),
+        };
+    }
     if !causes.is_empty() {
         return causes;
     }
-    if !was_silent && !call.estranged_by.is_empty() {
-        return call.estranged_by.clone();
+    if !was_silent && !call.untrusted_issuer.is_empty() {
+        return call.untrusted_issuer.clone();
     }
     let identity = judge.identity(ours);
     let has_sans =
@@ -135,7 +163,7 @@ fn translated(ours: &Identity, call: &Call) -> Finding {
   .detail("it does the same for a revoked certificate, or when its CRL file is missing")
   .about([file])
   .logged_as("rejected connection")
-  .fix(format!("take the address from that line of {server}'s log, add it to {from}'s `extra-sans`, run `certspan issue`, and copy {from}'s folder to it"))
+  .fix(Fix::from_store(format!("take the address from that line of {server}'s log, add it to {from}'s `extra-sans`, run `certspan issue`, and copy {from}'s folder to it")))
 }
 
 fn required(call: &Call) -> Finding {

@@ -3,16 +3,16 @@
 use rayon::prelude::*;
 
 use super::{
-    Cause, Explained, IdentityId, Judge, ca_constraint, ca_key_differs, cert_malformed, dates,
-    name_illegal, other_nodes_cert, outlives_ca, peer_source, revoked, san_missing, unknown_issuer,
-    usage_missing, verifiers_differ, weak_signature,
+    Cause, Explained, IdentityId, Judge, ca_constraint, ca_key_differs, cert_malformed,
+    crl_encoding, dates, name_illegal, other_nodes_cert, outlives_ca, peer_source, revoked,
+    san_missing, unknown_issuer, usage_missing, verifiers_differ, weak_signature,
 };
 use crate::groups::distinct;
 use crate::report::{CertificateSummary, Finding, Report, Severity, Verdict};
 use crate::x509::Certificate;
 
 /// Each check turns the causes of its kind into findings.
-const CHECKS: [fn(&Judge) -> Vec<Explained>; 14] = [
+const CHECKS: [fn(&Judge) -> Vec<Explained>; 15] = [
     ca_key_differs::explain,
     unknown_issuer::explain,
     ca_constraint::explain,
@@ -21,6 +21,7 @@ const CHECKS: [fn(&Judge) -> Vec<Explained>; 14] = [
     usage_missing::explain,
     dates::explain,
     revoked::explain,
+    crl_encoding::explain,
     other_nodes_cert::explain,
     san_missing::explain,
     peer_source::explain,

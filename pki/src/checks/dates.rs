@@ -74,12 +74,12 @@ fn outside_its_life(judge: &Judge, certificate: &Certificate, refusals: &[Refusa
     let finding = if first.fault.kind == FaultKind::Expired {
         Finding::error(Code::Expired, format!("{what} expired {} ago", describe_span(judge.at.since(end))))
             .fix(match is_leaf {
-                true => format!("if this host's clock is right, {}", reissue_fix(&presenters, "renew it")),
+                true => reissue_fix(&presenters, "renew it").after("if this host's clock is right,"),
                 false => format!(
                     "if this host's clock is right, renew the CA with the same name and key, which keeps its leaves valid, \
                      put it in every bundle, and restart; {IN_TURN}. New leaves alone will not help, and a new key cuts \
                      off every member and client until it has new files"
-                ),
+                ).into(),
             })
     } else {
         let early = start.since(judge.at);

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use crate::cluster::{Description, Node};
 use crate::name::Host;
-use crate::report::{Code, Finding, Severity};
+use crate::report::{Code, Finding, Fix, Severity};
 
 pub(crate) fn absent(
     cluster: &Description,
@@ -31,7 +31,9 @@ pub(crate) fn absent(
     }
     (finding.about([name]).evidence("address", address))
         .logged_as("bind: cannot assign requested address")
-        .fix("bring the address up, or correct the cluster file and run `certspan issue`")
+        .fix(Fix::from_store(
+            "bring the address up, or correct the cluster file and run `certspan issue`",
+        ))
 }
 
 pub(crate) fn undeclared(cluster: &Description, node: &Node, held: &[IpAddr]) -> Vec<Finding> {
@@ -71,7 +73,12 @@ pub(crate) fn undeclared(cluster: &Description, node: &Node, held: &[IpAddr]) ->
             network.name
         );
         let finding = Finding::new(Code::AddressUndeclared, severity, headline).detail(why);
-        Some(finding.about([name]).evidence("address", address).fix(fix))
+        Some(
+            finding
+                .about([name])
+                .evidence("address", address)
+                .fix(Fix::new(fix, owner.is_none())),
+        )
     };
     held.iter().filter_map(describe).collect()
 }

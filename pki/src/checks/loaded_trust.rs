@@ -5,7 +5,7 @@ use super::advice::{IN_TURN, issue_and_copy};
 use super::client_cert::Call;
 use super::{IdentityId, Judge, TrustId, reissue_fix};
 use crate::profile::Protocol;
-use crate::report::{Code, Finding, Severity};
+use crate::report::{Code, Finding, Fix, Severity};
 use crate::text::{hex, list};
 use crate::x509::{DistinguishedName, Purpose};
 
@@ -59,8 +59,9 @@ fn outlives_its_bundle(
     ours: IdentityId,
     trust: TrustId,
 ) -> Option<Finding> {
-    (judge.faults(ours, trust, Some(Purpose::Client)).iter())
-        .find(|fault| fault.kind.is_untrusted())?;
+    if judge.reaches_root(ours, trust, Purpose::Client) {
+        return None;
+    }
     let (bundle, ours) = (
         &judge.trust(trust).origin.name,
         &judge.identity(ours).origin.name,
@@ -90,10 +91,7 @@ fn names_other_cas(
         .collect();
     let on_disk: Vec<_> = trust.roots.iter().map(|ca| ca.subject()).collect();
     // etcd lists just its bundle. Others list several, so only a CA that is in none stands out.
-    let is_etcd = matches!(
-        call.protocol,
-        Some(Protocol::EtcdClient | Protocol::EtcdPeer)
-    );
+    let is_etcd = call.protocol.is_some_and(Protocol::is_etcd);
     let is_out_of_place = |name: &DistinguishedName| is_etcd || was_dropped(judge, name);
     let lacking = list(on_disk.iter().filter(|name| !named.contains(name)));
     let surplus = list(
@@ -144,6 +142,7 @@ fn ignores_revocation(
         .as_ref()
         .filter(|list| list.contains(ours.leaf()))?;
     let copy = issue_and_copy(&[&trust.origin]);
+    let is_stores = copy.is_some();
     let copy = copy.unwrap_or_else(|| "give it the current revocation list".into());
     let finding = Finding::error(
         Code::Revoked,
@@ -153,10 +152,10 @@ fn ignores_revocation(
         ),
     )
     .evidence("serial", hex(ours.leaf().serial()))
-    .fix(format!(
+    .fix(Fix::new(format!(
         "{copy}, which stops new connections if its settings name the list. To end those that are \
          open, or after adding that setting, restart {}; {IN_TURN}",
         call.server
-    ));
+    ), is_stores));
     Some(finding)
 }

@@ -16,6 +16,7 @@ pub(crate) mod clock_skew;
 mod cluster_files;
 mod cluster_id;
 mod conclusion;
+mod crl_encoding;
 mod dates;
 pub(crate) mod files;
 #[cfg(feature = "net")]
@@ -25,6 +26,7 @@ mod loaded_trust;
 mod material;
 mod member_drift;
 mod name_illegal;
+mod new_rules;
 mod other_nodes_cert;
 mod outlives_ca;
 mod peer_source;
@@ -47,6 +49,7 @@ pub(crate) mod transport;
 mod unknown_issuer;
 mod usage_missing;
 mod verifiers_differ;
+mod versions;
 mod weak_signature;
 
 use std::collections::{HashMap, HashSet};
@@ -73,6 +76,8 @@ pub(crate) use proxy_gap::Traffic;
 use refusal::{Refusal, ids, presenters, verifiers};
 pub(crate) use settings::check_settings;
 pub(crate) use sides::Sighting;
+pub use versions::EtcdVersion;
+use versions::Support;
 
 use crate::cluster::Description;
 use crate::name::Host;
@@ -90,6 +95,7 @@ pub(crate) struct Judge<'a> {
     pub(crate) sightings: Vec<Sighting>,
     /// The addresses at which a dial found a listener.
     pub(crate) listening: HashSet<IpAddr>,
+    pub(crate) etcd: versions::Etcd,
     identities: Vec<Identity>,
     trusts: Vec<(Trust, usize)>,
     /// The distinct sets of roots, so that each chain is verified once against each.
@@ -117,6 +123,8 @@ pub(crate) struct CauseId(usize);
 enum Cause {
     Chain(IdentityId, TrustId, Fault),
     Revoked(IdentityId, TrustId),
+    /// The verifier cannot read its CRL.
+    Crl,
     Name(IdentityId, Host),
     Source(IdentityId, IpAddr, SourceUse),
     /// The identity belongs to the node with this index.
@@ -128,6 +136,7 @@ enum Cause {
 enum CauseKey {
     Chain(IdentityId, TrustId, Option<Purpose>, usize),
     Revoked(IdentityId, TrustId),
+    Crl(TrustId),
     Name(IdentityId, Host),
     Source(IdentityId, IpAddr, bool),
     Borrowed(IdentityId),
@@ -147,6 +156,7 @@ impl<'a> Judge<'a> {
             lookups: Lookups::default(),
             sightings: Vec::new(),
             listening: HashSet::new(),
+            etcd: versions::Etcd::default(),
             identities: Vec::new(),
             trusts: Vec::new(),
             pools: IndexSet::new(),
@@ -212,12 +222,35 @@ impl<'a> Judge<'a> {
             })
     }
 
+    /// Whether a CA in `trust` signed `who`, directly or through its chain, whatever else is wrong.
+    #[cfg(feature = "net")]
+    pub(crate) fn reaches_root(
+        &mut self,
+        who: IdentityId,
+        trust: TrustId,
+        purpose: Purpose,
+    ) -> bool {
+        let faults = self.faults(who, trust, Some(purpose));
+        !faults.iter().any(|fault| fault.kind.is_untrusted())
+    }
+
     /// Why the holder of `trust` would refuse `who` for this purpose; nothing if it would not.
     pub(crate) fn chain(
         &mut self,
         who: IdentityId,
         trust: TrustId,
         purpose: Option<Purpose>,
+    ) -> Vec<CauseId> {
+        self.chain_causes(who, trust, purpose, Support::Fails)
+    }
+
+    /// Records every fault, and returns the causes that etcd supports this badly, or worse.
+    fn chain_causes(
+        &mut self,
+        who: IdentityId,
+        trust: TrustId,
+        purpose: Option<Purpose>,
+        at_least: Support,
     ) -> Vec<CauseId> {
         let faults = self.faults(who, trust, purpose).to_vec();
         let mut causes: Vec<_> = (faults.into_iter().enumerate())
@@ -226,6 +259,17 @@ impl<'a> Judge<'a> {
                 self.cause(key, || Cause::Chain(who, trust, fault))
             })
             .collect();
+        let has_faults = !causes.is_empty();
+        causes.retain(|cause| self.support(*cause) >= at_least);
+        if has_faults && causes.is_empty() && !self.paths.contains_key(&who) {
+            // It is in use, so its expiry and its names still matter.
+            let (chain, roots) = (self.identity(who).chain(), &self.trust(trust).roots);
+            let verdict = verify::verify(chain, roots, purpose, self.at);
+            self.paths.insert(who, verdict.path);
+        }
+        if purpose == Some(Purpose::Client) {
+            causes.extend(self.unreadable_crl(trust, Support::Fails));
+        }
         let list = self.trust(trust).revoked.as_deref();
         if list.is_some_and(|list| list.contains(self.identity(who).leaf())) {
             causes.push(self.cause(CauseKey::Revoked(who, trust), || Cause::Revoked(who, trust)));
@@ -348,9 +392,10 @@ impl<'a> Judge<'a> {
     }
 
     pub(crate) fn has_error(&self) -> bool {
-        let is_lesser =
-            |cause: &Cause| matches!(cause, Cause::Stated(f) if f.severity < Severity::Error);
-        !self.causes.iter().all(is_lesser)
+        self.causes().any(|(id, cause)| match cause {
+            Cause::Stated(finding) => finding.severity == Severity::Error,
+            _ => self.support(id) == Support::Fails,
+        })
     }
 
     #[cfg(feature = "net")]

@@ -4,7 +4,7 @@ use super::advice::names;
 use super::files::{IN_STAGES, sign_ca_again};
 use super::{Explained, Judge};
 use crate::groups::Groups;
-use crate::report::{Code, Finding, Severity};
+use crate::report::{Code, Finding, Fix, Severity};
 use crate::text::list;
 use crate::timestamp::DAY;
 
@@ -26,6 +26,7 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
             } else {
                 Severity::Note
             };
+            let is_stores = origins.iter().all(|origin| origin.folder.is_some());
             let finding = Finding::new(
                 Code::OutlivesCa,
                 severity,
@@ -37,9 +38,12 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
             .about(leaves)
             .logged_as("x509: certificate has expired or is not yet valid")
             .evidence("not_after", end)
-            .fix(format!(
-                "before then, {}. Or replace the CA {IN_STAGES}",
-                sign_ca_again("for longer", origins.iter().all(|o| o.folder.is_some()))
+            .fix(Fix::new(
+                format!(
+                    "before then, {}. Or replace the CA {IN_STAGES}",
+                    sign_ca_again("for longer", is_stores)
+                ),
+                is_stores,
             ));
             (finding, Vec::new())
         })

@@ -132,7 +132,9 @@ fn finding(judge: &Judge, who: IdentityId, source: IpAddr, usage: &SourceUse) ->
     .evidence("source", source)
     .evidence("sans", sans(leaf))
     .fix(match identity.origin.folder.is_some() && !is_declared {
-        true => format!("add \"{source}\" to {from}'s `extra-sans` in the cluster file; {fix}"),
+        true => fix.after(format!(
+            "add \"{source}\" to {from}'s `extra-sans` in the cluster file;"
+        )),
         false => fix,
     });
     if let Some(whose) = judge.cluster.and_then(|cluster| whose(cluster, source)) {

@@ -7,7 +7,7 @@ use crate::groups::distinct;
 use crate::proxy::{
     Client, ProxyVariables, corrected_no_proxy, fatal_to_httpx, flawed_entries, without_fatal,
 };
-use crate::report::{Code, Finding, Severity};
+use crate::report::{Code, Finding, Fix, Severity};
 use crate::settings::{Entry, Settings};
 use crate::text::{join, list, shell_word};
 use crate::url::Url;
@@ -148,7 +148,8 @@ impl Traffic {
                  Python's httpx; urllib and Go before 1.11 cannot match those",
             );
         }
-        let fix = match origins == [Settings::CLUSTER_FILE] {
+        let is_ours = origins == [Settings::CLUSTER_FILE];
+        let fix = match is_ours {
             true => format!(
                 "set `no-proxy = {}` under [proxy], and give the nodes that value; `certspan issue` \
                  writes it to proxy.env",
@@ -168,7 +169,7 @@ impl Traffic {
             finding
                 .evidence("proxied", proxied(&gaps))
                 .evidence("corrected", &corrected)
-                .fix(fix),
+                .fix(Fix::new(fix, is_ours)),
         )
     }
 }

@@ -36,10 +36,8 @@ pub(super) fn find(cluster: &Description, identity: &Identity) -> Option<Finding
             None => Finding::note(Code::SanSurplus, headline)
                 .detail("nothing in the cluster file has that"),
         };
-    let fix = format!(
-        "if anything still dials that, declare it in the cluster file; if not, {}",
-        reissue_fix(&[origin], "leave it out at the next reissue")
-    );
+    let fix = reissue_fix(&[origin], "leave it out at the next reissue")
+        .after("if anything still dials that, declare it in the cluster file; if not,");
     (!hosts.is_empty()).then(|| finding.about([&origin.name]).fix(fix))
 }
 

@@ -34,7 +34,8 @@ pub(crate) fn from_disk(
         false => format!(
             "the file is in place, so have its settings name it, and restart {}; {IN_TURN}",
             served.origin.who()
-        ),
+        )
+        .into(),
     };
     compare(
         Finding::new(Code::ServedDiffers, severity, headline),

@@ -90,7 +90,7 @@ impl Standing<'_> {
     pub(super) fn guard(&self, finding: &mut Finding) {
         let is_against_store = finding.code == Code::ServedDiffers
             || (finding.code, finding.severity) == (Code::TrustNotLoaded, Severity::Warning);
-        if !is_against_store && !finding.fix.contains("`certspan issue`") {
+        if !std::mem::take(&mut finding.fix_uses_store) && !is_against_store {
             return;
         }
         match self {

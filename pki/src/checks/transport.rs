@@ -1,5 +1,6 @@
 //! `unreachable`, `not-tls` and `handshake-stalled`: dials that ended before either side's verdict.
 
+use std::io::ErrorKind;
 use std::net::IpAddr;
 
 use super::advice::{IN_TURN, addresses_first};
@@ -11,6 +12,7 @@ use crate::text::list;
 pub(crate) fn code(observation: &Observation) -> Option<Code> {
     Some(match observation.ending {
         Ending::NoConnection(_)
+        | Ending::NoRoute
         | Ending::NotDialled(_)
         | Ending::Blocked(_)
         | Ending::NeverCame(_) => Code::Unreachable,
@@ -34,13 +36,14 @@ pub(crate) fn code(observation: &Observation) -> Option<Code> {
 /// One finding for the `targets` of one server that all ended the same way.
 pub(crate) fn finding(code: Code, server: &str, targets: &[String], ending: &Ending) -> Finding {
     let (headline, fix): (String, &str) = match ending {
-        Ending::NoConnection(why) if why.contains("refused") => (
+        Ending::NoConnection(why @ ErrorKind::ConnectionRefused) => (
             format!("nothing listens on {server}: {why}"),
             "have these addresses up on its host, then start its server, or have it listen on them",
         ),
-        Ending::NoConnection(why) => (
-            format!("{server} cannot be reached: {why}"),
-            "check that it is up, and the routes and firewalls; if this host is not meant to reach that network, name the others with --network",
+        Ending::NoConnection(why) => (format!("{server} cannot be reached: {why}"), CHECK_THE_WAY),
+        Ending::NoRoute => (
+            format!("{server} cannot be reached: this host has no route to it"),
+            CHECK_THE_WAY,
         ),
         Ending::Blocked(why) => (
             format!("{server} is rehearsing, but cannot be reached from here: {why}"),
@@ -119,7 +122,7 @@ pub(crate) fn running_elsewhere(
         return finding;
     };
     let restart = format!("see that {server} has its current settings, and restart {server}");
-    let fix = match why.contains("refused") {
+    let fix = match *why == ErrorKind::ConnectionRefused {
         true => format!("{restart}; {IN_TURN}. If it listens there already, check the firewalls"),
         false => format!(
             "check the routes and firewalls. If it does not listen there yet, {restart}; {IN_TURN}. \
@@ -129,3 +132,5 @@ pub(crate) fn running_elsewhere(
     (finding.detail("it answers on other addresses, and takes up a new one only when it starts"))
         .fix(format!("{}; {fix}", addresses_first(addresses)))
 }
+
+const CHECK_THE_WAY: &str = "check that it is up, and the routes and firewalls; if this host is not meant to reach that network, name the others with --network";

@@ -7,7 +7,7 @@ use super::{
     Explained, Identity, Judge, KnownCa, Origin, Refusal, ids, presenters, reissue_fix, verifiers,
 };
 use crate::groups::{Groups, distinct};
-use crate::report::{Code, Finding};
+use crate::report::{Code, Finding, Fix};
 use crate::text::list;
 use crate::verify::{FaultKind, verify};
 
@@ -56,10 +56,10 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
         };
         // Our dials ignore proxy settings, but a firewall can divert them all the same.
         if code == Code::UnknownAuthority && refusals.iter().any(|r| r.identity.is_only_served) {
-            fix = format!(
+            fix = fix.after(format!(
                 "if {name} did not sign the server's own file, an intercepting proxy answers in \
-                 its place: exempt this traffic from it. Otherwise {fix}"
-            );
+                 its place: exempt this traffic from it. Otherwise"
+            ));
         }
         let finding = Finding::error(code, headline)
             .detail(format!("{leaves}: signed by {name}"))
@@ -82,7 +82,7 @@ struct Repair<'j> {
     /// Who differs from the majority, if there is one.
     odd: Option<String>,
     subjects: Vec<&'j str>,
-    fix: String,
+    fix: Fix,
 }
 
 /// `issuer` is the origin of the CA that signed the leaves; empty if it is not at hand.
@@ -110,7 +110,7 @@ fn repair<'j>(judge: &'j Judge, refusals: &[Refusal<'j>], issuer: &str) -> Repai
     );
     if let (true, Standing::Foreign(members)) = (is_in_use, judge.store_standing()) {
         let odd = Some(list(rivals.iter().chain(&["this store"])));
-        let fix = wrong_store(&members);
+        let fix = wrong_store(&members).into();
         return Repair {
             odd,
             subjects: names(&verifiers),
@@ -160,7 +160,7 @@ fn repair<'j>(judge: &'j Judge, refusals: &[Refusal<'j>], issuer: &str) -> Repai
         odd: is_outvoted.then(|| holders(&presenters)),
         subjects: names(&presenters),
         fix: match is_open {
-            true => otherwise,
+            true => otherwise.into(),
             false => reissue_fix(&Vec::from_iter(&origins), &otherwise),
         },
     }

@@ -6,7 +6,7 @@ use super::{Explained, Identity, Judge, Origin};
 use crate::blueprint::MAX_CHAIN_BYTES;
 use crate::groups::{Groups, distinct};
 use crate::profile::Protocol;
-use crate::report::{Code, Finding, Severity};
+use crate::report::{Code, Finding, Fix, Severity};
 use crate::text::{join, list, shell_word};
 use crate::verify::{Objection, ROOT_NOT_TRUSTED};
 
@@ -38,7 +38,7 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
             .detail(format!("{} {reason}", certificate.subject()))
             .about(names(&origins))
             .evidence("verifiers", by)
-            .fix(format!("if such a client must connect, {fix}"))
+            .fix(fix.after("if such a client must connect,"))
     });
     let sizes = judge.identities.iter().filter_map(too_large);
     objections
@@ -47,20 +47,20 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
         .collect()
 }
 
-fn mend(objection: &Objection, origins: &[&Origin]) -> String {
+fn mend(objection: &Objection, origins: &[&Origin]) -> Fix {
     let fix = objection.fix;
     if objection.reason == ROOT_NOT_TRUSTED {
         "give that client the root too, in a bundle of its own; a server that trusts the root lets \
          in all that the root signs"
             .into()
     } else if is_authority(&objection.certificate) {
-        format!("{fix}. It is a CA: keep its name and key, or else replace it {IN_STAGES}")
+        format!("{fix}. It is a CA: keep its name and key, or else replace it {IN_STAGES}").into()
     } else if origins.iter().all(|origin| origin.folder.is_some()) {
         let holders = distinct(origins.iter().map(|origin| shell_word(origin.who())));
-        format!(
+        Fix::from_store(format!(
             "run `certspan issue --rekey --only {}`, and follow its steps",
             holders.join(" --only ")
-        )
+        ))
     } else {
         fix.into()
     }

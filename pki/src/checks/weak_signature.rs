@@ -1,10 +1,11 @@
 //! `weak-signature`: Go will not check this kind of signature.
 
-use super::advice::{names, with_older_go};
-use super::files::{IN_STAGES, sign_ca_again};
+use super::advice::{names, resign_ca_fix};
+use super::files::IN_STAGES;
 use super::{Explained, Judge, Refusal, ids, presenters, reissue_fix};
-use crate::report::{Code, Finding};
-use crate::verify::{FaultKind, older_go_accepts};
+use crate::report::{Code, Finding, Fix};
+use crate::verify::{Fault, FaultKind};
+use crate::x509::NewRule;
 
 pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
     let groups = judge.by_offender(|kind| *kind == FaultKind::WeakSignature);
@@ -26,21 +27,31 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
             .about(names(&presenters))
             .logged_as(&refusals[0].fault.logged_as)
             .fix(fix(&refusals));
-            (with_older_go(finding, refusals[0].fault), ids(&refusals))
+            let finding = match has_short_key(refusals[0].fault) {
+                true => finding.detail(
+                    "the CA's key is under 1024 bits, so its signature was not checked here",
+                ),
+                false => finding,
+            };
+            (judge.cite_versions(finding, &refusals), ids(&refusals))
         })
         .collect()
 }
 
-fn fix(refusals: &[Refusal]) -> String {
+fn fix(refusals: &[Refusal]) -> Fix {
     let Refusal {
         identity, fault, ..
     } = &refusals[0];
-    if older_go_accepts(fault) {
-        format!("the CA's key is too short, so replace the CA {IN_STAGES}")
+    if has_short_key(fault) {
+        format!("the CA's key is too short, so replace the CA {IN_STAGES}").into()
     } else if fault.certificate == *identity.leaf() {
         let otherwise = "have the same CA sign it again, with SHA-256 and ECDSA or RSA";
         reissue_fix(&presenters(refusals), otherwise)
     } else {
-        sign_ca_again("with SHA-256", identity.origin.folder.is_some())
+        resign_ca_fix("with SHA-256", identity.origin.folder.is_some())
     }
+}
+
+fn has_short_key(fault: &Fault) -> bool {
+    fault.new_rules.contains(&NewRule::ShortRsaKey)
 }

@@ -256,7 +256,7 @@ impl<'a> Import<'a> {
     }
 
     fn advise(&mut self, text: &str, command: String) {
-        (self.report.steps).push(Step::here(text, command));
+        (self.report.steps).push(Step::suggest(text, command));
     }
 
     fn finish(mut self) -> Outcome {

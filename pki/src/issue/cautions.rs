@@ -1,12 +1,10 @@
 //! What a person must know or do before any of a change's files is copied.
 
-use super::plan::{Plan, Work};
+use super::plan::Plan;
 use crate::blueprint::Folder;
-use crate::groups::distinct;
 use crate::name::Host;
-use crate::report::{Step, StepKind};
+use crate::report::{NodeAddress, Step, Task};
 use crate::state::key_pair_path;
-use crate::text::list;
 use crate::verify::covers;
 use crate::x509::read_key;
 
@@ -32,7 +30,9 @@ pub(super) fn lost_roots(plan: &Plan) -> Vec<Step> {
         let name = &rule.name;
         format!("The key \"{name}\" is missing from the store, and a new one voids all that the old one signed. If the cluster is running, copy nothing: restore keys/{name}, and issue again.")
     });
-    cas.chain(keys).map(Step::caution).collect()
+    cas.chain(keys)
+        .map(|text| Step::halt([""; 0], text))
+        .collect()
 }
 
 /// The store's copy of a shared key outranks the folders', and may be a stray.
@@ -48,10 +48,13 @@ fn replaced_key_pair(plan: &Plan) -> Option<Step> {
             .is_some_and(|(old, (new, _))| old.key.public_key() != new.public_key())
     })?;
     let stored = key_pair_path(&inputs.blueprint.cluster.profile.key_pairs[spec.rule].name);
-    Some(Step::caution(format!(
-        "{} held another key than {stored}, and what that key signed will be refused. If the nodes' key is the right one, copy nothing: put it in {stored}, and issue again.",
-        spec.key
-    )))
+    Some(Step::halt(
+        [""; 0],
+        format!(
+            "{} held another key than {stored}, and what that key signed will be refused. If the nodes' key is the right one, copy nothing: put it in {stored}, and issue again.",
+            spec.key
+        ),
+    ))
 }
 
 /// A wrong clock makes sound certificates look out of date, and signs ones that no node accepts.
@@ -61,21 +64,24 @@ fn clock(plan: &Plan) -> Option<Step> {
         let current = leaf.current.as_ref().filter(|_| leaf.reason.is_some())?;
         (now < current.not_before() || now > current.not_after()).then_some((slot, current))
     })?;
-    Some(Step::caution(format!(
-        "This host's clock reads {now}, by which {} {}. If the clock is wrong, copy nothing: correct it, and issue again.",
-        plan.inputs.blueprint.leaf(slot).path(),
-        if now > leaf.not_after() {
-            "had expired"
-        } else {
-            "was not valid yet"
-        },
-    )))
+    Some(Step::halt(
+        [""; 0],
+        format!(
+            "This host's clock reads {now}, by which {} {}. If the clock is wrong, copy nothing: correct it, and issue again.",
+            plan.inputs.blueprint.leaf(slot).path(),
+            if now > leaf.not_after() {
+                "had expired"
+            } else {
+                "was not valid yet"
+            },
+        ),
+    ))
 }
 
 /// A server that is told to listen on an address that its host lacks does not start.
 fn new_addresses(plan: &Plan) -> Option<Step> {
     let folders = &plan.inputs.blueprint.folders;
-    let mut gained = Vec::new();
+    let mut addresses = Vec::new();
     for (folder, leaves) in folders.iter().zip(&plan.leaves) {
         let (Some(node), Some(leaves)) = (folder.node.filter(|n| n.is_member()), leaves) else {
             continue;
@@ -84,20 +90,14 @@ fn new_addresses(plan: &Plan) -> Option<Step> {
             let holding = leaves.iter().filter(|leaf| leaf.sans.contains(host));
             (holding.filter_map(|leaf| leaf.current.as_ref())).any(|old| !covers(old, host))
         };
-        let own = node.addresses.iter().copied().map(Host::Ip);
-        let new = own.filter(|host| is_uncertified(host) || is_newly_set(plan, folder, host));
-        gained.extend(new.map(|host| (node.name.as_str(), host)));
+        let is_new = |host: Host| is_uncertified(&host) || is_newly_set(plan, folder, &host);
+        let new = node.addresses.iter().filter(|ip| is_new(Host::Ip(**ip)));
+        addresses.extend(new.map(|address| NodeAddress {
+            node: node.name.to_string(),
+            address: *address,
+        }));
     }
-    let pairs = list(
-        gained
-            .iter()
-            .map(|(node, host)| format!("{host} on {node}")),
-    );
-    let text = format!(
-        "First bring up {pairs}: a server that is told to listen on an absent address does not start. On each node, `certspan preflight` names one that is still absent."
-    );
-    let nodes = distinct(gained.iter().map(|(node, _)| node));
-    (!nodes.is_empty()).then(|| Step::new(StepKind::Caution, nodes, text))
+    (!addresses.is_empty()).then(|| Task::BringUp { addresses }.into())
 }
 
 /// Whether the folder's settings come to name `host` in a URL. A certificate that covers a whole
@@ -108,8 +108,6 @@ fn is_newly_set(plan: &Plan, folder: &Folder, host: &Host) -> bool {
     let names_it = |text: &[u8]| memchr::memmem::find(text, url).is_some();
     folder.settings.iter().any(|(path, _)| {
         let old = plan.inputs.inventory.get(path);
-        let mut changes = plan.changes.iter().filter(|c| c.action.path == *path);
-        old.is_some_and(|old| !names_it(old))
-            && changes.any(|c| matches!(&c.work, Work::Write(new) if names_it(new.bytes())))
+        old.is_some_and(|old| !names_it(old)) && plan.contents(path).is_some_and(names_it)
     })
 }

@@ -46,7 +46,7 @@ pub(super) fn plan(inputs: &Inputs, owners: &KeyOwners, slot: Slot) -> Result<Le
         (Some(file), Some(leaf)) if file.damage.is_empty() && file.unparsable.is_empty() => {
             key_flaw
                 .or_else(|| flaw(inputs, spec, &file.certificates, &key, &sans))
-                .or_else(|| occasion(inputs, spec, leaf))
+                .or_else(|| renewal_reason(inputs, spec, leaf))
         }
         (Some(_), _) => Some("the file is damaged".into()),
     };
@@ -121,7 +121,7 @@ fn flaw(
 }
 
 /// Why a sound leaf is signed again.
-fn occasion(inputs: &Inputs, spec: &LeafSpec, leaf: &Certificate) -> Option<String> {
+fn renewal_reason(inputs: &Inputs, spec: &LeafSpec, leaf: &Certificate) -> Option<String> {
     let now = inputs.options.now;
     if now < leaf.not_before() {
         return Some(format!("it is not valid until {}", leaf.not_before()));

@@ -8,7 +8,7 @@ use crate::error::Error;
 use crate::inventory::File;
 use crate::text::unhex;
 use crate::timestamp::Timestamp;
-use crate::x509::{RevocationList, mint_crl};
+use crate::x509::{Encoding, RevocationList, mint_crl};
 
 pub(super) struct ListPlan {
     revoked: BTreeMap<Vec<u8>, Timestamp>,
@@ -47,8 +47,8 @@ pub(super) fn plan(inputs: &Inputs, ca: usize, may_shrink: bool) -> ListPlan {
             .filter(|serial| revoked.contains_key(*serial));
         held.count() == revoked.len()
     });
-    let sound = complete.clone().filter(|(file, list)| {
-        file.bytes().starts_with(&[DER_SEQUENCE])
+    let sound = complete.clone().filter(|(_, list)| {
+        list.encoding() == Encoding::Der
             && list.is_signed_by(&authority.issuer.certificate)
             && list.this_update() <= now
             && !(may_shrink && list.serials().count() > revoked.len())
@@ -84,5 +84,3 @@ impl ListPlan {
             .map_err(Error::crypto("a revocation list"))
     }
 }
-
-const DER_SEQUENCE: u8 = 0x30;

@@ -1,14 +1,13 @@
 //! The etcd steps for members that start, leave, move or join.
 
 use super::plan::Plan;
-use super::steps::copy;
-use crate::profile::Protocol;
-use crate::report::{Step, StepKind};
+use crate::profile::{Content, Protocol};
+use crate::report::{MemberChange, Step, Task};
 use crate::state::Member;
-use crate::text::{list, shell_word};
+use crate::text::{lines, shell_word};
 
 #[derive(Default)]
-pub(super) struct Turns {
+pub(super) struct MemberSteps {
     /// Before the staying members get their new files, which revoke the leaving ones.
     pub(super) first: Vec<Step>,
     pub(super) arrivals: Vec<Step>,
@@ -16,7 +15,7 @@ pub(super) struct Turns {
     pub(super) handled: Vec<String>,
 }
 
-pub(super) fn turns(plan: &Plan, is_first: bool) -> Turns {
+pub(super) fn steps(plan: &Plan, is_first: bool) -> MemberSteps {
     let cluster = plan.inputs.blueprint.cluster;
     let (before, leaving, after) = (
         &plan.roster.before,
@@ -31,17 +30,12 @@ pub(super) fn turns(plan: &Plan, is_first: bool) -> Turns {
             .collect(),
         false => before.iter().filter(|old| !leaving.contains(old)).collect(),
     };
-    let mut turns = Turns::default();
+    let mut steps = MemberSteps::default();
     if is_first && !running.is_empty() {
-        let names: Vec<_> = running.iter().map(|member| &member.name).collect();
-        let text = format!(
-            "Start {}{}.",
-            list(&names),
-            if names.len() > 1 { " together" } else { "" }
-        );
-        turns.arrivals.push(Step::new(StepKind::Start, names, text));
+        let nodes = running.iter().map(|member| member.name.clone()).collect();
+        steps.arrivals.push(Task::StartCluster { nodes }.into());
     }
-    let Some(anchor) = running
+    let Some(stayer) = running
         .iter()
         .find(|m| !m.bootstrap)
         .or(running.first())
@@ -49,20 +43,17 @@ pub(super) fn turns(plan: &Plan, is_first: bool) -> Turns {
     else {
         if has_etcd && !leaving.is_empty() {
             let text = "No member would be left to carry etcd's data. Add the new members first, and retire the old ones in a later run.";
-            turns.first.push(Step::new(
-                StepKind::Caution,
-                leaving.iter().map(|m| &m.name),
-                text,
-            ));
+            steps
+                .first
+                .push(Step::halt(leaving.iter().map(|m| &m.name), text));
         }
-        return turns;
+        return steps;
     };
     let mut writer = Writer {
-        turns,
-        anchor,
+        steps,
+        stayer,
         running: &running,
-        install_dir: cluster.install_dir(),
-        has_settings: cluster.profile.writes("etcdctl.env"),
+        plan,
     };
     for (gone, member) in leaving.iter().enumerate() {
         writer.leave(member, before.len() - gone);
@@ -79,17 +70,15 @@ pub(super) fn turns(plan: &Plan, is_first: bool) -> Turns {
     for member in after.iter().filter(|member| old_self(member).is_none()) {
         writer.join(member, is_first);
     }
-    writer.turns
+    writer.steps
 }
 
 struct Writer<'a> {
-    turns: Turns,
+    steps: MemberSteps,
     /// The member that commands are run on: one that is there before and after.
-    anchor: &'a Member,
+    stayer: &'a Member,
     running: &'a [&'a Member],
-    install_dir: &'a str,
-    /// Whether etcd's settings are ours. If not, the installer's own join adds the member.
-    has_settings: bool,
+    plan: &'a Plan<'a>,
 }
 
 impl<'a> Writer<'a> {
@@ -97,33 +86,23 @@ impl<'a> Writer<'a> {
         let (name, staying) = (&member.name, self.running.len());
         // Those that leave may be dead already, and cannot be counted on to vote.
         if staying <= size / 2 {
-            self.turns.first.push(Step::new(StepKind::Caution, [name], format!(
+            self.steps.first.push(Step::caution_for([name], format!(
                 "Removing {name} takes {} of {size} members, and only {staying} will stay. Keep it running until it is removed; if it is dead, quorum is already lost.",
                 size / 2 + 1
             )));
         }
-        let remove = format!("member remove {}", id_of(member));
-        self.turns.first.extend([
-            self.etcdctl(
-                self.anchor,
-                &format!("remove the old {name} from etcd"),
-                &remove,
-            ),
-            Step::new(
-                StepKind::Stop,
-                [name],
-                format!("Once it is removed, stop the old {name}, and delete its etcd data and its keys."),
-            ),
-        ]);
+        let remove = Task::RemoveMember(self.change(member, self.stayer));
+        let stop = Task::Stop { node: name.clone() };
+        self.steps.first.extend([remove, stop].map(Step::from));
     }
 
     fn relocate(&mut self, member: &'a Member, old: &Member) {
         let name = member.name.as_str();
         let is_in_the_way = |other: &&&Member| {
-            other.peer_url == member.peer_url && !self.turns.handled.contains(&other.name)
+            other.peer_url == member.peer_url && !self.steps.handled.contains(&other.name)
         };
         if let Some(other) = self.running.iter().find(is_in_the_way) {
-            self.turns.arrivals.push(Step::new(StepKind::Caution, [name], format!(
+            self.steps.arrivals.push(Step::halt([name], format!(
                 "{name} takes the address that {} still has, which a running etcd refuses. If it is running, undo this edit and issue again; then move one member a run, through a spare address.",
                 other.name
             )));
@@ -132,122 +111,104 @@ impl<'a> Writer<'a> {
         if self.running.len() <= 2 {
             let text =
                 format!("With fewer than three members, etcd has no quorum while {name} moves.");
-            self.turns
-                .arrivals
-                .push(Step::new(StepKind::Caution, [name], text));
+            self.steps.arrivals.push(Step::caution_for([name], text));
         }
         // It answers at its old address until its own turn, and at its new one after.
-        let has_moved = |other: &Member| self.turns.handled.contains(&other.name);
+        let has_moved = |other: &Member| self.steps.handled.contains(&other.name);
         let mut hosts = self
             .running
             .iter()
             .copied()
             .filter(|other| !has_moved(other));
         let host = hosts.find(|other| other.name != name).unwrap_or(old);
-        let update = format!(
-            "member update {} --peer-urls={}",
-            voter_id_of(old),
-            shell_word(&member.peer_url)
-        );
+        let update = Task::UpdateMember {
+            change: self.change(old, host),
+            new_peer_url: member.peer_url.clone(),
+        };
         if member.joined {
-            self.turns.arrivals.push(Step::new(StepKind::Caution, [name], format!(
+            self.steps.arrivals.push(Step::caution_for([name], format!(
                 "If `etcdctl member list` shows {name} as a learner, the next command fails on purpose, since an update would corrupt its entry. Then `member remove` it, `member add {name} --learner --peer-urls={}`, start it with no etcd data, and `member promote` it.",
                 shell_word(&member.peer_url)
             )));
         }
-        self.turns.arrivals.extend([
-            self.etcdctl(host, &format!("tell etcd where {name} moves to"), &update),
-            copy(self.install_dir, &[name]),
-            Step::new(
-                StepKind::Restart,
-                [name],
-                format!("Restart {name} at its new address, and wait until it is healthy."),
-            ),
-        ]);
-        self.turns.handled.push(name.to_owned());
-        if self.anchor.name == name {
-            self.anchor = member;
+        let restart = Task::RestartMoved { node: name.into() };
+        let tasks = [update, self.copy(name), restart];
+        self.steps.arrivals.extend(tasks.map(Step::from));
+        self.steps.handled.push(name.to_owned());
+        if self.stayer.name == name {
+            self.stayer = member;
         }
     }
 
     fn join(&mut self, member: &Member, is_copied: bool) {
         let name = member.name.as_str();
-        if !member.joined && self.has_settings {
-            self.turns.arrivals.push(Step::new(StepKind::Caution, [name], format!(
+        let change = self.change(member, self.stayer);
+        // Without our settings, the installer's own join adds the member.
+        let has_settings = change.env_file.is_some();
+        if !member.joined && has_settings {
+            self.steps.arrivals.push(Step::halt([name], format!(
                 "{name} is set up to found the cluster with the others. If etcd is already running, set `join = true` on {name} and issue again; otherwise it starts a second cluster."
             )));
             return;
         }
-        self.turns.handled.push(name.to_owned());
-        self.turns
+        self.steps.handled.push(name.to_owned());
+        let mut tasks = Vec::from_iter((!is_copied).then(|| self.copy(name)));
+        let node = name.to_owned();
+        match has_settings {
+            // A learner has no vote, so the cluster keeps its quorum even if this one never starts.
+            true => tasks.extend([
+                Task::AddLearner(change.clone()),
+                Task::StartMember { node },
+                Task::PromoteMember(change),
+            ]),
+            false => tasks.push(Task::Join { node }),
+        }
+        self.steps
             .arrivals
-            .extend((!is_copied).then(|| copy(self.install_dir, &[name])));
-        if !self.has_settings {
-            let text = format!("Join {name} with your installer, and wait until it is healthy.");
-            return self
-                .turns
-                .arrivals
-                .push(Step::new(StepKind::Start, [name], text));
-        }
-        // A learner has no vote, so the cluster keeps its quorum even if this one never starts.
-        let add = format!(
-            "member add {name} --learner --peer-urls={}",
-            shell_word(&member.peer_url)
-        );
-        self.turns.arrivals.extend([
-            self.etcdctl(self.anchor, &format!("add {name} as a learner"), &add),
-            Step::new(
-                StepKind::Start,
-                [name],
-                format!("Start {name}, with no etcd data."),
-            ),
-            self.etcdctl(
-                self.anchor,
-                &format!("give {name} its vote"),
-                &format!("member promote {}", id_of(member)),
-            ),
-        ]);
+            .extend(tasks.into_iter().map(Step::from));
     }
 
-    fn etcdctl(&self, host: &Member, purpose: &str, arguments: &str) -> Step {
-        // etcd refuses a change while a member is new, or a learner is behind.
-        let text = format!(
-            "On {}, {purpose}; if etcd is not ready for it, try again:",
-            host.name
-        );
-        let step = Step::new(StepKind::Run, [&host.name], text);
-        if !self.has_settings {
-            return step.running(format!("etcdctl {arguments}"));
+    fn copy(&self, node: &str) -> Task {
+        Task::CopyFolders {
+            nodes: vec![node.to_owned()],
+            dir: self.plan.inputs.blueprint.cluster.install_dir().to_owned(),
+            reloads: false,
+            new_cas: false,
+            node_keys: false,
         }
-        let here = if self.install_dir.starts_with('/') {
-            ""
-        } else {
-            "./"
+    }
+
+    fn change(&self, member: &Member, host: &Member) -> MemberChange {
+        MemberChange {
+            member: member.name.clone(),
+            peer_url: member.peer_url.clone(),
+            on: host.name.clone(),
+            endpoint: host.client_url.clone(),
+            env_file: self.etcdctl_env(&host.name),
+        }
+    }
+
+    /// The installed settings file that gives etcdctl a certificate, whatever the profile calls it.
+    fn etcdctl_env(&self, node: &str) -> Option<String> {
+        let blueprint = self.plan.inputs.blueprint;
+        let sets_it = |line: &[u8]| {
+            (line.strip_prefix(b"export ").unwrap_or(line)).starts_with(b"ETCDCTL_CERT=")
         };
-        let file = shell_word(&format!(
-            "{here}{}/etcdctl.env",
-            self.install_dir.trim_end_matches('/')
-        ));
-        // The file lists members that may not have joined yet, or have left.
-        let endpoint = shell_word(&host.client_url);
-        step.running(format!(
-            "(set -a; . {file}; ETCDCTL_ENDPOINTS={endpoint}; etcdctl {arguments})"
-        ))
+        let folder = blueprint
+            .folders
+            .iter()
+            .find(|folder| folder.name == node)?;
+        let (path, _) = folder
+            .settings
+            .iter()
+            .find(|(path, rule)| match &rule.content {
+                Content::Env(variables) => variables.iter().any(|(name, _)| name == "ETCDCTL_CERT"),
+                Content::Text(_) => self
+                    .plan
+                    .contents(path)
+                    .is_some_and(|text| lines(text).any(sets_it)),
+            })?;
+        let dir = blueprint.cluster.install_dir().trim_end_matches('/');
+        Some(format!("{dir}/{}", folder.relative(path)))
     }
-}
-
-/// By URL, since a member has no name until it has started.
-fn id_of(member: &Member) -> String {
-    format!("\"$({} | cut -d, -f1)\"", row_of(member))
-}
-
-/// Nothing for a learner: before 3.5.31 and 3.6.12, etcd lists an updated learner as a voter that
-/// raft still holds a learner.
-fn voter_id_of(member: &Member) -> String {
-    format!("\"$({} | grep -v 'true$' | cut -d, -f1)\"", row_of(member))
-}
-
-fn row_of(member: &Member) -> String {
-    let column = shell_word(&format!(" {},", member.peer_url));
-    format!("etcdctl member list | grep -F {column}")
 }

@@ -29,7 +29,7 @@ use crate::crypto::Signer;
 use crate::error::Error;
 use crate::inventory::Inventory;
 use crate::record::Record;
-use crate::report::{ActionKind, Report};
+use crate::report::{ActionKind, Report, Step};
 use crate::timestamp::Timestamp;
 use plan::Plan;
 
@@ -102,10 +102,32 @@ impl fmt::Debug for IssueOptions {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Outcome {
-    /// Every file, changed or not. If a link could not be proved, these are the files given.
+    /// Every file, changed or not. If it [is refused](Self::is_refused), these are the files given.
     pub inventory: Inventory,
     /// What changed and why, the proof of each link, and the steps that follow.
     pub report: Report,
+}
+
+impl Outcome {
+    /// Whether nothing was changed because a link could not be proved, or a rotation is blocked.
+    /// The report's findings say why.
+    pub fn is_refused(&self) -> bool {
+        self.report.refused
+    }
+
+    /// `inventory` is the store as it was given.
+    pub(crate) fn refusal(inventory: &Inventory, mut report: Report) -> Self {
+        report.refused = true;
+        let inventory = inventory.clone();
+        Self { inventory, report }
+    }
+}
+
+/// How [`converge`] ended.
+pub(crate) enum Issuance {
+    Proved(Outcome),
+    /// A link would not work, so the new files are dropped.
+    Refused(Report),
 }
 
 /// Says what [`issue`] would create, reissue, keep or retire, and why. It signs nothing.
@@ -155,7 +177,12 @@ pub fn issue(
 ) -> Result<Outcome, Error> {
     let blueprint = Blueprint::expand(&cluster.0)?;
     let record = Record::load(&blueprint, inventory, options.now)?;
-    converge("issue", &blueprint, inventory, record, options, &[])
+    Ok(
+        match converge("issue", &blueprint, inventory, record, options, &[])? {
+            Issuance::Proved(outcome) => outcome,
+            Issuance::Refused(report) => Outcome::refusal(inventory, report),
+        },
+    )
 }
 
 /// `issue`, for callers that have already changed the record. The `waiting` folders get nothing
@@ -167,7 +194,7 @@ pub(crate) fn converge(
     record: Record,
     options: &IssueOptions,
     waiting: &[usize],
-) -> Result<Outcome, Error> {
+) -> Result<Issuance, Error> {
     let missing = if options.create_ca {
         cas::Missing::Create
     } else {
@@ -188,20 +215,18 @@ pub(crate) fn converge(
         "proved the links"
     );
     if !is_proved {
-        report.steps = steps::after_refusal();
-        return Ok(Outcome {
-            inventory: inventory.clone(),
-            report,
-        });
+        let text = "Nothing was written, because these certificates would not work.";
+        report.steps = vec![Step::caution(text)];
+        return Ok(Issuance::Refused(report));
     }
     report.actions = actions;
     report.next_renewal = plan.next_renewal(&report);
     report.steps = steps::after_issue(&plan, &report.actions);
     report.actions.extend(plan.inputs.record.action());
-    Ok(Outcome {
+    Ok(Issuance::Proved(Outcome {
         inventory: issued,
         report,
-    })
+    }))
 }
 
 fn prove(judge: &mut Judge, plan: &Plan, inventory: &Inventory, expected: HashMap<Slot, Expected>) {

@@ -138,6 +138,15 @@ impl<'a> Plan<'a> {
         is_signing(&self.leaves)
     }
 
+    /// What a settings file holds once the plan is carried out.
+    pub(super) fn contents(&self, path: &str) -> Option<&[u8]> {
+        let written = self.changes.iter().find_map(|change| match &change.work {
+            Work::Write(file) if change.action.path == path => Some(file.bytes()),
+            _ => None,
+        });
+        written.or_else(|| self.inputs.inventory.get(path))
+    }
+
     pub(super) fn chosen_folders(&self) -> Vec<usize> {
         (0..self.leaves.len())
             .filter(|folder| self.leaves[*folder].is_some())

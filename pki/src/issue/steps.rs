@@ -4,15 +4,13 @@ use std::collections::HashSet;
 
 use super::cautions;
 use super::key::LeafKey;
-use super::membership::{self, Turns};
+use super::membership::{self, MemberSteps};
 use super::plan::Plan;
 use crate::groups::distinct;
 use crate::inventory::folder_of;
 use crate::profile::Protocol;
-use crate::report::{Action, ActionKind, Step, StepKind};
+use crate::report::{Action, ActionKind, NodeFile, Step, Task};
 use crate::text::{list, shell_word};
-
-const NOWHERE: [&str; 0] = [];
 
 pub(super) fn after_plan(plan: &Plan, actions: &[Action]) -> Vec<Step> {
     let mut steps = after_issue(plan, actions);
@@ -43,14 +41,8 @@ pub(super) fn after_plan(plan: &Plan, actions: &[Action]) -> Vec<Step> {
                 .map(|name| format!(" --{flag} {}", shell_word(name))),
         );
     }
-    steps.insert(0, Step::here("Write these changes:", command));
+    steps.insert(0, Step::suggest("Write these changes:", command));
     steps
-}
-
-pub(super) fn after_refusal() -> Vec<Step> {
-    vec![Step::caution(
-        "Nothing was written, because these certificates would not work.",
-    )]
 }
 
 pub(super) fn after_issue(plan: &Plan, actions: &[Action]) -> Vec<Step> {
@@ -68,11 +60,11 @@ pub(super) fn after_issue(plan: &Plan, actions: &[Action]) -> Vec<Step> {
         false => cautions::before_copying(plan),
     };
 
-    let Turns {
+    let MemberSteps {
         first,
         arrivals,
         handled,
-    } = membership::turns(plan, is_first);
+    } = membership::steps(plan, is_first);
     let is_ours = |node: &&str| !handled.iter().any(|other| other == node);
     let mut staying: Vec<_> = changes
         .into_iter()
@@ -100,32 +92,24 @@ pub(super) fn after_issue(plan: &Plan, actions: &[Action]) -> Vec<Step> {
 
     steps.extend(first);
     if !clients.is_empty() && !is_first {
-        let text = format!("Put the new {} wherever it is used.", list(clients));
-        steps.push(Step::new(StepKind::Copy, NOWHERE, text));
+        let folders = clients.into_iter().map(str::to_owned).collect();
+        steps.push(Task::HandOut { folders }.into());
     }
     if !copies.is_empty() {
-        let mut step = copy(inputs.blueprint.cluster.install_dir(), &copies);
-        if !is_first && restarts.is_empty() {
-            step.text.push_str(" They need no restart.");
-        }
-        if is_first && !cautions::lost_roots(plan).is_empty() {
-            step.text.push_str(" This is for a new cluster: one that runs would be cut off, so adopt it instead, with `certspan ca import`.");
-        }
-        if plan
-            .each_leaf()
-            .any(|(_, leaf)| matches!(leaf.key, LeafKey::Elsewhere(_)))
-        {
-            step.text.push_str(" On a node that sent requests, let `certspan csr --node NODE --install FOLDER` do it.");
-        }
-        steps.push(step);
+        let copy = Task::CopyFolders {
+            nodes: copies.into_iter().map(str::to_owned).collect(),
+            dir: inputs.blueprint.cluster.install_dir().to_owned(),
+            reloads: !is_first && restarts.is_empty(),
+            new_cas: is_first && !cautions::lost_roots(plan).is_empty(),
+            node_keys: (plan.each_leaf())
+                .any(|(_, leaf)| matches!(leaf.key, LeafKey::Elsewhere(_))),
+        };
+        steps.push(copy.into());
     }
     steps.extend(leftovers(plan, &staying));
     steps.extend(arrivals);
     steps.extend(restarts);
-    steps.push(Step::here(
-        "Confirm that every link works:",
-        "certspan validate --wait 2m",
-    ));
+    steps.push(Task::Validate.into());
     steps
 }
 
@@ -140,14 +124,14 @@ fn leftovers(plan: &Plan, changes: &[&Action]) -> Option<Step> {
     let own_keys: HashSet<_> = leaves.map(|leaf| leaf.packaging.key_path()).collect();
     let gone =
         (changes.iter()).filter(|c| c.action == ActionKind::Retire && !own_keys.contains(&c.path));
-    let nodes = distinct(gone.clone().filter_map(|change| change.node.as_deref()));
-    let files = distinct(gone.filter_map(|change| change.path.splitn(3, '/').nth(2)));
-    let text = format!(
-        "On {}, delete what has left the store once nothing uses it: {}.",
-        list(&nodes),
-        list(files)
-    );
-    (!nodes.is_empty()).then(|| Step::new(StepKind::Caution, nodes, text))
+    let files = Vec::from_iter(gone.filter_map(|change| {
+        Some(NodeFile {
+            node: change.node.clone()?,
+            path: change.path.splitn(3, '/').nth(2)?.to_owned(),
+        })
+    }));
+    let dir = plan.inputs.blueprint.cluster.install_dir().to_owned();
+    (!files.is_empty()).then(|| Task::DeleteFiles { dir, files }.into())
 }
 
 fn restarts(plan: &Plan, changes: &[&Action], is_ours: &dyn Fn(&&str) -> bool) -> Vec<Step> {
@@ -160,10 +144,6 @@ fn restarts(plan: &Plan, changes: &[&Action], is_ours: &dyn Fn(&&str) -> bool) -
         .filter_map(|change| change.node.as_deref())
         .collect();
     let files = distinct(loaded_once.filter_map(|change| change.path.rsplit('/').next()));
-    let mut reasons: Vec<_> = (!files.is_empty())
-        .then(|| format!("what changed in {} is read only at start", list(files)))
-        .into_iter()
-        .collect();
     let mut steps = Vec::new();
 
     let revoked = distinct(inputs.record.newly_revoked().map(|issued| &*issued.ca));
@@ -181,8 +161,6 @@ fn restarts(plan: &Plan, changes: &[&Action], is_ours: &dyn Fn(&&str) -> bool) -
                 .any(|bundle| bundle.crl.is_some() && listed.contains(&bundle.cas[0]))
         });
         nodes.extend(readers.map(|folder| folder.name).filter(is_ours));
-        reasons
-            .push("a connection that is already open outlives its certificate's revocation".into());
     }
     if !unlisted.is_empty() {
         steps.push(Step::caution(format!(
@@ -211,25 +189,11 @@ fn restarts(plan: &Plan, changes: &[&Action], is_ours: &dyn Fn(&&str) -> bool) -
             "With fewer than three members, etcd has no quorum during each restart.",
         ));
     }
-    let why = reasons.join(", and ");
-    let text = match nodes.as_slice() {
-        [node] => format!("Restart {node}: {why}."),
-        _ => format!(
-            "Restart {}, one at a time, waiting until each is healthy: {why}.",
-            list(&nodes)
-        ),
+    let restart = Task::Restart {
+        nodes: nodes.into_iter().map(str::to_owned).collect(),
+        files: files.into_iter().map(str::to_owned).collect(),
+        revoked: !listed.is_empty(),
     };
-    steps.push(Step::new(StepKind::Restart, nodes, text));
+    steps.push(restart.into());
     steps
-}
-
-pub(super) fn copy(install_dir: &str, nodes: &[&str]) -> Step {
-    let text = match nodes {
-        [node] => format!("Copy the contents of nodes/{node} to {install_dir} on {node}."),
-        _ => format!(
-            "Copy the contents of nodes/NODE to {install_dir} on each of {}.",
-            list(nodes)
-        ),
-    };
-    Step::new(StepKind::Copy, nodes, text)
 }

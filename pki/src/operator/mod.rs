@@ -97,8 +97,7 @@ impl Reconciler {
         options.create_ca &= observed.seed.is_none() && before.iter().next().is_none();
         let mut outcome = issue(&admitted.cluster, &before, &options)?;
 
-        // Without actions, a link could not be proved and nothing was issued.
-        let writes = match outcome.report.actions.is_empty() {
+        let writes = match outcome.is_refused() {
             true => Vec::new(),
             false => {
                 if admitted.is_first {

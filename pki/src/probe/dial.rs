@@ -110,8 +110,8 @@ async fn dial(dial: Dial, timeout: Duration) -> Observation {
         {
             return unconnected(Ending::NotDialled(error.to_string()));
         }
-        Ok(Err(error)) => return unconnected(Ending::NoConnection(error.kind().to_string())),
-        Err(_) => return unconnected(Ending::NoConnection("timed out".into())),
+        Ok(Err(error)) => return unconnected(Ending::NoConnection(error.kind())),
+        Err(_) => return unconnected(Ending::NoConnection(io::ErrorKind::TimedOut)),
     };
     let _ = stream.set_nodelay(true);
     let source = stream

@@ -1,7 +1,7 @@
 //! Dialling and listening. rustls carries the bytes; nothing here gives a verdict on a server.
 
+mod client_verifier;
 mod dial;
-mod gate;
 mod http;
 mod rendezvous;
 mod resolve;

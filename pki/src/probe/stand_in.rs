@@ -15,7 +15,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use super::gate::Gate;
+use super::client_verifier::ClientVerifier;
 use super::tls::{self, Credential};
 use super::{Rendezvous, Resolver};
 use crate::blueprint::{Blueprint, Server};
@@ -23,7 +23,7 @@ use crate::checks::{ClusterFiles, Judge, Lookups, accepts_source};
 use crate::cluster::Cluster;
 use crate::error::Error;
 use crate::inventory::Inventory;
-use crate::observation::Testimony;
+use crate::observation::PeerReport;
 use crate::profile::Protocol;
 use crate::timestamp::Timestamp;
 
@@ -103,7 +103,7 @@ pub(crate) struct Role {
 #[derive(Clone)]
 pub(crate) struct Service {
     config: Arc<ServerConfig>,
-    gate: Arc<Gate>,
+    verifier: Arc<ClientVerifier>,
     role: Role,
 }
 
@@ -130,15 +130,17 @@ impl Service {
             return Ok(None);
         };
         let trust = judge.trust(trust).clone();
-        let gate = Arc::new(Gate {
+        let checks_source =
+            blueprint.cluster.profile.services[service].protocol == Protocol::EtcdPeer;
+        let verifier = Arc::new(ClientVerifier {
             names: trust
                 .roots
                 .iter()
                 .map(|ca| ca.subject().der().to_vec().into())
                 .collect(),
             trust,
-            checks_source: blueprint.cluster.profile.services[service].protocol
-                == Protocol::EtcdPeer,
+            checks_source,
+            waives_new_rules: checks_source || judge.is_etcd_only(identity),
             clock_offset: role.clock_offset,
         });
         let credential = Credential::new(
@@ -149,11 +151,11 @@ impl Service {
         let config = ServerConfig::builder_with_provider(tls::provider())
             .with_safe_default_protocol_versions()
             .map_err(Error::crypto("a TLS listener"))?
-            .with_client_cert_verifier(gate.clone())
+            .with_client_cert_verifier(verifier.clone())
             .with_cert_resolver(Arc::new(SingleCertAndKey::from(credential.0)));
         Ok(Some(Self {
             config: Arc::new(config),
-            gate,
+            verifier,
             role: role.clone(),
         }))
     }
@@ -164,13 +166,13 @@ impl Service {
             Certificate::from_der(tls.get_ref().1.peer_certificates()?.first()?.to_vec()).ok()?;
         // Like etcd, it makes these two checks after the handshake, and closes without an alert.
         let is_revoked = self
-            .gate
+            .verifier
             .trust
             .revoked
             .as_ref()
             .is_some_and(|list| list.contains(&leaf));
-        let testimony = self.testify(&leaf, source).await;
-        if !is_revoked && (testimony.accepted || is_rehearsal) {
+        let report = self.report_on(&leaf, source).await;
+        if !is_revoked && (report.accepted || is_rehearsal) {
             let mut request = Vec::with_capacity(1024);
             tls.read_buf(&mut request).await.ok()?;
             // A running member may call too. Answered 403 or 410, it would take itself for removed and stop.
@@ -181,7 +183,7 @@ impl Service {
             } else {
                 "503 Service Unavailable"
             };
-            let body = serde_json::to_string(&testimony).ok()?;
+            let body = serde_json::to_string(&report).ok()?;
             let reply = format!(
                 "HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n{body}",
                 body.len()
@@ -216,20 +218,20 @@ impl Service {
         Some((tls.ok()?, true))
     }
 
-    async fn testify(&self, leaf: &Certificate, source: IpAddr) -> Testimony {
+    async fn report_on(&self, leaf: &Certificate, source: IpAddr) -> PeerReport {
         let mut lookups = Lookups::default();
-        if self.gate.checks_source {
+        if self.verifier.checks_source {
             lookups = self
                 .role
                 .resolver
                 .for_source(leaf, source, DNS_PATIENCE)
                 .await;
         }
-        Testimony {
-            accepted: !self.gate.checks_source || accepts_source(leaf, source, &lookups),
+        PeerReport {
+            accepted: !self.verifier.checks_source || accepts_source(leaf, source, &lookups),
             source,
             pointers: lookups.reverse.remove(&source).unwrap_or_default(),
-            clock: Timestamp::now().shifted(self.gate.clock_offset),
+            clock: Timestamp::now().shifted(self.verifier.clock_offset),
         }
     }
 }

@@ -128,11 +128,6 @@ impl Rules {
         (self.bundles.iter()).any(|bundle| bundle.crl.is_some() && bundle.cas[0] == ca)
     }
 
-    /// Whether some rule generates a settings file of this name.
-    pub(crate) fn writes(&self, path: &str) -> bool {
-        self.files.iter().any(|file| file.path.is(path))
-    }
-
     /// Whether a node's folder may hold this path.
     pub(crate) fn holds(&self, path: &str) -> bool {
         self.paths().iter().any(|template| template.is(path))
@@ -318,6 +313,12 @@ pub(crate) enum Protocol {
     Https,
     /// Anything else: any reply will do.
     Tls,
+}
+
+impl Protocol {
+    pub(crate) fn is_etcd(self) -> bool {
+        matches!(self, Self::EtcdPeer | Self::EtcdClient)
+    }
 }
 
 #[derive(Debug)]

@@ -53,6 +53,38 @@ pub struct Finding {
     /// Whether the [`Policy`](super::Policy) keeps it from failing the report.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ignored: bool,
+    /// [`Fix::uses_store`], until the judge has concluded.
+    #[serde(skip)]
+    pub(crate) fix_uses_store: bool,
+}
+
+/// The advice of a finding.
+pub(crate) struct Fix {
+    pub(crate) text: String,
+    /// Following it puts the store's files on a node, which does harm if it is the wrong store.
+    pub(crate) uses_store: bool,
+}
+
+impl Fix {
+    pub(crate) fn new(text: impl Into<String>, uses_store: bool) -> Self {
+        let text = text.into();
+        Self { text, uses_store }
+    }
+
+    pub(crate) fn from_store(text: impl Into<String>) -> Self {
+        Self::new(text, true)
+    }
+
+    /// The same advice, led by `words`.
+    pub(crate) fn after(self, words: impl fmt::Display) -> Self {
+        Self::new(format!("{words} {}", self.text), self.uses_store)
+    }
+}
+
+impl<T: Into<String>> From<T> for Fix {
+    fn from(text: T) -> Self {
+        Self::new(text, false)
+    }
 }
 
 impl Finding {
@@ -66,6 +98,7 @@ impl Finding {
             logged_as: None,
             evidence: BTreeMap::new(),
             ignored: false,
+            fix_uses_store: false,
         }
     }
 
@@ -94,8 +127,9 @@ impl Finding {
         self
     }
 
-    pub(crate) fn fix(mut self, fix: impl Into<String>) -> Self {
-        self.fix = fix.into();
+    pub(crate) fn fix(mut self, fix: impl Into<Fix>) -> Self {
+        let fix = fix.into();
+        (self.fix, self.fix_uses_store) = (fix.text, fix.uses_store);
         self
     }
 

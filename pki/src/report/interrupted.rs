@@ -37,7 +37,7 @@ impl Report {
             "{} is not finished. Copy nothing until this has run:",
             self.describe_cut()
         );
-        self.steps.insert(0, Step::here(text, "certspan issue"));
+        self.steps.insert(0, Step::suggest(text, "certspan issue"));
         // It says what was revoked, and the lists may not be in place yet.
         self.findings.clear();
         self.interrupted = Some(std::mem::replace(&mut self.command, "plan".into()));
@@ -50,7 +50,7 @@ impl Report {
             "These are the steps of {}. Leave out those that were done: a member's step, done twice, may hit the member that has come since.",
             self.describe()
         );
-        self.steps.insert(0, Step::caution(text));
+        self.steps.insert(0, Step::halt([""; 0], text));
         self
     }
 

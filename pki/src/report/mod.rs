@@ -13,6 +13,7 @@ mod membership;
 mod merge;
 mod policy;
 mod prometheus;
+mod step;
 mod text;
 mod tracker;
 
@@ -24,12 +25,15 @@ use serde::{Deserialize, Serialize};
 pub use ca_status::CaStatus;
 pub use certificate::CertificateSummary;
 pub use code::Code;
+pub(crate) use finding::Fix;
 pub use finding::{Finding, Severity};
 pub use link::{Basis, Link, Verdict};
 pub use membership::{Member, Membership};
 pub use policy::Policy;
 #[cfg(feature = "net")]
 pub(crate) use prometheus::Metrics;
+pub(crate) use step::{MemberChange, NodeAddress, NodeFile, Task};
+pub use step::{Step, StepKind};
 pub use tracker::{Change, Tracker};
 
 use crate::text::{join, shell_word};
@@ -81,6 +85,9 @@ pub struct Report {
     /// that is not known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub interrupted: Option<String>,
+    /// Whether the command declined to change the store.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) refused: bool,
     /// The last policy that was applied.
     #[serde(skip)]
     policy: Policy,
@@ -106,6 +113,7 @@ impl Report {
             membership: None,
             expected: Vec::new(),
             interrupted: None,
+            refused: false,
             policy: Policy::default(),
         }
     }
@@ -264,68 +272,6 @@ impl fmt::Display for ActionKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
-}
-
-/// One thing for a person or an installer to do.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Step {
-    /// What kind of thing it is.
-    pub kind: StepKind,
-    /// The nodes to do it on or for, one after another.
-    pub nodes: Vec<String>,
-    /// The instruction.
-    pub text: String,
-    /// A shell command that does it.
-    pub command: Option<String>,
-}
-
-impl Step {
-    pub(crate) fn new(
-        kind: StepKind,
-        nodes: impl IntoIterator<Item = impl ToString>,
-        text: impl Into<String>,
-    ) -> Self {
-        Self {
-            kind,
-            nodes: nodes.into_iter().map(|node| node.to_string()).collect(),
-            text: text.into(),
-            command: None,
-        }
-    }
-
-    pub(crate) fn caution(text: impl Into<String>) -> Self {
-        Self::new(StepKind::Caution, [""; 0], text)
-    }
-
-    /// A command to run where the store is.
-    pub(crate) fn here(text: impl Into<String>, command: impl Into<String>) -> Self {
-        Self::new(StepKind::Run, [""; 0], text).running(command)
-    }
-
-    pub(crate) fn running(mut self, command: impl Into<String>) -> Self {
-        self.command = Some(command.into());
-        self
-    }
-}
-
-/// What a [`Step`] asks for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum StepKind {
-    /// Copy each node's folder to its `install-dir`.
-    Copy,
-    /// Start each node's servers, with no data from before.
-    Start,
-    /// Restart each node's servers, and wait until they are healthy before the next node.
-    Restart,
-    /// Stop each node's servers.
-    Stop,
-    /// Run the command: on the node if one is named, else where the store is.
-    Run,
-    /// Read this before going on.
-    Caution,
 }
 
 /// Something that was not checked.

@@ -7,7 +7,7 @@ use crate::blueprint::Blueprint;
 use crate::error::{CaProblem, Error};
 use crate::import::forget_request;
 use crate::inventory::Inventory;
-use crate::issue::{IssueOptions, Outcome, converge};
+use crate::issue::{Issuance, IssueOptions, Outcome, converge};
 use crate::record::Record;
 use crate::report::{Action, ActionKind, Finding, Report, Skipped, Step};
 use crate::text::hex;
@@ -172,10 +172,7 @@ impl<'a> Change<'a> {
         report.findings.extend(self.record.finding(self.now));
         report.steps.push(Step::caution("Nothing was changed."));
         report.settle();
-        Outcome {
-            inventory: self.inventory.clone(),
-            report,
-        }
+        Outcome::refusal(self.inventory, report)
     }
 
     /// `unobserved` is what no evidence was had of.
@@ -198,7 +195,7 @@ impl<'a> Change<'a> {
             });
         }
         let options = IssueOptions::at(self.now);
-        let mut outcome = converge(
+        let issuance = converge(
             COMMAND,
             self.blueprint,
             &inventory,
@@ -206,11 +203,10 @@ impl<'a> Change<'a> {
             &options,
             &[],
         )?;
-        if outcome.report.actions.is_empty() {
-            // A link could not be proved.
-            outcome.inventory = self.inventory.clone();
-            return Ok(outcome);
-        }
+        let mut outcome = match issuance {
+            Issuance::Proved(outcome) => outcome,
+            Issuance::Refused(report) => return Ok(Outcome::refusal(self.inventory, report)),
+        };
         let report = &mut outcome.report;
         report.actions.splice(..0, actions);
         report.skipped.extend(unobserved);

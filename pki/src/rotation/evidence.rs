@@ -3,11 +3,15 @@
 use super::Move;
 use crate::authority::Issuer;
 use crate::blueprint::{Blueprint, Route};
+use crate::checks::client_cert::{Admission, admission};
+use crate::checks::{Identity, Judge, Origin, Trust};
 use crate::groups::{Groups, distinct};
-use crate::observation::{Ending, Observation};
-use crate::profile::Protocol;
+use crate::observation::Observation;
+use crate::profile::{Protocol, Service};
 use crate::report::{Code, Finding, Skipped};
 use crate::text::list;
+use crate::timestamp::Timestamp;
+use crate::x509::Purpose;
 
 /// What one service must show of one CA's move.
 #[derive(Clone, Copy)]
@@ -76,25 +80,6 @@ impl<'m> Demand<'m> {
         }
     }
 
-    /// None if this dial says nothing either way.
-    fn is_met_by(&self, seen: &Observation, protocol: Protocol) -> Option<bool> {
-        let is_accepted = match seen.ending {
-            _ if seen.asked_for.is_none() => None,
-            Ending::Answered(status) => {
-                Some(protocol != Protocol::Kubernetes || status != Some(401))
-            }
-            Ending::Alert(_) | Ending::ClosedInHandshake | Ending::ClosedAfterHandshake => {
-                Some(false)
-            }
-            _ => None,
-        };
-        match self.kind {
-            Kind::Accepts(_) => is_accepted,
-            Kind::Refuses(_) => is_accepted.map(|is_accepted| !is_accepted),
-            Kind::Serves(_) => Some(seen.chain.first()?.is_signed_by(&self.issuer().certificate)),
-        }
-    }
-
     fn complaint(&self, service: &str) -> String {
         let name = &self.step.name;
         let age = |age| if age == Age::Old { "old" } else { "new" };
@@ -122,46 +107,63 @@ pub(crate) struct Answer<'m> {
     pub(crate) seen: Vec<Observation>,
 }
 
-/// One finding for each node that stands in the way. One address that answers is enough, and one
-/// that answers wrongly is too many.
-pub(crate) fn blockers(blueprint: &Blueprint, answers: &[Answer]) -> Vec<Finding> {
-    let complaints = answers.iter().filter_map(|Answer { demand, node, seen }| {
-        let service = &blueprint.cluster.profile.services[demand.service];
-        let verdicts: Vec<bool> = seen
-            .iter()
-            .filter_map(|seen| demand.is_met_by(seen, service.protocol))
-            .collect();
-        match verdicts.as_slice() {
-            [] if seen
+impl Answer<'_> {
+    /// What stands in the way, and whether the server showed it. One address that answers is
+    /// enough, and one that answers wrongly is too many.
+    fn complaint(&self, judge: &mut Judge, service: &Service) -> Option<(bool, String)> {
+        let admissions = Vec::from_iter(
+            self.seen
                 .iter()
-                .any(|seen| matches!(seen.ending, Ending::Answered(_))) =>
-            {
-                Some((
-                    *node,
-                    (
-                        false,
-                        format!(
-                            "{} asks for no client certificate, so its trust cannot be seen",
-                            service.name
-                        ),
-                    ),
-                ))
+                .map(|seen| admission(seen, Some(service.protocol))),
+        );
+        let shows = |wanted| admissions.contains(&wanted);
+        let (is_met, is_breached) = match self.demand.kind {
+            Kind::Accepts(_) => (shows(Admission::Accepted), shows(Admission::Refused)),
+            Kind::Refuses(_) => (shows(Admission::Refused), shows(Admission::Accepted)),
+            Kind::Serves(_) => {
+                let from_it = self.served_from_issuer(judge);
+                (from_it.contains(&true), from_it.contains(&false))
             }
-            [] => Some((
-                *node,
-                (
-                    false,
-                    format!(
-                        "{} cannot be reached, or gives no answer, on any address",
-                        service.name
-                    ),
-                ),
+        };
+        let name = &service.name;
+        match (is_breached, is_met) {
+            (true, _) => Some((true, self.demand.complaint(name))),
+            (_, true) => None,
+            _ if shows(Admission::NotAsked) => Some((
+                false,
+                format!("{name} asks for no client certificate, so its trust cannot be seen"),
             )),
-            _ if verdicts.contains(&false) => {
-                Some((*node, (true, demand.complaint(&service.name))))
-            }
-            _ => None,
+            _ => Some((
+                false,
+                format!("{name} cannot be reached, or gives no answer, on any address"),
+            )),
         }
+    }
+
+    /// For each chain that was served, whether a client with only the demand's CA would trust it.
+    fn served_from_issuer(&self, judge: &mut Judge) -> Vec<bool> {
+        let origin = Origin::foreign(&self.demand.step.name);
+        let trust = judge.add_trust(Trust {
+            origin: origin.clone(),
+            roots: vec![self.demand.issuer().certificate.clone()],
+            revoked: None,
+        });
+        let chains = distinct(self.seen.iter().map(|seen| &seen.chain));
+        (chains.into_iter())
+            .filter_map(|chain| {
+                let served = judge.add_identity(Identity::new(origin.clone(), chain.clone())?);
+                Some(judge.reaches_root(served, trust, Purpose::Server))
+            })
+            .collect()
+    }
+}
+
+/// One finding for each node that stands in the way.
+pub(crate) fn blockers(blueprint: &Blueprint, answers: &[Answer], now: Timestamp) -> Vec<Finding> {
+    let mut judge = Judge::new(Some(blueprint.cluster), now);
+    let complaints = answers.iter().filter_map(|answer| {
+        let service = &blueprint.cluster.profile.services[answer.demand.service];
+        Some((answer.node, answer.complaint(&mut judge, service)?))
     });
     let explain = |(node, complaints): (usize, Vec<(bool, String)>)| {
         let name = &blueprint.cluster.nodes[node].name;

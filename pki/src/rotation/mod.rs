@@ -26,7 +26,7 @@ use crate::error::Error;
 use crate::inventory::Inventory;
 use crate::issue::{IssueOptions, plan};
 use crate::record::Record;
-use crate::report::{CaStatus, Report, Step};
+use crate::report::{CaStatus, Report, Step, Task};
 use crate::state::State;
 use crate::text::hex;
 use crate::timestamp::Timestamp;
@@ -49,7 +49,7 @@ pub fn ca_status(
     report.cluster.clone_from(&planned.cluster);
     if planned.changes().next().is_some() {
         let text = "The store differs from the cluster file. See how with:";
-        report.steps.push(Step::here(text, "certspan plan"));
+        report.steps.push(Step::suggest(text, "certspan plan"));
     }
     report.steps.extend(onward(&state));
     report.findings = planned.findings;
@@ -98,11 +98,6 @@ fn certificate(inventory: &Inventory, name: &str, base: &str) -> Option<Certific
 
 /// The call that continues the rotations under way.
 fn onward(state: &State) -> Option<Step> {
-    let goal = match state.rotation.values().min()? {
-        1 => "sign every leaf with the new CA",
-        2 => "trust only the new CA",
-        _ => "confirm that the old CA is refused, and finish",
-    };
-    let text = format!("Once every node has this stage's files and has loaded them, {goal}:");
-    Some(Step::here(text, "certspan ca rotate"))
+    let stage = *state.rotation.values().min()?;
+    Some(Task::RotateCa { stage }.into())
 }

@@ -11,7 +11,7 @@ use super::owner::Owner;
 use super::read;
 use crate::error::Error;
 use crate::inventory::File;
-use crate::report::{Action, ActionKind, Code, Report, Step, StepKind};
+use crate::report::{Action, ActionKind, Code, Report, Step, Task};
 use crate::timestamp::Timestamp;
 
 /// Its change is in place, but its command has not said so.
@@ -111,23 +111,21 @@ fn from_manifest(dir: &Path) -> Report {
     let nodes = report.changes().filter(|a| a.action == ActionKind::Update);
     let nodes: Vec<_> = nodes.filter_map(|action| action.node.clone()).collect();
     report.steps = vec![
-        Step::caution(
+        Step::halt(
+            [""; 0],
             "Its own steps were not kept. If it retired a member, remove that from etcd before you copy.",
         ),
-        Step::new(
-            StepKind::Copy,
-            &nodes,
-            "Copy each node's folder to that node, and put each client's wherever it is used.",
-        ),
-        Step::new(
-            StepKind::Restart,
-            &nodes,
-            "Restart the nodes one at a time, waiting until each is healthy.",
-        ),
-        Step::here(
-            "Confirm that every link works:",
-            "certspan validate --wait 2m",
-        ),
+        Task::CopyRecovered {
+            nodes: nodes.clone(),
+        }
+        .into(),
+        Task::Restart {
+            nodes,
+            files: Vec::new(),
+            revoked: false,
+        }
+        .into(),
+        Task::Validate.into(),
     ];
     report
 }

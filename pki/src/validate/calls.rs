@@ -4,11 +4,12 @@ use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 
 use super::credentials::Dialler;
+use crate::checks::client_cert::{Admission, admission};
 use crate::checks::{CauseId, IdentityId, Judge, Sighting, TrustId, client_cert, transport};
 use crate::groups::{Groups, distinct};
 use crate::name::Host;
 use crate::observation::{Ending, Observation};
-use crate::profile::Protocol;
+use crate::profile::{Protocol, Rules};
 use crate::report::{Basis, Link, Verdict};
 use crate::url::Url;
 use crate::x509::Purpose;
@@ -24,7 +25,7 @@ pub(super) struct Call<'a> {
     pub(super) observation: Observation,
     pub(super) served: Option<IdentityId>,
     pub(super) server_trust: Option<TrustId>,
-    /// Whether it is mere bad luck if nothing answers there.
+    /// True if the server need not listen on this address.
     pub(super) is_incidental: bool,
 }
 
@@ -38,6 +39,7 @@ pub(super) struct Judged {
 
 /// Records each call's link, and returns what was found of each.
 pub(super) fn judge_all(judge: &mut Judge, calls: &[Call]) -> Vec<Judged> {
+    note_etcd(judge, calls);
     let served = (calls.iter()).filter_map(|call| call.served.zip(call.dialler.trust));
     judge.check_signatures(&Vec::from_iter(served));
     let connected = calls.iter().filter(|call| call.has_connected());
@@ -64,6 +66,40 @@ pub(super) fn judge_all(judge: &mut Judge, calls: &[Call]) -> Vec<Judged> {
     judged
 }
 
+/// Tells the judge each server's version of etcd, and which certificates only etcd sees.
+fn note_etcd(judge: &mut Judge, calls: &[Call]) {
+    let is_peers_alone =
+        (judge.cluster).is_some_and(|cluster| has_own_peer_certificates(&cluster.profile));
+    for call in calls {
+        let version = call
+            .observation
+            .etcd_version()
+            .and_then(|text| text.parse().ok());
+        (judge.etcd.seen).extend(version.map(|version| (call.link.to.clone(), version)));
+        if is_peers_alone && call.protocol == Some(Protocol::EtcdPeer) {
+            let ours = call.dialler.identity.as_ref().map(|(id, _)| *id);
+            judge
+                .etcd
+                .identities
+                .extend(call.served.into_iter().chain(ours));
+        }
+    }
+}
+
+/// Whether no certificate that is used between etcd's peers is used on another service too.
+fn has_own_peer_certificates(profile: &Rules) -> bool {
+    let served = (profile.services.iter().enumerate()).map(|(index, s)| (index, s.certificate));
+    let uses = served.chain(
+        profile
+            .links
+            .iter()
+            .map(|link| (link.service, link.certificate)),
+    );
+    let (peers, others): (Vec<_>, Vec<_>) =
+        uses.partition(|(service, _)| profile.services[*service].protocol == Protocol::EtcdPeer);
+    (peers.iter()).all(|(_, own)| others.iter().all(|(_, other)| other != own))
+}
+
 /// A server trusts our certificate's CA if it accepts us. Failing that it is taken to trust its
 /// own certificate's, unless it names only others.
 fn note_sightings(judge: &mut Judge, calls: &[Call]) {
@@ -74,8 +110,7 @@ fn note_sightings(judge: &mut Judge, calls: &[Call]) {
     for call in calls {
         let (seen, server) = (&call.observation, call.link.to.as_str());
         let named = seen.asked_for.as_deref();
-        let has_accepted = named.is_some()
-            && matches!(seen.ending, Ending::Answered(status) if status != Some(401));
+        let has_accepted = admission(seen, call.protocol) == Admission::Accepted;
         let ours = (call.dialler.identity.as_ref()).filter(|_| has_accepted);
         let names_its_own = named.is_none_or(|names| {
             let mut issuers = seen.chain.iter().map(|one| one.issuer().der());
@@ -148,16 +183,12 @@ fn judge_one(
     most_peers_refuse: bool,
 ) -> Judged {
     let (observation, dialler) = (&call.observation, &call.dialler);
-    let (mut objections, mut estranged_by) = (Vec::new(), Vec::new());
+    let (mut objections, mut untrusted_issuer) = (Vec::new(), Vec::new());
     if let Some(served) = call.served {
         if let Some(trust) = dialler.trust {
             objections = judge.chain(served, trust, Some(Purpose::Server));
-            if judge
-                .faults(served, trust, Some(Purpose::Server))
-                .iter()
-                .any(|f| f.kind.is_untrusted())
-            {
-                estranged_by.clone_from(&objections);
+            if !judge.reaches_root(served, trust, Purpose::Server) {
+                untrusted_issuer.clone_from(&objections);
             }
         }
         objections.extend(judge.name(served, call.host));
@@ -172,7 +203,7 @@ fn judge_one(
                 ours: dialler.identity.as_ref().map(|(id, _)| *id),
                 trust: call.server_trust,
                 protocol: call.protocol,
-                estranged_by,
+                untrusted_issuer,
                 most_peers_refuse,
             },
         ),

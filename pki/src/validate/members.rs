@@ -11,7 +11,7 @@ use crate::name::Host;
 use crate::observation::{Ending, Observation};
 use crate::probe::{Dial, dial_all};
 use crate::profile::Protocol;
-use crate::report::{Membership, Report, Severity, Step, StepKind};
+use crate::report::{Membership, Report, Severity, Step};
 use crate::text::{list, printable};
 use crate::url::Url;
 use crate::x509::Purpose;
@@ -118,7 +118,7 @@ pub(super) async fn find_strays(
     let (urls, dials): (Vec<_>, _) = dials.into_iter().unzip();
     for (url, observation) in urls.into_iter().zip(dial_all(dials, timeout).await) {
         // That this host has no route there says nothing of the member.
-        if observation.ending != Ending::NoConnection(ErrorKind::NetworkUnreachable.to_string()) {
+        if observation.ending != Ending::NoConnection(ErrorKind::NetworkUnreachable) {
             note_state(survey, url, &observation);
         }
     }
@@ -140,7 +140,7 @@ pub(super) fn record(report: &mut Report, survey: &Survey) {
             "The quorum needs each of {}: restart none of them until another member answers.",
             list(&names)
         );
-        report.steps.push(Step::new(StepKind::Caution, names, text));
+        report.steps.push(Step::halt(names, text));
     }
 }
 
@@ -153,10 +153,8 @@ fn note_state(survey: &mut Survey, url: Url, observation: &Observation) {
 }
 
 fn is_trusted(judge: &mut Judge, call: &Call) -> bool {
-    (call.served.zip(call.dialler.trust)).is_some_and(|(served, trust)| {
-        let faults = judge.faults(served, trust, Some(Purpose::Server));
-        !faults.iter().any(|fault| fault.kind.is_untrusted())
-    })
+    (call.served.zip(call.dialler.trust))
+        .is_some_and(|(served, trust)| judge.reaches_root(served, trust, Purpose::Server))
 }
 
 fn urls_of(roster: Option<Roster>, asked: &Call, calls: &[&Call]) -> Vec<Url> {

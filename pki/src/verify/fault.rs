@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::text;
-use crate::x509::{Certificate, Purpose};
+use crate::x509::{Certificate, NewRule, Purpose};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Fault {
@@ -12,6 +12,8 @@ pub(crate) struct Fault {
     pub(crate) certificate: Certificate,
     /// What Go says when this is the only fault.
     pub(crate) logged_as: String,
+    /// The rules of later Go releases that are its only cause; none if every release refuses.
+    pub(crate) new_rules: Vec<NewRule>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -60,8 +62,13 @@ impl Fault {
         offender: &Certificate,
         logged_as: impl Into<String>,
     ) -> Self {
+        let new_rules = match kind {
+            FaultKind::Malformed => offender.only_new_rules().to_vec(),
+            _ => Vec::new(),
+        };
         Self {
             kind,
+            new_rules,
             certificate: offender.clone(),
             logged_as: logged_as.into(),
         }

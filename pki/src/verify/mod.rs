@@ -14,9 +14,7 @@ mod policy;
 
 pub(crate) use fault::{Constraint, Fault, FaultKind};
 pub(crate) use host::{covers, verify_host};
-pub(crate) use others::{
-    Objection, ROOT_NOT_TRUSTED, host_objection, objections, older_go_accepts,
-};
+pub(crate) use others::{Objection, ROOT_NOT_TRUSTED, host_objection, objections};
 
 use std::cmp::Reverse;
 

@@ -2,7 +2,7 @@
 //!
 //! The end-to-end tests hold each rule against the real verifier.
 
-use super::{Fault, FaultKind, Verdict, name_constraints};
+use super::{Verdict, name_constraints};
 use crate::crypto::{Curve, Hash, KeyKind, SignatureScheme};
 use crate::name::Host;
 use crate::x509::{Certificate, Purpose, SignatureAlgorithm, Subtrees};
@@ -77,18 +77,6 @@ pub(crate) fn host_objection(leaf: &Certificate, host: &Host) -> Option<Objectio
         reason,
         fix: "reissue it with the name or the four-byte address itself",
     })
-}
-
-/// Whether Go 1.19, which built etcd 3.4 and early 3.5, lets this fault pass.
-pub(crate) fn older_go_accepts(fault: &Fault) -> bool {
-    match &fault.kind {
-        FaultKind::Malformed => (fault.certificate.go_parse_error()).is_some_and(|error| {
-            error.ends_with("negative serial number") || error.ends_with("marked critical")
-        }),
-        FaultKind::WeakSignature => fault.logged_as.contains("-bit keys are insecure"),
-
-        _ => false,
-    }
 }
 
 /// A certificate in its path.

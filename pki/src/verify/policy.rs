@@ -4,7 +4,7 @@ use super::path::{self, Path, Pools};
 use super::{Constraint, Fault, FaultKind, certificate_policies, name_constraints};
 use crate::Timestamp;
 use crate::crypto::{KeyKind, SignatureError, SignatureScheme};
-use crate::x509::{Certificate, Purpose, SignatureAlgorithm};
+use crate::x509::{Certificate, NewRule, Purpose, SignatureAlgorithm};
 
 /// Every fault of a path, leaf first.
 pub(super) fn faults(
@@ -105,6 +105,7 @@ fn issuer_faults(
     faults: &mut Vec<Fault>,
 ) {
     let extensions = issuer.extensions();
+    let is_unreadable = issuer.go_parse_error().is_some() && issuer.only_new_rules().is_empty();
     let mut add = |constraint, logged_as: &str| {
         faults.push(Fault::new(
             FaultKind::IssuerConstraint(constraint),
@@ -113,7 +114,7 @@ fn issuer_faults(
         ));
     };
     // Only a root may be too old to have basic constraints.
-    if extensions.is_ca.is_none() && issuer.go_parse_error().is_some() {
+    if extensions.is_ca.is_none() && is_unreadable {
         // Its basic constraints may be in the part that cannot be read.
     } else if !issuer.is_ca() && issuer.version() == 3 {
         add(Constraint::NotCa, &hinted(CANNOT_SIGN, issuer));
@@ -147,14 +148,14 @@ fn issuer_faults(
             return;
         }
         // A key that does not parse is a fault already.
-        _ if issuer.go_parse_error().is_some() => return,
+        _ if is_unreadable => return,
         _ => "x509: cannot verify signature: algorithm unimplemented".into(),
     };
-    faults.push(Fault::new(
-        FaultKind::WeakSignature,
-        child,
-        hinted(&hint, issuer),
-    ));
+    let mut fault = Fault::new(FaultKind::WeakSignature, child, hinted(&hint, issuer));
+    if is_tiny(issuer) && !algorithm.is_weak() && algorithm != SignatureAlgorithm::Unknown {
+        fault.new_rules.push(NewRule::ShortRsaKey);
+    }
+    faults.push(fault);
 }
 
 fn is_tiny(issuer: &Certificate) -> bool {

@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::parse::{Fields, ParseError, parse};
+use super::parse::{Fields, NewRule, ParseError, parse};
 use super::signature::{SignatureAlgorithm, Signed};
 use super::{DistinguishedName, Extensions};
 use crate::Timestamp;
@@ -44,7 +44,12 @@ impl Certificate {
 
     /// Current Go's refusal to parse it.
     pub(crate) fn go_parse_error(&self) -> Option<&str> {
-        self.0.fields.refusal.as_deref()
+        self.0.fields.refusal.error.as_deref()
+    }
+
+    /// Why current Go does not parse it, if Go 1.19 does.
+    pub(crate) fn only_new_rules(&self) -> &[NewRule] {
+        self.0.fields.refusal.only_new_rules()
     }
 
     pub(crate) fn der(&self) -> &[u8] {

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use super::name_constraints::{
     DNS, EMAIL, IP, NameConstraints, URI, read_address, read_name_constraints,
 };
-use super::parse::Refusal;
+use super::parse::{NewRule, Refusal};
 use super::{Policies, syntax};
 use crate::crypto::der::{self, OCTET_STRING, Reader};
 
@@ -131,7 +131,8 @@ impl Extensions {
             _ => return false,
         };
         if is_critical && matches!(oid, [0x55, 0x1d, 14 | 35] | AUTHORITY_INFO) {
-            refusal.note(Some(format!("x509: {name} incorrectly marked critical")));
+            let error = format!("x509: {name} incorrectly marked critical");
+            refusal.note_new(NewRule::CriticalExtension, error);
         }
         refusal.note(outcome.is_none().then(|| format!("x509: invalid {name}")));
         is_handled

@@ -47,7 +47,7 @@ pub(crate) fn read_all(bytes: &[u8]) -> AnyFile {
         key: key_in(&blocks),
         public_keys: public_keys.collect(),
         is_sec1: blocks.iter().any(|block| block.label == "EC PRIVATE KEY"),
-        revocations: first_der(&blocks, "CRL").and_then(|der| RevocationList::from_der(der).ok()),
+        revocations: RevocationList::from_blocks(bytes, &blocks).ok(),
         certificates,
     }
 }

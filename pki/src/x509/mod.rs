@@ -28,7 +28,7 @@ pub(crate) use files::{
 };
 pub(crate) use mint::{Authority, Template, mint, mint_crl, mint_request};
 pub(crate) use name_constraints::{Subnet, Subtrees};
-pub(crate) use parse::ParseError;
+pub(crate) use parse::{NewRule, ParseError};
 pub(crate) use policies::Policies;
-pub(crate) use revocation::RevocationList;
+pub(crate) use revocation::{Encoding, RevocationList};
 pub(crate) use signature::SignatureAlgorithm;

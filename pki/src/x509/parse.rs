@@ -22,17 +22,45 @@ pub(super) struct Fields {
     pub(super) subject: DistinguishedName,
     pub(super) public_key: PublicKey,
     pub(super) extensions: Extensions,
-    pub(super) refusal: Option<String>,
+    pub(super) refusal: Refusal,
 }
 
-/// The first thing that Go would not parse.
+/// A reason to refuse a certificate that Go 1.19 did not have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum NewRule {
+    NegativeSerial,
+    /// A key identifier or the AIA extension is marked critical.
+    CriticalExtension,
+    /// Its issuer's key has under 1024 bits.
+    ShortRsaKey,
+}
+
+/// What Go would not parse.
 #[derive(Default)]
-pub(super) struct Refusal(Option<String>);
+pub(super) struct Refusal {
+    /// Go stops at the first.
+    pub(super) error: Option<String>,
+    new_rules: Vec<NewRule>,
+    breaks_old_rule: bool,
+}
 
 impl Refusal {
     pub(super) fn note(&mut self, error: Option<impl Into<String>>) {
-        if self.0.is_none() {
-            self.0 = error.map(Into::into);
+        if let Some(error) = error {
+            self.error.get_or_insert_with(|| error.into());
+            self.breaks_old_rule = true;
+        }
+    }
+
+    pub(super) fn note_new(&mut self, rule: NewRule, error: impl Into<String>) {
+        self.error.get_or_insert_with(|| error.into());
+        self.new_rules.push(rule);
+    }
+
+    pub(super) fn only_new_rules(&self) -> &[NewRule] {
+        match self.breaks_old_rule {
+            true => &[],
+            false => &self.new_rules,
         }
     }
 
@@ -50,7 +78,9 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Fields, ParseError> {
     let version = read_version(&mut body, &mut refusal)?;
     let serial = (body.read(der::INTEGER)).ok_or(ParseError("x509: malformed serial number"))?;
     refusal.unless(der::is_minimal(serial), "x509: malformed serial number");
-    refusal.unless(!der::is_negative(serial), "x509: negative serial number");
+    if der::is_negative(serial) {
+        refusal.note_new(NewRule::NegativeSerial, "x509: negative serial number");
+    }
     let signature_algorithm = read_algorithm(&mut body, &mut outer, &mut refusal)?;
     let issuer = read_name(&mut body, &mut refusal)?;
     let mut validity = (body.sequence()).ok_or(ParseError("x509: malformed validity"))?;
@@ -96,7 +126,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Fields, ParseError> {
         subject,
         public_key,
         extensions,
-        refusal: refusal.0,
+        refusal,
     })
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use x509_parser::prelude::{CertificateRevocationList, FromDer};
 
 use super::files::first_der;
-use super::pem::blocks;
+use super::pem::{Block, blocks};
 use super::signature::Signed;
 use super::{Certificate, DistinguishedName, ParseError};
 use crate::crypto::der;
@@ -14,6 +14,7 @@ use crate::timestamp::Timestamp;
 #[derive(Clone, Debug)]
 pub(crate) struct RevocationList {
     der: Vec<u8>,
+    encoding: Encoding,
     issuer: DistinguishedName,
     this_update: Timestamp,
     number: u64,
@@ -21,13 +22,33 @@ pub(crate) struct RevocationList {
     serials: BTreeMap<Vec<u8>, Timestamp>,
 }
 
+/// How a list's file is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Encoding {
+    Der,
+    /// As Go's `ParseCRL` takes it: a sound block, at the file's first byte.
+    Pem,
+    /// Only we can read it.
+    Other,
+}
+
 impl RevocationList {
     /// DER or PEM.
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self, ParseError> {
-        Self::from_der(first_der(&blocks(bytes), "CRL").ok_or(MALFORMED)?)
+        Self::from_blocks(bytes, &blocks(bytes))
     }
 
-    pub(super) fn from_der(der: &[u8]) -> Result<Self, ParseError> {
+    /// `blocks` are those of `file`.
+    pub(super) fn from_blocks(file: &[u8], blocks: &[Block]) -> Result<Self, ParseError> {
+        let der = first_der(blocks, "CRL").ok_or(MALFORMED)?;
+        let is_sound = blocks.first().is_some_and(|block| block.damage.is_none());
+        let encoding = if file.starts_with(der) {
+            Encoding::Der
+        } else if is_sound && file.starts_with(b"-----BEGIN X509 CRL-----") {
+            Encoding::Pem
+        } else {
+            Encoding::Other
+        };
         let (_, list) = CertificateRevocationList::from_der(der).map_err(|_| MALFORMED)?;
         Ok(Self {
             issuer: DistinguishedName::from_der(list.issuer().as_raw()),
@@ -40,7 +61,12 @@ impl RevocationList {
             this_update: Timestamp::from_unix(list.last_update().timestamp()),
             number: (list.crl_number().and_then(|n| n.try_into().ok())).unwrap_or(0),
             der: der.to_vec(),
+            encoding,
         })
+    }
+
+    pub(crate) fn encoding(&self) -> Encoding {
+        self.encoding
     }
 
     /// In ascending byte order, in the form of [`Certificate::serial`].

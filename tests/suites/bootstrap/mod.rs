@@ -7,6 +7,7 @@ mod healthy;
 mod misplaced;
 mod odd_one_out;
 mod urls;
+mod versions;
 
 use certspan_tests::{Command, Etcd, Host, Lab, Report, copy_folder, eventually};
 

@@ -15,3 +15,4 @@ mod old_stores;
 mod revocation;
 mod rotation;
 mod stale_record;
+mod tasks;

@@ -1,12 +1,13 @@
 //! The member list that etcd agrees on, against the cluster file.
 
-use super::{concerning, learner, never_started, removal};
+use super::{concerning, learner, never_started, removal, support};
 use crate::checks::advice::IN_TURN;
+use crate::checks::versions::{LEARNER_UPDATE, Support};
 use crate::cluster::Node;
 use crate::membership::{Member, Roster, Survey, View};
 use crate::name::{Host, Hostname};
 use crate::profile::Role;
-use crate::report::{Code, Finding, Severity};
+use crate::report::{Code, Finding, Fix, Severity};
 use crate::text::list;
 use crate::url::Url;
 
@@ -142,28 +143,35 @@ impl Comparison<'_> {
         self.survey.member_is_up(self.view, member)
     }
 
-    fn move_to(&self, member: &Member, node: &Node, wanted: &Url) -> String {
+    fn move_to(&self, member: &Member, node: &Node, wanted: &Url) -> Fix {
         let name = &node.name;
-        if member.is_learner {
-            // Before 3.5.31 and 3.6.12, an update lists it as a voter while raft keeps a learner.
-            return format!(
-                "do not update a learner's URL, which most versions of etcd get wrong: stop etcd on {name} \
-                 if it runs, and run {}; then {}",
-                removal(member),
-                self.addition(node)
-            );
+        if member.is_learner && !self.can_update_learner() {
+            return self.addition(node).after(format!(
+                "do not update a learner's URL, which etcd {} gets wrong: stop etcd on {name} \
+                 if it runs, and run {}; then",
+                LEARNER_UPDATE.fails_in,
+                removal(member)
+            ));
         }
         if self.survey.is_up.get(wanted) != Some(&true) && self.is_up(member) != Some(false) {
             return format!(
                 "correct the cluster file if it is wrong. Otherwise have {name} answer at {wanted} first, and \
                  validate again for the command that moves it: until then the change would cut it off"
-            );
+            ).into();
         }
         format!(
             "once no other finding keeps its peers from that URL, run `etcdctl member update {} {}`",
             member.id,
             peer_urls(wanted)
-        )
+        ).into()
+    }
+
+    /// Every voter applies the update, so each must have said that it is a release which can.
+    fn can_update_learner(&self) -> bool {
+        let answers = self.survey.answers_from(self.view.cluster_id);
+        let fixed = answers.filter(|answer| support(&LEARNER_UPDATE, answer) == Support::Works);
+        let mut voters = self.view.members.iter().filter(|member| !member.is_learner);
+        voters.all(|voter| fixed.clone().any(|answer| answer.is_from(voter)))
     }
 
     fn is_retired(&self, member: &Member) -> bool {
@@ -204,19 +212,19 @@ impl Comparison<'_> {
                  validate them all for the command that removes it",
             );
         }
-        let mut fix = match is_retired {
+        let mut fix = Fix::from(match is_retired {
             true => format!("run {}", removal(member)),
             false => format!(
                 "if it is only down, or cut off from this host, add it to the cluster file. If it is gone for good, run {}",
                 removal(member)
             ),
-        };
+        });
         if let Some(heir) = heir {
             finding = finding.detail(format!(
                 "its address is now {}'s, which is no member",
                 heir.name
             ));
-            fix = format!("{fix}; then {}", self.addition(heir));
+            fix = self.addition(heir).after(format!("{}; then", fix.text));
         }
         finding.logged_as("failed to reach the peer URL").fix(fix)
     }
@@ -231,7 +239,9 @@ impl Comparison<'_> {
         };
         let headline = format!("{name} is in the cluster file, but is not a member of etcd");
         let fix = match node.role {
-            Role::Bootstrap => format!("set `retired = true` on {name}, and run `certspan issue`"),
+            Role::Bootstrap => Fix::from_store(format!(
+                "set `retired = true` on {name}, and run `certspan issue`"
+            )),
             _ => self.addition(node),
         };
         Finding::new(Code::MemberDrift, severity, headline)
@@ -239,19 +249,21 @@ impl Comparison<'_> {
             .fix(fix)
     }
 
-    fn addition(&self, node: &Node) -> String {
+    fn addition(&self, node: &Node) -> Fix {
         let (name, urls) = (&node.name, peer_urls(&self.roster.peer_url(node)));
-        let first = match node.join || self.roster.cluster.bootstrap().is_some() {
+        let is_set_to_join = node.join || self.roster.cluster.bootstrap().is_some();
+        let first = match is_set_to_join {
             true => "in its turn, after any that come before it in the cluster file,".to_owned(),
             false => format!(
                 "set `join = true` on {name}, run `certspan issue` and copy its folder, or it will found a second cluster; then"
             ),
         };
         // A learner has no vote, so the quorum holds even if it never starts.
-        format!(
+        let text = format!(
             "{first} run `etcdctl member add {name} --learner {urls}`, start {name} with any old data folder moved aside, \
              and validate again for the command that promotes it"
-        )
+        );
+        Fix::new(text, !is_set_to_join)
     }
 }
 

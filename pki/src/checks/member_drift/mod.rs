@@ -5,6 +5,7 @@ mod against_file;
 use std::collections::BTreeMap;
 
 use super::cluster_id::is_accident;
+use super::versions::{Difference, MEMBER_CHANGE, Support};
 use crate::membership::{Answer, Member, Roster, Survey, View};
 use crate::report::{Code, Finding};
 use crate::text::{join, list};
@@ -33,7 +34,7 @@ pub(crate) fn check(survey: &Survey, roster: Option<Roster>) -> Vec<Finding> {
             finding.fix += "; make one change of members at a time, and validate after each";
         }
         if !is_settled {
-            finding.fix = "change no member yet: this list may be the wrong cluster's, so settle cluster-id-differs first".into();
+            *finding = finding.clone().fix("change no member yet: this list may be the wrong cluster's, so settle cluster-id-differs first");
         } else if quorum.is_lost() {
             let first = "bring enough members back first, since every change needs a quorum";
             finding.fix = format!("{first}; then {}", finding.fix);
@@ -135,11 +136,17 @@ fn removal(member: &Member) -> String {
     format!("`etcdctl member remove {}`", member.id)
 }
 
+fn support(difference: &Difference, answer: &Answer) -> Support {
+    difference.support(answer.version.as_ref().and_then(|text| text.parse().ok()))
+}
+
 fn unsafe_version(survey: &Survey, view: &View) -> Option<Finding> {
     let answers = survey.answers_from(view.cluster_id);
-    let affected = answers.filter(|answer| answer.version.as_deref() == Some("3.5.0"));
+    let affected = answers.filter(|answer| support(&MEMBER_CHANGE, answer) == Support::Fails);
     let affected: Vec<_> = affected.map(|answer| &answer.who).collect();
-    let headline = "a change of members is pending on etcd 3.5.0, where it is not safe";
+    let version = MEMBER_CHANGE.fails_in;
+    let headline =
+        format!("a change of members is pending on etcd {version}, where it is not safe");
     (!affected.is_empty()).then(|| {
         Finding::warning(Code::MemberDrift, headline)
             .detail("3.5.0 keeps two copies of the member list, and can panic when they diverge")

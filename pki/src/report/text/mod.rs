@@ -27,8 +27,10 @@ pub(super) fn render(report: &Report, coloured: bool) -> String {
         coloured,
     };
     actions::write(&mut page, report);
-    // A receipt is about files, and its links are all predicted to work.
-    if report.actions.is_empty() {
+    // A receipt is about files, and its links are all predicted to work. A refusal is about links,
+    // though it may list the files of an interrupted change.
+    let is_receipt = !report.refused && !report.actions.is_empty();
+    if !is_receipt {
         matrix::write(&mut page, report);
     }
     if report.command == "audit" {

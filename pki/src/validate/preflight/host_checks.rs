@@ -171,7 +171,7 @@ pub(super) fn routes(judge: &mut Judge, targets: &[Target], sources: &HashMap<Ho
         .map(|e| (&e.to, e.host.with_port(e.port)))
         .collect();
     for (server, targets) in unrouted {
-        let ending = Ending::NoConnection("this host has no route to it".into());
+        let ending = Ending::NoRoute;
         judge.state(transport::finding(
             Code::Unreachable,
             server,

@@ -1,5 +1,6 @@
 //! Listening in the servers' place, and dialling each peer once it has come.
 
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -186,7 +187,7 @@ impl Caller {
                 )
                 .await;
             for (index, observation) in open.iter().zip(round) {
-                let theirs = observation.testimony().map(|testimony| testimony.clock);
+                let theirs = observation.peer_report().map(|report| report.clock);
                 visit
                     .clocks
                     .extend(theirs.map(|theirs| clock_skew::Reading {
@@ -220,9 +221,10 @@ impl Caller {
                     way.iter().map(|index| dials[*index].clone()).collect(),
                 )
                 .await;
-            if asked.iter().any(
-                |seen| matches!(&seen.ending, Ending::NoConnection(why) if why.contains("refused")),
-            ) {
+            if asked
+                .iter()
+                .any(|seen| seen.ending == Ending::NoConnection(ErrorKind::ConnectionRefused))
+            {
                 break;
             }
             let _ = timeout_at(
@@ -236,10 +238,10 @@ impl Caller {
         for observation in &mut visit.observations {
             match &observation.ending {
                 Ending::NoConnection(why) if !progress.has_come => {
-                    observation.ending = Ending::NeverCame(why.clone())
+                    observation.ending = Ending::NeverCame(*why)
                 }
                 Ending::NoConnection(why) if progress.rehearses => {
-                    observation.ending = Ending::Blocked(why.clone())
+                    observation.ending = Ending::Blocked(*why)
                 }
                 _ => {}
             }

@@ -12,14 +12,16 @@ use crate::verify::verify;
 use crate::x509::{Certificate, Purpose};
 
 #[derive(Debug)]
-pub(super) struct Gate {
+pub(super) struct ClientVerifier {
     pub(super) trust: Trust,
     pub(super) names: Vec<DistinguishedName>,
     pub(super) checks_source: bool,
+    /// It stands in for an etcd of unknown version, so what only a later Go refuses may pass.
+    pub(super) waives_new_rules: bool,
     pub(super) clock_offset: i64,
 }
 
-impl ClientCertVerifier for Gate {
+impl ClientCertVerifier for ClientVerifier {
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         &self.names
     }
@@ -38,7 +40,8 @@ impl ClientCertVerifier for Gate {
             Timestamp::now().shifted(self.clock_offset),
         )
         .faults
-        .first()
+        .iter()
+        .find(|fault| !self.waives_new_rules || fault.new_rules.is_empty())
         {
             None => Ok(ClientCertVerified::assertion()),
             Some(fault) if fault.kind.is_untrusted() => Err(CertificateError::UnknownIssuer.into()),

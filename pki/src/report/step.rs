@@ -1,0 +1,415 @@
+//! What is left to do after a command: each step's data, and the words and command made from it.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::groups::distinct;
+use crate::text::{join, list, shell_word};
+
+/// One thing for a person or an installer to do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Step {
+    /// What kind of thing it is.
+    pub kind: StepKind,
+    /// The nodes to do it on or for, one after another.
+    pub nodes: Vec<String>,
+    /// The instruction.
+    pub text: String,
+    /// A shell command that does it.
+    pub command: Option<String>,
+    /// None if it was read from another release's JSON, with no task that this one knows.
+    #[serde(default, deserialize_with = "known_task")]
+    pub(crate) task: Option<Task>,
+}
+
+/// What a [`Step`] asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum StepKind {
+    /// Copy each node's folder to its `install-dir`.
+    Copy,
+    /// Start each node's servers, with no data from before.
+    Start,
+    /// Restart each node's servers, and wait until they are healthy before the next node.
+    Restart,
+    /// Stop each node's servers.
+    Stop,
+    /// Run the command: on the node if one is named, else where the store is.
+    Run,
+    /// Read this before going on.
+    Caution,
+}
+
+/// All that it takes to carry a step out.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "do", rename_all = "kebab-case")]
+pub(crate) enum Task {
+    /// The store's `nodes/NODE` goes to `dir` on each node.
+    CopyFolders {
+        nodes: Vec<String>,
+        dir: String,
+        /// The running servers take the files without a restart.
+        reloads: bool,
+        /// The CAs or shared keys are new, and would cut off a cluster that runs.
+        new_cas: bool,
+        /// Some node has keys of its own in `dir`, which must stay.
+        node_keys: bool,
+    },
+    /// The same, for a change of which only the folders' names are known.
+    CopyRecovered {
+        nodes: Vec<String>,
+    },
+    /// Clients' folders, whose users only a person knows.
+    HandOut {
+        folders: Vec<String>,
+    },
+    DeleteFiles {
+        dir: String,
+        files: Vec<NodeFile>,
+    },
+    BringUp {
+        addresses: Vec<NodeAddress>,
+    },
+    /// The founding members, which wait for each other.
+    StartCluster {
+        nodes: Vec<String>,
+    },
+    /// A member that has just been added.
+    StartMember {
+        node: String,
+    },
+    /// The installer adds and starts the member, since etcd's settings are not ours.
+    Join {
+        node: String,
+    },
+    /// A member that has just been removed.
+    Stop {
+        node: String,
+    },
+    /// One node at a time, each healthy before the next.
+    Restart {
+        nodes: Vec<String>,
+        /// The changed files that are read only at start.
+        files: Vec<String>,
+        /// Open connections may have been made with a certificate that is now revoked.
+        revoked: bool,
+    },
+    /// A member whose peer URL has just been updated.
+    RestartMoved {
+        node: String,
+    },
+    AddLearner(MemberChange),
+    PromoteMember(MemberChange),
+    /// Must fail on a learner, which most releases of etcd corrupt: see the table in `checks/versions`.
+    UpdateMember {
+        #[serde(flatten)]
+        change: MemberChange,
+        new_peer_url: String,
+    },
+    RemoveMember(MemberChange),
+    /// The node makes new keys, and a CSR for each.
+    RequestKeys {
+        node: String,
+    },
+    SignRequests {
+        node: String,
+    },
+    /// Goes on from this stage of a rotation.
+    RotateCa {
+        stage: u8,
+    },
+    Validate,
+    /// A `certspan` command that a person may choose to run, where the store is.
+    Suggest {
+        text: String,
+        command: String,
+    },
+    Caution {
+        nodes: Vec<String>,
+        text: String,
+        /// The later steps may do harm, so a person must decide before they run.
+        halts: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct NodeFile {
+    pub(crate) node: String,
+    /// Below the node's directory.
+    pub(crate) path: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct NodeAddress {
+    pub(crate) node: String,
+    pub(crate) address: IpAddr,
+}
+
+/// A call to etcd's membership API.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct MemberChange {
+    pub(crate) member: String,
+    /// Identifies the member, which has no name in etcd until it has started.
+    pub(crate) peer_url: String,
+    /// The node that makes the call, and its client URL at that moment.
+    pub(crate) on: String,
+    pub(crate) endpoint: String,
+    /// The file on that node that gives etcdctl its credentials, if the profile writes one.
+    pub(crate) env_file: Option<String>,
+}
+
+impl Step {
+    pub(crate) fn caution(text: impl Into<String>) -> Self {
+        Self::caution_for([""; 0], text)
+    }
+
+    pub(crate) fn caution_for(
+        nodes: impl IntoIterator<Item = impl ToString>,
+        text: impl Into<String>,
+    ) -> Self {
+        let (nodes, text, halts) = (strings(nodes), text.into(), false);
+        Task::Caution { nodes, text, halts }.into()
+    }
+
+    /// A caution past which nothing may go on unattended.
+    pub(crate) fn halt(
+        nodes: impl IntoIterator<Item = impl ToString>,
+        text: impl Into<String>,
+    ) -> Self {
+        let (nodes, text, halts) = (strings(nodes), text.into(), true);
+        Task::Caution { nodes, text, halts }.into()
+    }
+
+    pub(crate) fn suggest(text: impl Into<String>, command: impl Into<String>) -> Self {
+        let (text, command) = (text.into(), command.into());
+        Task::Suggest { text, command }.into()
+    }
+}
+
+impl From<Task> for Step {
+    fn from(task: Task) -> Self {
+        Self {
+            kind: task.kind(),
+            nodes: task.nodes(),
+            text: task.text(),
+            command: task.command(),
+            task: Some(task),
+        }
+    }
+}
+
+impl Task {
+    fn kind(&self) -> StepKind {
+        use Task::*;
+        match self {
+            CopyFolders { .. } | CopyRecovered { .. } | HandOut { .. } => StepKind::Copy,
+            StartCluster { .. } | StartMember { .. } | Join { .. } => StepKind::Start,
+            Restart { .. } | RestartMoved { .. } => StepKind::Restart,
+            Stop { .. } => StepKind::Stop,
+            DeleteFiles { .. } | BringUp { .. } | Caution { .. } => StepKind::Caution,
+            AddLearner(_) | PromoteMember(_) | UpdateMember { .. } | RemoveMember(_) => {
+                StepKind::Run
+            }
+            RequestKeys { .. } | SignRequests { .. } | RotateCa { .. } => StepKind::Run,
+            Validate | Suggest { .. } => StepKind::Run,
+        }
+    }
+
+    fn nodes(&self) -> Vec<String> {
+        use Task::*;
+        match self {
+            CopyFolders { nodes, .. }
+            | CopyRecovered { nodes }
+            | StartCluster { nodes }
+            | Restart { nodes, .. }
+            | Caution { nodes, .. } => nodes.clone(),
+            StartMember { node }
+            | Join { node }
+            | Stop { node }
+            | RestartMoved { node }
+            | RequestKeys { node } => vec![node.clone()],
+            AddLearner(change)
+            | PromoteMember(change)
+            | RemoveMember(change)
+            | UpdateMember { change, .. } => vec![change.on.clone()],
+            DeleteFiles { files, .. } => distinct(files.iter().map(|file| file.node.clone())),
+            BringUp { addresses } => distinct(addresses.iter().map(|new| new.node.clone())),
+            HandOut { .. } | SignRequests { .. } | RotateCa { .. } | Validate | Suggest { .. } => {
+                Vec::new()
+            }
+        }
+    }
+
+    fn text(&self) -> String {
+        use Task::*;
+        match self {
+            CopyFolders {
+                nodes,
+                dir,
+                reloads,
+                new_cas,
+                node_keys,
+            } => {
+                let mut text = match nodes.as_slice() {
+                    [node] => format!("Copy the contents of nodes/{node} to {dir} on {node}."),
+                    _ => format!(
+                        "Copy the contents of nodes/NODE to {dir} on each of {}.",
+                        list(nodes)
+                    ),
+                };
+                text.extend(reloads.then_some(" They need no restart."));
+                text.extend(new_cas.then_some(ADOPT_INSTEAD));
+                text.extend(node_keys.then_some(INSTALL_BESIDE_KEYS));
+                text
+            }
+            CopyRecovered { .. } => {
+                "Copy each node's folder to that node, and put each client's wherever it is used."
+                    .into()
+            }
+            HandOut { folders } => format!("Put the new {} wherever it is used.", list(folders)),
+            DeleteFiles { files, .. } => format!(
+                "On {}, delete what has left the store once nothing uses it: {}.",
+                list(self.nodes()),
+                list(distinct(files.iter().map(|file| &file.path)))
+            ),
+            BringUp { addresses } => format!(
+                "First bring up {}: a server that is told to listen on an absent address does not start. On each node, `certspan preflight` names one that is still absent.",
+                list(
+                    addresses
+                        .iter()
+                        .map(|new| format!("{} on {}", new.address, new.node))
+                )
+            ),
+            StartCluster { nodes } if nodes.len() > 1 => format!("Start {} together.", list(nodes)),
+            StartCluster { nodes } => format!("Start {}.", list(nodes)),
+            StartMember { node } => format!("Start {node}, with no etcd data."),
+            Join { node } => {
+                format!("Join {node} with your installer, and wait until it is healthy.")
+            }
+            Stop { node } => format!(
+                "Once it is removed, stop the old {node}, and delete its etcd data and its keys."
+            ),
+            Restart {
+                nodes,
+                files,
+                revoked,
+            } => restart_text(nodes, files, *revoked),
+            RestartMoved { node } => {
+                format!("Restart {node} at its new address, and wait until it is healthy.")
+            }
+            AddLearner(change) => change.text("add", "as a learner"),
+            PromoteMember(change) => change.text("give", "its vote"),
+            UpdateMember { change, .. } => change.text("tell etcd where", "moves to"),
+            RemoveMember(change) => change.text("remove the old", "from etcd"),
+            RequestKeys { node } => format!(
+                "{node} keeps its own keys, and is cut off until it has new ones. On {node}:"
+            ),
+            SignRequests { node } => format!(
+                "Bring those requests here, sign them, and follow the steps that this prints. Restart no other member until {node} is back:"
+            ),
+            RotateCa { stage } => format!(
+                "Once every node has this stage's files and has loaded them, {}:",
+                match stage {
+                    1 => "sign every leaf with the new CA",
+                    2 => "trust only the new CA",
+                    _ => "confirm that the old CA is refused, and finish",
+                }
+            ),
+            Validate => "Confirm that every link works:".into(),
+            Suggest { text, .. } | Caution { text, .. } => text.clone(),
+        }
+    }
+
+    fn command(&self) -> Option<String> {
+        use Task::*;
+        Some(match self {
+            AddLearner(change) => change.etcdctl(format!(
+                "add {} --learner --peer-urls={}",
+                change.member,
+                shell_word(&change.peer_url)
+            )),
+            PromoteMember(change) => change.etcdctl(format!("promote {}", change.id(""))),
+            // The list's last column says whether it is a learner.
+            UpdateMember {
+                change,
+                new_peer_url,
+            } => change.etcdctl(format!(
+                "update {} --peer-urls={}",
+                change.id(" | grep -v 'true$'"),
+                shell_word(new_peer_url)
+            )),
+            RemoveMember(change) => change.etcdctl(format!("remove {}", change.id(""))),
+            RequestKeys { node } => format!("certspan csr --rekey --node {node}"),
+            SignRequests { .. } => "certspan issue --csr DIR".into(),
+            RotateCa { .. } => "certspan ca rotate".into(),
+            Validate => "certspan validate --wait 2m".into(),
+            Suggest { command, .. } => command.clone(),
+            _ => return None,
+        })
+    }
+}
+
+fn restart_text(nodes: &[String], files: &[String], revoked: bool) -> String {
+    let changed = (!files.is_empty())
+        .then(|| format!("what changed in {} is read only at start", list(files)));
+    let open = "a connection that is already open outlives its certificate's revocation";
+    let why = join(
+        changed
+            .as_deref()
+            .into_iter()
+            .chain(revoked.then_some(open)),
+        ", and ",
+    );
+    match nodes {
+        _ if why.is_empty() => {
+            "Restart the nodes one at a time, waiting until each is healthy.".into()
+        }
+        [node] => format!("Restart {node}: {why}."),
+        _ => format!(
+            "Restart {}, one at a time, waiting until each is healthy: {why}.",
+            list(nodes)
+        ),
+    }
+}
+
+impl MemberChange {
+    /// etcd refuses a change while a member is new, or a learner is behind.
+    fn text(&self, before: &str, after: &str) -> String {
+        let Self { on, member, .. } = self;
+        format!("On {on}, {before} {member} {after}; if etcd is not ready for it, try again:")
+    }
+
+    fn etcdctl(&self, arguments: String) -> String {
+        let Some(file) = &self.env_file else {
+            return format!("etcdctl member {arguments}");
+        };
+        // The shell's `.` would search PATH for a bare name.
+        let here = if file.starts_with('/') { "" } else { "./" };
+        let file = shell_word(&format!("{here}{file}"));
+        // The file lists members that may not have joined yet, or have left.
+        let endpoint = shell_word(&self.endpoint);
+        format!("(set -a; . {file}; ETCDCTL_ENDPOINTS={endpoint}; etcdctl member {arguments})")
+    }
+
+    /// Shell for the member's id, from its row of the list after `filter`.
+    fn id(&self, filter: &str) -> String {
+        let column = shell_word(&format!(" {},", self.peer_url));
+        format!("\"$(etcdctl member list | grep -F {column}{filter} | cut -d, -f1)\"")
+    }
+}
+
+fn strings(items: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
+    items.into_iter().map(|item| item.to_string()).collect()
+}
+
+/// A later release may add tasks, and the rest of its report must still be read.
+fn known_task<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Task>, D::Error> {
+    Ok(serde_json::from_value(serde_json::Value::deserialize(from)?).ok())
+}
+
+const ADOPT_INSTEAD: &str = " This is for a new cluster: one that runs would be cut off, so adopt it instead, with `certspan ca import`.";
+const INSTALL_BESIDE_KEYS: &str =
+    " On a node that sent requests, let `certspan csr --node NODE --install FOLDER` do it.";
