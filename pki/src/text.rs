@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::fmt::{Display, Write};
 
+use data_encoding::HEXLOWER_PERMISSIVE;
+
 /// `text` with control and direction-changing characters written as escapes.
 pub(crate) fn printable(text: &str) -> Cow<'_, str> {
     let is_hostile =
@@ -61,15 +63,16 @@ pub(crate) fn count(number: usize, noun: &str) -> String {
 }
 
 pub(crate) fn hex(bytes: &[u8]) -> String {
-    let digit = |nibble: u8| char::from_digit(nibble.into(), 16).unwrap_or('0');
-    (bytes.iter())
-        .flat_map(|byte| [digit(byte >> 4), digit(byte & 0xf)])
-        .collect()
+    HEXLOWER_PERMISSIVE.encode(bytes)
 }
 
 pub(crate) fn unhex(text: &str) -> Option<Vec<u8>> {
-    let byte = |at| u8::from_str_radix(text.get(at..at + 2)?, 16).ok();
-    (0..text.len()).step_by(2).map(byte).collect()
+    HEXLOWER_PERMISSIVE.decode(text.as_bytes()).ok()
+}
+
+/// UTF-8, or what a byte-order mark says: Windows tools save UTF-16. Stray bytes become U+FFFD.
+pub(crate) fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
 }
 
 /// Like `split` at each `\n`, but many bytes at a time.

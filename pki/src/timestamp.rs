@@ -121,6 +121,8 @@ pub enum TimeError {
 
 /// Reads a span such as `5s`, `1h30m`, `365d` or `10y`. A year is 365 days.
 pub fn parse_duration(text: &str) -> Result<Duration, TimeError> {
+    // By hand: it takes spans as Go's `time.ParseDuration` writes them, with Prometheus' longer
+    // units. humantime's year is 365.25 days, and its `M` a month.
     let invalid = || TimeError::Span(text.trim().to_owned());
     let mut rest = text.trim();
     let mut total = Duration::ZERO;

@@ -4,6 +4,8 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
+use fluent_uri::UriRef;
+
 use crate::name::Host;
 
 /// `https://host:port`. Two spellings of one URL are equal, but each prints its own host, since
@@ -33,24 +35,24 @@ impl Url {
 
     /// Reads a URL, or `host:port` as etcdctl takes it. A user and a path are dropped.
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        let (scheme, rest) = text.trim().split_once("://").unwrap_or(("", text.trim()));
-        let (is_tls, default_port) = match scheme.to_ascii_lowercase().as_str() {
-            "https" => (true, Some(443)),
-            "http" => (false, Some(80)),
-            "" => (true, None),
+        let text = text.trim();
+        // Without the slashes, `host:port` would be a scheme and a path.
+        let slashes = if text.contains("://") { "" } else { "//" };
+        let text = format!("{slashes}{text}");
+        // RFC 3986, like Go's `net/url`. A WHATWG parser would respell the host.
+        let url = UriRef::parse(text.as_str()).ok()?;
+        let scheme = url.scheme().map(|name| name.as_str().to_ascii_lowercase());
+        let (is_tls, default_port) = match scheme.as_deref() {
+            Some("https") => (true, Some(443)),
+            Some("http") => (false, Some(80)),
+            None => (true, None),
             _ => return None,
         };
-        let authority = rest.split(['/', '?', '#']).next()?.rsplit('@').next()?;
-        let (host, port) = match split_port(authority) {
-            Some((host, port)) if port.bytes().all(|b| b.is_ascii_digit()) => {
-                (host, port.parse().ok()?)
-            }
-            Some(_) => return None,
-            None => (authority, default_port?),
-        };
-        if host.contains(char::is_whitespace) || host.contains(':') != host.starts_with('[') {
-            return None;
-        }
+        let authority = url.authority()?;
+        let (host, port) = (
+            authority.host(),
+            authority.port_to_u16().ok()?.or(default_port)?,
+        );
         Some(Self {
             is_tls,
             host: Host::parse(host).ok()?,
@@ -69,6 +71,8 @@ impl Url {
 }
 
 /// The two halves of `host:port` or `[address]:port`. A bare IPv6 address has no port.
+///
+/// By hand, since `NO_PROXY` entries must split as Go's `net.SplitHostPort` splits them.
 pub(crate) fn split_port(text: &str) -> Option<(&str, &str)> {
     let (host, port) = text.rsplit_once(':')?;
     let is_bracketed = host.starts_with('[') && host.ends_with(']');
@@ -76,6 +80,7 @@ pub(crate) fn split_port(text: &str) -> Option<(&str, &str)> {
 }
 
 /// Something like a URL, without its user and password, however badly they are escaped.
+/// No parser serves here: the texts that it refuses are the ones that get printed.
 pub(crate) fn without_credentials(text: &str) -> String {
     let Some((credentials, rest)) = text.rsplit_once('@') else {
         return text.to_owned();
@@ -146,6 +151,9 @@ mod tests {
             "https://fd00::1:2379",
             "https://cp1:65536",
             "https://cp1:+1",
+            "https://010.1.0.1:2379",
+            "https://[cp1]:2379",
+            "https://cp1 :2379",
             "https://${HOST}:2379",
         ] {
             assert_eq!(Url::parse(text), None, "{text}");

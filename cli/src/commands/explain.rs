@@ -25,7 +25,7 @@ pub(crate) fn run(args: &Args) -> Result<Status, Error> {
     print(&match args.text.join(" ").as_str() {
         "" if args.markdown => explain::manual_page(),
         "" => explain::list(),
-        "-" => explain::explain(&String::from_utf8_lossy(&standard_input(16 << 20)?))?,
+        "-" => explain::explain(&encoding_rs::UTF_8.decode(&standard_input(16 << 20)?).0)?,
         text => explain::explain(text)?,
     })?;
     Ok(Status::Passed)

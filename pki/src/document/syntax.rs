@@ -3,7 +3,9 @@
 use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_saphyr::Spanned;
+use serde_saphyr::budget::BudgetBreach;
+use serde_saphyr::granit_parser::ErrorKind;
+use serde_saphyr::{Error as YamlError, ExternalMessageSource, Spanned};
 use toml::de::{DeTable, DeValue};
 use toml_parser::lexer::TokenKind;
 
@@ -19,9 +21,6 @@ pub(super) fn toml(text: &str) -> Result<Value, Refusal> {
     measure_toml(text)?;
     let lines = Lines::of(text);
     let (table, errors) = DeTable::parse_recoverable(text);
-    if errors.iter().any(|e| e.message().contains("recurs")) {
-        return Err(Refusal::TooDeep);
-    }
     if errors.is_empty() {
         return from_toml(&DeValue::Table(table.into_inner()), 1, &lines, 1);
     }
@@ -38,6 +37,7 @@ pub(super) fn toml(text: &str) -> Result<Value, Refusal> {
 }
 
 /// The parser holds every token before it looks at any, so the limits are checked ahead of it.
+/// Its own limit on nesting is higher, and so never reached.
 fn measure_toml(text: &str) -> Result<(), Refusal> {
     let (mut entries, mut lines, mut depth, mut dots) = (0, 0, 0usize, 0);
     for (tokens, token) in toml_parser::Source::new(text).lex().enumerate() {
@@ -132,17 +132,31 @@ fn parse_yaml(text: &str) -> Result<Value, Refusal> {
         with_snippet: false,
     };
     serde_saphyr::from_str_with_options(text, options).map_err(|error| {
-        let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-        let is_depth = ["depth", "recursion", "nesting"].map(|w| cause.to_lowercase().contains(w));
-        if is_depth.contains(&true) {
-            return Refusal::TooDeep;
-        }
-        if cause.contains("breached: Nodes") {
-            return Refusal::TooMany;
-        }
-        let line = error.location().map_or(1, |at| at.line() as usize);
-        one_mistake("YAML", line, cause)
+        yaml_limit(&error).unwrap_or_else(|| {
+            let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            let line = error.location().map_or(1, |at| at.line() as usize);
+            one_mistake("YAML", line, cause)
+        })
     })
+}
+
+fn yaml_limit(error: &YamlError) -> Option<Refusal> {
+    match error {
+        YamlError::Budget { breach, .. } => match breach {
+            BudgetBreach::Depth { .. } => Some(Refusal::TooDeep),
+            BudgetBreach::Nodes { .. } => Some(Refusal::TooMany),
+            _ => None,
+        },
+        YamlError::ExternalMessage { source, .. } => match &**source {
+            ExternalMessageSource::Parser(error) => {
+                matches!(error.kind(), ErrorKind::RecursionLimitExceeded)
+                    .then_some(Refusal::TooDeep)
+            }
+            _ => None,
+        },
+        YamlError::AliasError { error, .. } => yaml_limit(error),
+        _ => None,
+    }
 }
 
 fn one_mistake(language: &'static str, line: usize, value: String) -> Refusal {

@@ -1,15 +1,17 @@
 //! Writing objects as YAML that the API server takes.
 
 use std::collections::BTreeMap;
+use std::io;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use indexmap::IndexMap;
+use serde::Serialize;
+use serde_saphyr::DoubleQuoted;
 
 use crate::error::Error;
 use crate::inventory::File;
 use crate::name::is_kubernetes_name;
-use crate::text::quoted;
 
 const MAX_OBJECT_BYTES: usize = 1 << 20;
 
@@ -49,7 +51,12 @@ pub(super) fn render(
     let mut yaml = String::new();
     for object in distinct.values() {
         object.check()?;
-        object.write(&mut yaml, namespace, cluster);
+        let document = serde_saphyr::to_string(&object.manifest(namespace, cluster));
+        let document = document.map_err(io::Error::other);
+        yaml.extend([
+            "---\n",
+            &document.map_err(Error::io("write", object.name.as_ref()))?,
+        ]);
     }
     Ok(yaml)
 }
@@ -96,50 +103,103 @@ impl Object {
         Ok(())
     }
 
-    fn write(&self, yaml: &mut String, namespace: Option<&str>, cluster: &str) {
-        let is_pair = ["tls.crt", "tls.key"]
-            .iter()
-            .all(|key| self.data.contains_key(*key));
-        let kind = match (self.is_secret(), is_pair) {
-            (true, true) => "Secret\ntype: kubernetes.io/tls",
-            (true, false) => "Secret\ntype: Opaque",
-            (false, _) => "ConfigMap",
-        };
-        let name = quoted(&self.name);
-        yaml.push_str(&format!(
-            "---\napiVersion: v1\nkind: {kind}\nmetadata:\n  name: {name}\n"
-        ));
-        yaml.extend(namespace.map(|namespace| format!("  namespace: {}\n", quoted(namespace))));
-        let mut labels = vec![("app.kubernetes.io/managed-by", quoted("certspan"))];
+    fn manifest(&self, namespace: Option<&str>, cluster: &str) -> Manifest {
+        let is_secret = self.is_secret();
+        let is_pair = self.data.contains_key("tls.crt") && self.data.contains_key("tls.key");
+        let mut labels = Table::from([("app.kubernetes.io/managed-by".into(), quoted("certspan"))]);
         if cluster.len() < 64 && is_kubernetes_name(cluster) {
-            labels.push(("app.kubernetes.io/instance", quoted(cluster)));
+            labels.insert("app.kubernetes.io/instance".into(), quoted(cluster));
         }
-        table(yaml, "  ", "labels", labels);
-        let annotations = (self.annotations.iter()).map(|(key, value)| (&**key, quoted(value)));
-        table(yaml, "  ", "annotations", annotations.collect());
-
-        let (mut plain, mut encoded) = (Vec::new(), Vec::new());
+        let (mut data, mut binary_data) = (Table::new(), Table::new());
         for (key, file) in &self.data {
+            let encoded = || DoubleQuoted(STANDARD.encode(file.bytes()));
             match str::from_utf8(file.bytes()) {
-                Ok(text) if !self.is_secret() => plain.push((&**key, quoted(text))),
-                _ => encoded.push((&**key, quoted(&STANDARD.encode(file.bytes())))),
-            }
+                _ if is_secret => data.insert(key.clone(), encoded()),
+                Ok(text) => data.insert(key.clone(), quoted(text)),
+                Err(_) => binary_data.insert(key.clone(), encoded()),
+            };
         }
-        table(yaml, "", "data", plain);
-        let field = if self.is_secret() {
-            "data"
-        } else {
-            "binaryData"
-        };
-        table(yaml, "", field, encoded);
+        Manifest {
+            api_version: "v1",
+            kind: if is_secret { "Secret" } else { "ConfigMap" },
+            r#type: is_secret.then_some(if is_pair {
+                "kubernetes.io/tls"
+            } else {
+                "Opaque"
+            }),
+            metadata: Metadata {
+                name: quoted(&self.name),
+                namespace: namespace.map(quoted),
+                labels,
+                annotations: (self.annotations.iter())
+                    .map(|(key, value)| (key.clone(), quoted(value)))
+                    .collect(),
+            },
+            data,
+            binary_data,
+        }
     }
 }
 
-fn table(yaml: &mut String, indent: &str, field: &str, entries: Vec<(&str, String)>) {
-    if !entries.is_empty() {
-        yaml.push_str(&format!("{indent}{field}:\n"));
-    }
-    for (key, value) in entries {
-        yaml.push_str(&format!("{indent}  {}: {value}\n", quoted(key)));
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Manifest {
+    api_version: &'static str,
+    kind: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    r#type: Option<&'static str>,
+    metadata: Metadata,
+    #[serde(skip_serializing_if = "Table::is_empty")]
+    data: Table,
+    #[serde(skip_serializing_if = "Table::is_empty")]
+    binary_data: Table,
+}
+
+#[derive(Serialize)]
+struct Metadata {
+    name: DoubleQuoted<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<DoubleQuoted<String>>,
+    labels: Table,
+    #[serde(skip_serializing_if = "Table::is_empty")]
+    annotations: Table,
+}
+
+type Table = BTreeMap<String, DoubleQuoted<String>>;
+
+/// Unquoted, a name like `1e3` or `no` would be no string to Go's YAML.
+fn quoted(text: &str) -> DoubleQuoted<String> {
+    DoubleQuoted(text.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_and_keys_that_look_like_other_types_stay_text() {
+        let mut object = Object::new("1e3".into());
+        for key in ["no", "0o17", "1_000", "1e3"] {
+            object.add(key, &File::public(&b"a\n  \"b\"\n"[..]));
+        }
+        object.add("der.crl", &File::public(&b"\xff"[..]));
+        let expected = r#"---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: "1e3"
+  namespace: "no"
+  labels:
+    app.kubernetes.io/instance: "null"
+    app.kubernetes.io/managed-by: "certspan"
+data:
+  "0o17": "a\n  \"b\"\n"
+  "1_000": "a\n  \"b\"\n"
+  "1e3": "a\n  \"b\"\n"
+  "no": "a\n  \"b\"\n"
+binaryData:
+  der.crl: "/w=="
+"#;
+        assert_eq!(render(vec![object], Some("no"), "null").unwrap(), expected);
     }
 }

@@ -1,6 +1,12 @@
 //! JUnit XML: a test case for each finding, link, change and thing not checked.
 
-use super::markup::escape;
+use std::io;
+
+use quick_xml::Writer;
+use quick_xml::events::{BytesDecl, BytesText, Event};
+use quick_xml::writer::ElementWriter;
+
+use super::markup::one_line;
 use super::{Finding, Link, Report, Verdict, text};
 use crate::groups::Groups;
 use crate::text::join;
@@ -39,23 +45,34 @@ pub(super) fn render(report: &Report) -> String {
         suites.add("not-checked".into(), Case::new(&skipped.what, outcome, ""));
     }
 
-    let suites = Vec::from_iter(suites);
-    let mut xml = format!(
-        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"certspan {}\" {}>\n",
-        escape(&report.command),
-        counts(suites.iter().flat_map(|(_, cases)| cases)),
-    );
-    for (name, cases) in &suites {
-        let name = escape(&format!("certspan.{}.{name}", report.command));
-        xml += &format!(
-            "  <testsuite name=\"{name}\" {} timestamp=\"{}\">\n",
-            counts(cases.iter()),
-            report.time.to_string().trim_end_matches('Z'),
-        );
-        xml.extend(cases.iter().map(|case| case.to_xml(&name)));
-        xml += "  </testsuite>\n";
-    }
-    xml + "</testsuites>\n"
+    let mut xml = Writer::new_with_indent(Vec::new(), ' ', 2);
+    // Writing to memory cannot fail.
+    let _ = write(&mut xml, report, &Vec::from_iter(suites));
+    String::from_utf8(xml.into_inner()).unwrap_or_default() + "\n"
+}
+
+fn write(
+    xml: &mut Writer<Vec<u8>>,
+    report: &Report,
+    suites: &[(String, Vec<Case>)],
+) -> io::Result<()> {
+    xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
+    // JUnit's schema allows no time zone.
+    let time = report.time.to_string().replace('Z', "");
+    let name = one_line(&format!("certspan {}", report.command));
+    let all = suites.iter().flat_map(|(_, cases)| cases);
+    with_totals(xml.create_element("testsuites"), &name, all).write_inner_content(|xml| {
+        for (name, cases) in suites {
+            let name = one_line(&format!("certspan.{}.{name}", report.command));
+            with_totals(xml.create_element("testsuite"), &name, cases.iter())
+                .with_attribute(("timestamp", &*time))
+                .write_inner_content(|xml| {
+                    cases.iter().try_for_each(|case| case.write(xml, &name))
+                })?;
+        }
+        Ok(())
+    })?;
+    Ok(())
 }
 
 fn verdict(report: &Report) -> Case {
@@ -97,7 +114,11 @@ fn of_link(link: &Link, report: &Report) -> Case {
     Case::new(name, outcome, join(lines, "\n"))
 }
 
-fn counts<'a>(cases: impl Iterator<Item = &'a Case>) -> String {
+fn with_totals<'a, 'w>(
+    element: ElementWriter<'w, Vec<u8>>,
+    name: &str,
+    cases: impl Iterator<Item = &'a Case>,
+) -> ElementWriter<'w, Vec<u8>> {
     let (mut tests, mut failures, mut skipped) = (0, 0, 0);
     for case in cases {
         tests += 1;
@@ -107,7 +128,13 @@ fn counts<'a>(cases: impl Iterator<Item = &'a Case>) -> String {
             Outcome::Skipped(_) => skipped += 1,
         }
     }
-    format!(r#"tests="{tests}" failures="{failures}" errors="0" skipped="{skipped}""#)
+    element.with_attributes([
+        ("name", name),
+        ("tests", &tests.to_string()),
+        ("failures", &failures.to_string()),
+        ("errors", "0"),
+        ("skipped", &skipped.to_string()),
+    ])
 }
 
 impl Case {
@@ -119,16 +146,23 @@ impl Case {
         }
     }
 
-    fn to_xml(&self, class: &str) -> String {
-        let output = join(self.output.lines().map(escape), "\n");
-        let body = match &self.outcome {
-            Outcome::Passed => format!("<system-out>{output}</system-out>"),
-            Outcome::Failed(why) => {
-                format!("<failure message=\"{}\">{output}</failure>", escape(why))
-            }
-            Outcome::Skipped(why) => format!("<skipped message=\"{}\"/>", escape(why)),
-        };
-        let name = escape(&self.name);
-        format!("    <testcase classname=\"{class}\" name=\"{name}\">{body}</testcase>\n")
+    fn write(&self, xml: &mut Writer<Vec<u8>>, class: &str) -> io::Result<()> {
+        let output = join(self.output.lines().map(one_line), "\n");
+        let output = BytesText::new(&output);
+        xml.create_element("testcase")
+            .with_attributes([("classname", class), ("name", &one_line(&self.name))])
+            .write_inner_content(|xml| {
+                match &self.outcome {
+                    Outcome::Passed => xml.create_element("system-out").write_text_content(output),
+                    Outcome::Failed(why) => (xml.create_element("failure"))
+                        .with_attribute(("message", &*one_line(why)))
+                        .write_text_content(output),
+                    Outcome::Skipped(why) => (xml.create_element("skipped"))
+                        .with_attribute(("message", &*one_line(why)))
+                        .write_empty(),
+                }
+                .map(drop)
+            })
+            .map(drop)
     }
 }

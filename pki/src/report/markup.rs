@@ -4,18 +4,10 @@ use crate::text::printable;
 
 /// `text` as one line that is safe between tags and inside a quoted attribute.
 pub(super) fn escape(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for c in printable(text).chars() {
-        match c {
-            '&' => safe.push_str("&amp;"),
-            '<' => safe.push_str("&lt;"),
-            '>' => safe.push_str("&gt;"),
-            '"' => safe.push_str("&quot;"),
-            '\'' => safe.push_str("&#39;"),
-            // XML has no way to write these two.
-            '\u{fffe}' | '\u{ffff}' => safe.extend(c.escape_default()),
-            _ => safe.push(c),
-        }
-    }
-    safe
+    quick_xml::escape::escape(one_line(text)).into_owned()
+}
+
+/// `text` without the characters that XML has no way to write.
+pub(super) fn one_line(text: &str) -> String {
+    (printable(text).replace('\u{fffe}', r"\u{fffe}")).replace('\u{ffff}', r"\u{ffff}")
 }

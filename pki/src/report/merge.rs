@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use super::{Basis, Code, Finding, Link, Policy, Report, Severity, Skipped, Verdict};
 use crate::error::Error;
 use crate::groups::{Groups, distinct};
-use crate::text::list;
+use crate::text::{decode, list};
 
 impl Report {
     /// Reads what `--format json` printed. `file` is its name, for errors.
@@ -16,9 +16,7 @@ impl Report {
             cause,
             help: "give the standard output of a certspan command run with --format json".into(),
         };
-        let json = json.as_ref();
-        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-        let mut report: Self = serde_json::from_slice(json)
+        let mut report: Self = serde_json::from_str(&decode(json.as_ref()))
             .map_err(|error| unusable(format!("it is not a report: {error}")))?;
         if report.schema != 1 {
             return Err(unusable(format!(

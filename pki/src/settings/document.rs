@@ -14,9 +14,7 @@ pub(super) fn read(origin: &str, text: &str) -> Vec<Settings> {
 }
 
 fn parse(text: &str) -> Vec<Value> {
-    (serde_json::from_str(text).ok().map(|json| vec![json]))
-        .or_else(|| serde_saphyr::from_multiple(text).ok())
-        .unwrap_or_default()
+    crate::document::parse_all(text).unwrap_or_default()
 }
 
 fn visit_object(file: &str, object: &Value, found: &mut Vec<Settings>) {

@@ -41,7 +41,6 @@ impl Settings {
 
     /// Whatever a file holds of interest: nothing, if it is of no kind that we know.
     pub(crate) fn read(origin: &str, text: &str) -> Vec<Self> {
-        let text = text.trim_start_matches('\u{feff}');
         let mut found = document::read(origin, text);
         found.retain(Self::holds_anything);
         if found.is_empty() {

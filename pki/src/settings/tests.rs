@@ -5,7 +5,7 @@ use super::*;
 /// Each list as `origin | key | hosts`.
 fn lists(text: &str) -> Vec<String> {
     let mut lines = Vec::new();
-    for settings in Settings::read("f", text) {
+    for settings in Settings::read("f", &crate::text::decode(text.as_bytes())) {
         for list in &settings.lists {
             let hosts = crate::text::join(list.entries.iter().filter_map(Entry::host), " ");
             lines.push(format!("{} | {} | {hosts}", settings.origin, list.key));

@@ -1,12 +1,16 @@
-//! As much of an HTTP server as a scraper needs: one request a connection, within limits.
+//! The metrics server: one request a connection, within limits.
 
 use std::convert::Infallible;
-use std::io;
+use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use hyper::header::{ALLOW, CONTENT_TYPE};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Response, StatusCode, http};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpListener;
 use tokio::sync::watch::Receiver;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
@@ -28,55 +32,42 @@ pub(super) async fn serve(listener: TcpListener, page: Page) -> Infallible {
             // The oldest goes, so that idle connections cannot keep a scraper out.
             open.remove(0).abort();
         }
-        open.push(tasks.spawn(timeout(PATIENCE, answer(stream, page.clone()))));
+        let page = page.clone();
+        let service = service_fn(move |request| {
+            let metrics = page.borrow().clone();
+            ready(answer(
+                request.method().as_str(),
+                request.uri().path(),
+                metrics.as_deref(),
+            ))
+        });
+        let connection = http1::Builder::new()
+            .keep_alive(false)
+            .half_close(true)
+            .max_buf_size(LONGEST_HEAD)
+            .serve_connection(TokioIo::new(stream), service);
+        open.push(tasks.spawn(timeout(TIMEOUT, connection)));
     }
 }
 
-async fn answer(mut stream: TcpStream, page: Page) -> io::Result<()> {
-    let request = read_request(&mut stream).await?;
-    let request = (request.as_ref()).map(|(method, path)| (method.as_str(), path.as_str()));
-    let metrics = page.borrow().clone();
-    let (status, body) = match (request, metrics.as_deref()) {
-        (None, _) => ("400 Bad Request", "not an HTTP request\n"),
-        (Some(("GET" | "HEAD", "/metrics" | "/healthz")), None) => {
-            ("503 Service Unavailable", "the first round is under way\n")
-        }
-        (Some(("GET" | "HEAD", "/metrics")), Some(metrics)) => ("200 OK", metrics),
-        (Some(("GET" | "HEAD", "/healthz")), _) => ("200 OK", "ok\n"),
-        (Some(("GET" | "HEAD", _)), _) => ("404 Not Found", "try /metrics or /healthz\n"),
-        _ => ("405 Method Not Allowed", "use GET\n"),
+fn answer(method: &str, path: &str, metrics: Option<&str>) -> http::Result<Response<String>> {
+    let (status, body) = match (path, metrics) {
+        _ if !matches!(method, "GET" | "HEAD") => (StatusCode::METHOD_NOT_ALLOWED, "use GET\n"),
+        ("/metrics" | "/healthz", None) => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the first round is under way\n",
+        ),
+        ("/metrics", Some(metrics)) => (StatusCode::OK, metrics),
+        ("/healthz", _) => (StatusCode::OK, "ok\n"),
+        _ => (StatusCode::NOT_FOUND, "try /metrics or /healthz\n"),
     };
-    let mut reply = format!(
-        "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n\
-         Content-Length: {}\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n",
-        body.len()
-    );
-    if !matches!(request, Some(("HEAD", _))) {
-        reply += body;
-    }
-    stream.write_all(reply.as_bytes()).await?;
-    stream.shutdown().await
-}
-
-/// The method, and the path without its query.
-async fn read_request(stream: &mut TcpStream) -> io::Result<Option<(String, String)>> {
-    let (mut head, mut stream) = (Vec::new(), stream.take(LONGEST_HEAD));
-    while stream.read_buf(&mut head).await? > 0 {
-        let mut headers = [httparse::EMPTY_HEADER; 64];
-        let mut request = httparse::Request::new(&mut headers);
-        match request.parse(&head) {
-            Ok(httparse::Status::Partial) => {}
-            Ok(httparse::Status::Complete(_)) => {
-                let path = request.path.and_then(|path| path.split('?').next());
-                let both = request.method.zip(path);
-                return Ok(both.map(|(method, path)| (method.into(), path.into())));
-            }
-            Err(_) => break,
-        }
-    }
-    Ok(None)
+    Response::builder()
+        .status(status)
+        .header(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")
+        .header(ALLOW, "GET, HEAD")
+        .body(body.to_owned())
 }
 
 const MOST_CONNECTIONS: usize = 64;
-const LONGEST_HEAD: u64 = 16 << 10;
-const PATIENCE: Duration = Duration::from_secs(30);
+const LONGEST_HEAD: usize = 16 << 10;
+const TIMEOUT: Duration = Duration::from_secs(30);

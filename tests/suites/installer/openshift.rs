@@ -144,8 +144,8 @@ fn exports_have_openshifts_names_and_annotations() {
                     etcd-all-bundles etcd-ca-bundle etcd-metrics-ca-bundle etcd-client";
     assert_eq!(names.join(" "), expected);
     (yaml.says("namespace: \"openshift-etcd\""))
-        .says("certificate-issuer\": \"openshift-etcd_etcd-signer@1")
-        .says("certificate-hostnames\": \"10.1.0.10,127.0.0.1,::1,boot,etcd.kube-system.svc,");
+        .says("certificate-issuer: \"openshift-etcd_etcd-signer@1")
+        .says("certificate-hostnames: \"10.1.0.10,127.0.0.1,::1,boot,etcd.kube-system.svc,");
     run(&scratch, "export secrets -n Not_Legal")
         .exits(2)
         .says("refuses the namespace");

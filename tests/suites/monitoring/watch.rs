@@ -19,6 +19,13 @@ fn a_fault_is_logged_when_it_starts_and_ends_and_renewed_files_are_picked_up() {
     assert_eq!(metric(&healthy, &link), Some(1), "{healthy}");
     assert_eq!(get(cp1, "/healthz").run().success().stdout, "ok\n");
     get(cp1, "/other").run().failure().says("404");
+    get(cp1, "/metrics")
+        .args(["-X", "POST"])
+        .run()
+        .failure()
+        .says("405");
+    let head = get(cp1, "/healthz").arg("--head").run().success();
+    head.says("content-length: 3").says("version=0.0.4");
     watch.wait_for_log("watching");
 
     etcd.process().kill();
