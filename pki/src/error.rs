@@ -141,14 +141,25 @@ pub enum Error {
     Crypto {
         /// What was being made.
         what: String,
-        /// The failure, which may be a [`Signer`](crate::Signer)'s own.
+        /// The failure. [`Error::signer_error`] finds a [`Signer`](crate::Signer)'s own in it.
         source: Box<dyn std::error::Error + Send + Sync>,
     },
 }
 
 impl Error {
-    /// For a front end's own file operations: makes the [`Error::Io`] for a failed `action`.
-    #[doc(hidden)]
+    /// The error of type `E` that a [`Signer`](crate::Signer) failed with, or that caused its
+    /// failure. Use it to tell an outage, which is worth a retry, from a refusal.
+    pub fn signer_error<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        let Self::Crypto { source, .. } = self else {
+            return None;
+        };
+        let first: &(dyn std::error::Error + 'static) = &**source;
+        std::iter::successors(Some(first), |error| error.source())
+            .find_map(|error| error.downcast_ref())
+    }
+
+    /// Makes an [`Error::Io`] that reads "cannot `action` `path`", as an argument to `map_err`.
+    /// With it a callback, such as [`Store::update`](crate::Store::update)'s, can fail.
     pub fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |source| Self::Io {
             action,
@@ -167,8 +178,7 @@ impl Error {
         }
     }
 
-    /// For a front end's own options: makes an [`Error::Argument`].
-    #[doc(hidden)]
+    /// Makes an [`Error::Argument`]: what is wrong with a value, and what to give instead.
     pub fn argument(cause: impl Into<String>, help: impl Into<String>) -> Self {
         Self::Argument {
             cause: cause.into(),
@@ -256,13 +266,14 @@ impl CaProblem {
     }
 }
 
-/// One mistake in an input file.
+/// One mistake in a cluster or a profile.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Diagnostic {
-    /// The file's name.
+    /// The file's name or, for a cluster that came from no file, the path of the value, like
+    /// `cluster.nodes["cp1"].addresses[0]`.
     pub file: String,
-    /// The line, counted from 1.
+    /// The line, counted from 1; 0 if there is no file.
     pub line: usize,
     /// What is wrong.
     pub cause: String,
@@ -272,13 +283,11 @@ pub struct Diagnostic {
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}:{}: {}\n  help: {}",
-            printable(&self.file),
-            self.line,
-            printable(&self.cause),
-            printable(&self.help)
-        )
+        f.write_str(&printable(&self.file))?;
+        if self.line > 0 {
+            write!(f, ":{}", self.line)?;
+        }
+        let (cause, help) = (printable(&self.cause), printable(&self.help));
+        write!(f, ": {cause}\n  help: {help}")
     }
 }

@@ -15,8 +15,7 @@ use crate::store::{Store, read};
 
 impl Cluster {
     /// Where a node keeps its own files: `install-dir` if that is absolute, else its folder of
-    /// `store`.
-    #[doc(hidden)]
+    /// `store`. It is an error if `node` is not one of the active nodes.
     pub fn node_dir(&self, node: &str, store: &Store) -> Result<PathBuf, Error> {
         let name = self.0.nodes[self.0.node_index(node)?].name.as_str();
         Ok(match Path::new(self.0.install_dir()) {

@@ -40,6 +40,7 @@
 //!
 //! | To | Start at |
 //! |---|---|
+//! | describe a cluster in code | [`builder`] |
 //! | dial running endpoints (feature `net`, on by default) | `Validation`, `Watch` |
 //! | judge any tool's files | [`audit::Audit`] |
 //! | keep a CA's key in a KMS or HSM | [`Signer`] |
@@ -108,8 +109,9 @@ mod validate;
 #[cfg(feature = "net")]
 mod watch;
 
-pub use cluster::Cluster;
+pub use cluster::{Cluster, builder};
 pub use crypto::{KeyAlgorithm, SignError, Signer, UnknownAlgorithm};
+pub use draft::Draft;
 pub use error::{CaProblem, Diagnostic, Error};
 pub use export::{ExportOptions, export_secrets};
 pub use import::{AdoptOptions, SuppliedCa, adopt, import_ca, request_ca};
@@ -118,6 +120,8 @@ pub use installed::refuse_to_replace_installed;
 pub use inventory::Inventory;
 pub use issue::{IssueOptions, Outcome, issue, plan};
 pub use node_keys::{NodeRequests, install_certificates, request_certificates};
+#[cfg(feature = "net")]
+pub use probe::StandIn;
 pub use profile::Profile;
 pub use report::{
     Action, ActionKind, Basis, CaStatus, CertificateSummary, Change, Code, Finding, Format, Link,
@@ -127,19 +131,12 @@ pub use revoke::{revoke, revoke_certificate};
 #[cfg(feature = "net")]
 pub use rotate::{RotateOptions, rotate_ca};
 pub use rotation::ca_status;
-pub use store::Store;
+pub use store::{Store, read_file};
 pub use timestamp::{TimeError, Timestamp, parse_duration};
 #[cfg(feature = "net")]
 pub use validate::Validation;
 #[cfg(feature = "net")]
 pub use watch::Watch;
-
-// Hidden items are there for the `certspan` command, and may change in any release.
-#[doc(hidden)]
-#[cfg(feature = "net")]
-pub use probe::StandIn;
-#[doc(hidden)]
-pub use {draft::Draft, store::read_file};
 
 /// Makes a property test try the same cases on every run.
 #[cfg(test)]

@@ -2,8 +2,10 @@
 
 use std::net::{IpAddr, Ipv4Addr, TcpListener};
 
+use certspan::builder::{Network, Node};
 use certspan::{
-    Cluster, Code, Error, Inventory, IssueOptions, Report, StandIn, Store, Timestamp, Validation,
+    Cluster, Code, Error, Inventory, IssueOptions, Profile, Report, StandIn, Store, Timestamp,
+    Validation,
 };
 
 use crate::output::{Status, print, text_format};
@@ -26,8 +28,8 @@ async fn demonstrate() -> Result<Status, Error> {
     let scratch =
         tempfile::tempdir().map_err(Error::io("create a folder in", &std::env::temp_dir()))?;
     let store = Store::new(scratch.path().join("certs"));
-    let text = cluster_file()?;
-    let cluster = Cluster::parse("demo.toml", &text)?;
+    let ports = free_ports()?;
+    let cluster = three_nodes(ports, None)?;
     let options = IssueOptions::at(Timestamp::now()).creating_ca();
 
     let mut receipt = store.update(|files| certspan::issue(&cluster, files, &options))?;
@@ -43,7 +45,7 @@ async fn demonstrate() -> Result<Status, Error> {
         &healthy,
     )?;
 
-    let forgetful = Cluster::parse("demo.toml", text.replace(", \"127.0.2.12\"", ""))?;
+    let forgetful = three_nodes(ports, Some([127, 0, 2, 12]))?;
     let narrow = certspan::issue(&forgetful, &issued, &options)?.inventory;
     let mut broken = issued.clone();
     broken.insert(BROKEN, narrow.get(BROKEN).unwrap_or_default());
@@ -98,31 +100,34 @@ fn show(title: &str, report: &Report) -> Result<(), Error> {
     print(&format!("\n== {title}\n\n{}", report.render(text_format())))
 }
 
-fn cluster_file() -> Result<String, Error> {
+fn free_ports() -> Result<(u16, u16), Error> {
     let listen = || TcpListener::bind((Ipv4Addr::new(127, 0, 1, 11), 0));
     let ports = listen()
         .and_then(|client| Ok((client.local_addr()?.port(), listen()?.local_addr()?.port())));
-    let (client, peer) = ports.map_err(Error::io(
+    ports.map_err(Error::io(
         "listen on the loopback address",
         "127.0.1.11".as_ref(),
-    ))?;
-    Ok(format!(
-        r#"
-        version = 1
-        name = "demo"
-        profile = "etcd"
-        ports = {{ etcd-client = {client}, etcd-peer = {peer} }}
-        networks = [
-            {{ name = "machine", cidr = "127.0.1.0/24" }},
-            {{ name = "storage", cidr = "127.0.2.0/24" }},
-        ]
-        nodes = [
-            {{ name = "cp1", addresses = ["127.0.1.11", "127.0.2.11"], extra-sans = ["127.0.0.1"] }},
-            {{ name = "cp2", addresses = ["127.0.1.12", "127.0.2.12"], extra-sans = ["127.0.0.1"] }},
-            {{ name = "cp3", addresses = ["127.0.1.13", "127.0.2.13"], extra-sans = ["127.0.0.1"] }},
-        ]
-        "#
     ))
+}
+
+fn three_nodes((client, peer): (u16, u16), without: Option<[u8; 4]>) -> Result<Cluster, Error> {
+    let node = |number: u8| {
+        let addresses = [1, 2].map(|subnet| [127, 0, subnet, 10 + number]);
+        Node::control_plane(&format!("cp{number}"))
+            .addresses(
+                addresses
+                    .into_iter()
+                    .filter(|address| Some(*address) != without),
+            )
+            .extra_sans(["127.0.0.1"])
+    };
+    Cluster::builder("demo", &Profile::built_in("etcd")?)
+        .port("etcd-client", client)
+        .port("etcd-peer", peer)
+        .network(Network::new("machine", [127, 0, 1, 0], 24))
+        .network(Network::new("storage", [127, 0, 2, 0], 24))
+        .nodes((1..=3).map(node))
+        .build()
 }
 
 const BROKEN: &str = "nodes/cp2/server.crt";

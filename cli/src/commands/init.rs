@@ -65,7 +65,9 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Result<Status, Error> {
     let draft = draft(args)?;
     let text = draft.to_toml();
-    let cluster = Cluster::parse_beside(&args.file, &text)?;
+    let cluster = Cluster::parse_with(&args.file.to_string_lossy(), &text, |_| {
+        Ok(draft.rules.clone())
+    })?;
     if args.file == Path::new("-") {
         draft.cautions().for_each(|line| remark(&line));
         return print(&text).map(|()| Status::Passed);

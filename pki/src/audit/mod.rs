@@ -34,7 +34,7 @@ pub use store::store;
 use survey::Survey;
 
 /// The most that one input may hold, if it is a Kubernetes dump. Any other may hold 16 MiB.
-#[doc(hidden)]
+/// A caller that buffers a stream for [`Audit::bytes`] can stop one byte past it.
 pub const MAX_INPUT_BYTES: u64 = crate::sources::MAX_DUMP_BYTES;
 
 /// What to audit, and what to hold it to.

@@ -17,7 +17,10 @@ pub(super) fn networks_differ(networks: &[Located<Network>], mistakes: &Mistakes
     for Located { line, value } in networks {
         for key in [value.name.to_string(), value.cidr.to_string()] {
             if let Some(first) = lines.insert(key.clone(), *line) {
-                let cause = format!("network {key} is already declared on line {first}");
+                let cause = format!(
+                    "network {key} is already declared on {}",
+                    mistakes.place(first)
+                );
                 mistakes.add(*line, cause, "rename or remove one");
             }
         }
@@ -34,8 +37,9 @@ pub(super) fn hosts_are_unique(
     let refuse = |host: &Located<Host>, (owner, line): (usize, usize), help: &str| {
         let owner = &nodes[owner].name.value;
         let cause = format!(
-            "duplicate: {} already belongs to node {owner} (line {line})",
-            host.value
+            "duplicate: {} already belongs to node {owner} ({})",
+            host.value,
+            mistakes.place(line)
         );
         mistakes.add(host.line, cause, help);
     };

@@ -1,6 +1,7 @@
 //! The cluster file, read and checked.
 
 mod advertise;
+pub mod builder;
 mod check;
 mod context;
 mod read;
@@ -15,7 +16,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 use crate::crypto::KeyAlgorithm;
-use crate::document;
+use crate::document::{self, Mistakes};
 use crate::error::Error;
 use crate::name::{Host, Hostname};
 use crate::profile::{Client, Profile, Role, Rules};
@@ -25,8 +26,9 @@ use source::Source;
 /// A cluster file with its profile, checked: a `Cluster` has no mistake that could be seen in
 /// them alone. Cloning is cheap.
 ///
-/// It serialises as its cluster file, so it can be built from data or be a field of your own
-/// configuration. That includes any password in a proxy's URL.
+/// Read one from a file, or describe it in code with [`Cluster::builder`]. It serialises as its
+/// cluster file, so it can be a field of your own configuration. That includes any password in a
+/// proxy's URL.
 #[derive(Clone)]
 pub struct Cluster(pub(crate) Arc<Description>, Arc<Source>);
 
@@ -53,7 +55,7 @@ impl Cluster {
         find_profile: impl FnOnce(&str) -> Result<Option<Profile>, Error>,
     ) -> Result<Self, Error> {
         let (document, mut profile_file) = (document::parse(file, text)?, None);
-        let description = read::read(file, &document, members, |name| {
+        let description = read::read(&document, &Mistakes::new(file), members, |name| {
             profile_file = find_profile(name)?;
             Ok(profile_file.clone())
         })?;

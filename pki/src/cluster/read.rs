@@ -14,12 +14,11 @@ use crate::text;
 const MAX_NODES: usize = 20_000;
 
 pub(super) fn read(
-    file: &str,
     document: &document::Value,
+    mistakes: &Mistakes,
     members: Members,
     find_profile: impl FnOnce(&str) -> Result<Option<Profile>, Error>,
 ) -> Result<Description, Error> {
-    let mistakes = Mistakes::new(file);
     let root = mistakes.root(document);
     let root = (root.require_version(1)).and_then(|()| root.table("the cluster file", &ROOT_KEYS));
     let Some(root) = root else {
@@ -27,7 +26,7 @@ pub(super) fn read(
     };
     if root.list("nodes", Some).len() > MAX_NODES {
         return Err(Error::Limit {
-            what: format!("the number of nodes in {file}"),
+            what: format!("the number of nodes in {}", mistakes.file()),
             limit: "20,000 nodes",
         });
     }
@@ -36,7 +35,7 @@ pub(super) fn read(
         Some(field) => read_profile(field, find_profile)?,
         None => None,
     };
-    let description = read_root(&root, profile, members, &mistakes)?;
+    let description = read_root(&root, profile, members, mistakes)?;
     mistakes.finish(description)
 }
 
@@ -101,7 +100,7 @@ fn read_root(
     let Some(Profile(profile, _)) = profile else {
         return Ok(None);
     };
-    let clients = settings::clients(root, &profile);
+    let clients = settings::clients(root, &profile, mistakes);
     let ports = settings::ports(root, &profile);
     let Some(name) = name else {
         return Ok(None);

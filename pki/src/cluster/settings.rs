@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use super::{Keys, Kubernetes};
 use crate::crypto::KeyAlgorithm;
-use crate::document::{Field, Table};
+use crate::document::{Field, Mistakes, Table};
 use crate::name::{Host, Hostname, parse_network};
 use crate::profile::{Client, Rules, read_client};
 use crate::proxy::ProxyVariables;
@@ -150,14 +150,17 @@ pub(super) fn proxy(root: &Table) -> ProxyVariables {
 }
 
 /// The profile's clients, then the file's; one of the same name takes the profile's place.
-pub(super) fn clients(root: &Table, rules: &Rules) -> Vec<Client> {
+pub(super) fn clients(root: &Table, rules: &Rules, mistakes: &Mistakes) -> Vec<Client> {
     let mut clients = rules.clients.clone();
     let mut lines = std::collections::HashMap::new();
     root.list("clients", |field| {
         let mut client = read_client(field, &rules.services)?;
         let name = client.name.value.clone();
         if let Some(first) = lines.insert(name.clone(), client.name.line) {
-            let cause = format!("client {name} is already listed on line {first}");
+            let cause = format!(
+                "client {name} is already listed on {}",
+                mistakes.place(first)
+            );
             return field.refuse(cause, "rename or remove one");
         }
         match rules.clients.iter().position(|c| c.name.value == name) {

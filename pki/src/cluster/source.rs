@@ -1,12 +1,15 @@
 //! A cluster as data: it serialises as its cluster file, and is checked again when it is read.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
 
-use super::Cluster;
+use super::{Cluster, Members, read};
+use crate::document;
+use crate::error::Error;
 use crate::profile::Profile;
 
 #[derive(Serialize, Deserialize)]
@@ -19,6 +22,16 @@ pub(super) struct Source {
     pub(super) profile_file: Option<Profile>,
 }
 
+impl Source {
+    /// Makes every check that a file gets.
+    pub(super) fn check(self) -> Result<Cluster, Error> {
+        let (document, mistakes) = document::from_data("cluster", &self.file.clone().into());
+        let find_profile = |_: &str| Ok(self.profile_file.clone());
+        let description = read::read(&document, &mistakes, Members::Listed, find_profile)?;
+        Ok(Cluster(Arc::new(description), Arc::new(self)))
+    }
+}
+
 impl Serialize for Cluster {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.1.serialize(serializer)
@@ -27,9 +40,7 @@ impl Serialize for Cluster {
 
 impl<'de> Deserialize<'de> for Cluster {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Source { file, profile_file } = Source::deserialize(deserializer)?;
-        let text = format!("{:#}", Value::Object(file));
-        Self::parse_with("cluster.json", text, |_| Ok(profile_file)).map_err(D::Error::custom)
+        (Source::deserialize(deserializer)?.check()).map_err(D::Error::custom)
     }
 }
 

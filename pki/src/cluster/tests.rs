@@ -324,6 +324,54 @@ fn a_retired_node_frees_its_name_and_addresses() {
 }
 
 #[test]
+fn a_mistake_that_quotes_the_words_of_a_limit_is_no_limit() {
+    for key in ["depth", "nesting", "recursion", "\"breached: Nodes\""] {
+        let found = mistakes("c.yaml", &format!("version: 1\n{key}: 1\n{key}: 2\n"));
+        assert_eq!(found[0].line, 3, "{found:?}");
+        assert!(found[0].cause.contains("duplicate"), "{found:?}");
+    }
+    assert_eq!(
+        mistakes("c.toml", "recursion = 1\nrecursion.a = 2")[0].line,
+        2
+    );
+    assert_eq!(mistakes("c.yaml", "a: 1\nb: *depth")[0].line, 2);
+}
+
+#[test]
+fn nesting_by_indentation_or_through_an_alias_is_past_the_limit() {
+    let (open, close) = ("[".repeat(40), "]".repeat(40));
+    for text in [
+        "- ".repeat(300) + "1",
+        format!("a: &a {open}{close}\nb: {open}*a{close}"),
+    ] {
+        let error = Cluster::parse("c.yaml", text).unwrap_err();
+        assert!(
+            matches!(
+                error,
+                Error::Limit {
+                    limit: "64 levels",
+                    ..
+                }
+            ),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn utf16_needs_its_byte_order_mark() {
+    let utf16 = |text: &str| Vec::from_iter(text.encode_utf16().flat_map(u16::to_be_bytes));
+    let marked = utf16(&format!("\u{feff}{CLEAN}"));
+    assert_eq!(meaning("c.toml", marked), meaning("c.toml", CLEAN));
+    let error = Cluster::parse("c.toml", utf16(CLEAN)).unwrap_err();
+    assert!(
+        error
+            .to_string()
+            .contains("UTF-16 without a byte-order mark")
+    );
+}
+
+#[test]
 fn limits_hold_on_both_sides() {
     let is_past =
         |file: &str, text: String| matches!(Cluster::parse(file, text), Err(Error::Limit { .. }));

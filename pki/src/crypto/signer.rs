@@ -21,14 +21,20 @@ pub trait Signer: Send + Sync {
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, SignError>;
 }
 
-/// Why a [`Signer`] did not sign.
+/// Why a [`Signer`] did not sign. Its `source` is the signer's own error, which
+/// [`Error::signer_error`](crate::Error::signer_error) hands back to the caller.
 #[derive(Debug, thiserror::Error)]
-#[error(transparent)]
-pub struct SignError(Box<dyn Error + Send + Sync>);
+#[error("{0}")]
+pub struct SignError(#[source] Box<dyn Error + Send + Sync>);
 
 impl SignError {
     /// Wraps the signer's own error, or a message.
     pub fn new(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
         Self(cause.into())
+    }
+
+    /// The signer's own error, if it is an `E`.
+    pub fn downcast_ref<E: Error + 'static>(&self) -> Option<&E> {
+        self.0.downcast_ref()
     }
 }

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 pub(crate) use reader::{Field, Located, Mistakes, Table};
 
 use crate::error::{Diagnostic, Error};
+use crate::text;
 
 pub(crate) const MAX_BYTES: usize = 16 << 20;
 const MAX_DEPTH: usize = 64;
@@ -46,6 +47,46 @@ impl Value {
             .collect()
     }
 
+    /// Data that came from no file. Each value's `line` is the index of its path in `paths`.
+    fn from_json(json: &serde_json::Value, path: String, paths: &mut Vec<String>) -> Self {
+        use serde_json::Value as Json;
+        let line = paths.len();
+        paths.push(path.clone());
+        let kind = match json {
+            Json::Null => Kind::Null,
+            Json::Bool(flag) => Kind::Flag(*flag),
+            Json::Number(number) if number.is_f64() => Kind::Other("a fraction"),
+            Json::Number(number) => {
+                (number.as_i64()).map_or(Kind::Other("a huge number"), Kind::Integer)
+            }
+            Json::String(text) => Kind::Text(text.clone()),
+            Json::Array(items) => {
+                let items = items.iter().enumerate().map(|(index, item)| {
+                    let path = match item["name"].as_str() {
+                        Some(name) => format!("{path}[{name:?}]"),
+                        None => format!("{path}[{index}]"),
+                    };
+                    Self::from_json(item, path, paths)
+                });
+                Kind::List(items.collect())
+            }
+            Json::Object(fields) => {
+                let entries = fields.iter().map(|(key, value)| {
+                    let value = Self::from_json(value, format!("{path}.{key}"), paths);
+                    (
+                        Located {
+                            line: value.line,
+                            value: key.clone(),
+                        },
+                        value,
+                    )
+                });
+                Kind::Table(entries.collect())
+            }
+        };
+        Self { line, kind }
+    }
+
     fn to_json(&self) -> serde_json::Value {
         match &self.kind {
             Kind::Null | Kind::Other(_) => serde_json::Value::Null,
@@ -58,6 +99,13 @@ impl Value {
     }
 }
 
+/// The tree of `data`, and a collector that names each mistake by its path from `root`.
+pub(crate) fn from_data(root: &str, data: &serde_json::Value) -> (Value, Mistakes) {
+    let mut paths = Vec::new();
+    let value = Value::from_json(data, root.to_owned(), &mut paths);
+    (value, Mistakes::at_paths(root, paths))
+}
+
 /// Parses by `file`'s extension or, without a known one, by the look of the text.
 pub(crate) fn parse(file: &str, bytes: &[u8]) -> Result<Value, Error> {
     if bytes.len() > MAX_BYTES {
@@ -67,6 +115,14 @@ pub(crate) fn parse(file: &str, bytes: &[u8]) -> Result<Value, Error> {
         });
     }
     let text = decode(bytes);
+    if let Some((before, _)) = text.split_once('\0') {
+        return Err(Error::Input(vec![Diagnostic {
+            file: file.to_owned(),
+            line: 1 + before.matches('\n').count(),
+            cause: "it holds a zero byte, as UTF-16 without a byte-order mark does".into(),
+            help: "save the file as UTF-8".into(),
+        }]));
+    }
     let extension = Path::new(file).extension().unwrap_or_default();
     let parse = match extension.to_ascii_lowercase().to_str() {
         Some("toml") => syntax::toml,
@@ -97,6 +153,8 @@ pub(crate) fn parse(file: &str, bytes: &[u8]) -> Result<Value, Error> {
 }
 
 /// Every document in another tool's YAML or JSON, or the line and the syntax of a mistake.
+///
+/// As in Kubernetes' `YAMLOrJSONDecoder`, the first character tells JSON, which is far quicker.
 pub(crate) fn parse_all<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, (usize, &'static str)> {
     if text.trim_start().starts_with(['{', '[']) {
         let objects = serde_json::Deserializer::from_str(text).into_iter();
@@ -118,19 +176,10 @@ pub(crate) fn parse_all<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, (usiz
         .map_err(|error| (error.location().map_or(1, |at| at.line() as usize), "YAML"))
 }
 
-/// UTF-8, or UTF-16 as Windows tools save it. Stray bytes are harmless in a comment, and
+/// The text, with `\n` for every line ending. Stray bytes are harmless in a comment, and
 /// [`Field::text`] refuses a value that held any.
 pub(crate) fn decode(bytes: &[u8]) -> String {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
-    (text.trim_start_matches('\u{feff}').replace("\r\n", "\n")).replace('\r', "\n")
+    (text::decode(bytes).replace("\r\n", "\n")).replace('\r', "\n")
 }
 
 fn guess_syntax(text: &str) -> fn(&str) -> Result<Value, syntax::Refusal> {

@@ -20,15 +20,31 @@ pub(crate) struct Located<T> {
 /// The mistakes found so far in one file.
 pub(crate) struct Mistakes {
     file: String,
+    /// For data from no file: the path of the value that each "line" stands for.
+    paths: Vec<String>,
     found: RefCell<Vec<Diagnostic>>,
 }
 
 impl Mistakes {
     pub(crate) fn new(file: &str) -> Self {
+        Self::at_paths(file, Vec::new())
+    }
+
+    pub(super) fn at_paths(root: &str, paths: Vec<String>) -> Self {
         Self {
-            file: file.to_owned(),
+            file: root.to_owned(),
+            paths,
             found: RefCell::default(),
         }
+    }
+
+    pub(crate) fn file(&self) -> &str {
+        &self.file
+    }
+
+    /// How a message points at another value: `line 7`, or its path.
+    pub(crate) fn place(&self, line: usize) -> String {
+        (self.paths.get(line).cloned()).unwrap_or_else(|| format!("line {line}"))
     }
 
     pub(crate) fn root<'a>(&'a self, value: &'a Value) -> Field<'a> {
@@ -61,6 +77,11 @@ impl Mistakes {
         if let Some(next) = found.get_mut(MOST_LISTED).filter(|_| more > 1) {
             next.cause = format!("{more} more mistakes follow from here");
             next.help = "mend those above, and run this again".into();
+        }
+        for mistake in &mut found {
+            if let Some(path) = self.paths.get(mistake.line) {
+                (mistake.file, mistake.line) = (path.clone(), 0);
+            }
         }
         read.filter(|_| found.is_empty()).ok_or(Error::Input(found))
     }

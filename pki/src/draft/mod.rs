@@ -20,7 +20,11 @@ use crate::name::{Host, Hostname, NameError, parse_network};
 use crate::profile::{Profile, Role};
 use next::Life;
 
-/// A cluster file in the making.
+/// A first cluster file for a person to keep, as `certspan init` writes it.
+///
+/// Add what is known, call [`Self::settle`], then [`Self::to_toml`]. It assumes what is missing,
+/// and says so in comments. For a [`Cluster`](crate::Cluster) that no one edits, use
+/// [`Cluster::builder`](crate::Cluster::builder), which assumes nothing.
 ///
 /// ```
 /// let mut draft = certspan::Draft::new("lab", "etcd");

@@ -11,7 +11,6 @@ mod registry;
 
 use std::fmt::Write;
 
-#[doc(hidden)]
 pub use page::manual_page;
 use registry::{CODES, Entry, LINES, Line};
 

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use super::registry::{CODES, Entry};
 use crate::text;
 
-/// Every code in Markdown: the text of `docs/findings.md`.
+/// Every finding code with its cause and fix, as one page of Markdown. The wording may change.
 pub fn manual_page() -> String {
     let mut page = String::from(INTRODUCTION);
     for Entry { code, .. } in CODES.iter() {

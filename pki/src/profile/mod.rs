@@ -78,8 +78,15 @@ impl Profile {
         BUILT_IN.iter().map(|(name, _)| *name)
     }
 
-    pub(crate) fn built_in(name: &str) -> Result<Self, Error> {
+    /// The built-in profile of this name.
+    pub fn built_in(name: &str) -> Result<Self, Error> {
         Self::parse(&format!("{name}.toml"), Self::built_in_text(name)?)
+    }
+
+    /// What a cluster file calls it, if it is built in.
+    pub(crate) fn built_in_name(&self) -> Option<&'static str> {
+        let found = BUILT_IN.iter().find(|(_, text)| **text == *self.1.text);
+        found.map(|(name, _)| *name)
     }
 }
 

@@ -120,7 +120,6 @@ impl Report {
     }
 
     /// Whether it failed under a [`Policy`] that is stricter than the default.
-    #[doc(hidden)]
     pub fn failed_on_warnings(&self) -> bool {
         !self.ok
             && !self
@@ -130,7 +129,6 @@ impl Report {
     }
 
     /// Adds `-f` and `-d` to the commands that it suggests, where these are not the defaults.
-    #[doc(hidden)]
     pub fn point_commands_at(&mut self, file: Option<&Path>, dir: Option<&Path>) {
         let flag = |flag, path: &Path| format!(" {flag} {}", shell_word(&path.to_string_lossy()));
         let flags = join(

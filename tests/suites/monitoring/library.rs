@@ -1,5 +1,6 @@
 //! The library, as a program that embeds it sees it.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -8,7 +9,7 @@ use certspan::{
     Cluster, Error, Inventory, IssueOptions, Outcome, Policy, Profile, Report, SignError, Signer,
     Timestamp, Tracker, Validation, Watch, issue,
 };
-use certspan_tests::{Command, Etcd, Scratch, lab, require};
+use certspan_tests::{Command, Etcd, Scratch, lab, repository, require};
 use serde_json::json;
 
 use super::CLUSTER;
@@ -127,6 +128,69 @@ fn a_signer_that_fails_lies_or_is_the_wrong_one_is_an_error() {
 
     vaults[0].folder.write("key", "");
     assert!(error(&options).to_string().contains("the vault is sealed"));
+}
+
+#[test]
+fn the_caller_gets_the_signers_own_error_back() {
+    struct Offline(Arc<Vault>);
+    impl Signer for Offline {
+        fn public_key_der(&self) -> &[u8] {
+            self.0.public_key_der()
+        }
+        fn sign(&self, _: &[u8]) -> Result<Vec<u8>, SignError> {
+            Err(SignError::new(io::Error::from(io::ErrorKind::TimedOut)))
+        }
+    }
+    require!("openssl");
+    let (cluster, files, mut options, vaults) = with_vaults();
+    let offline = Arc::new(Offline(vaults[0].clone()));
+    let direct = offline.sign(b"").unwrap_err();
+    assert_eq!(
+        direct.downcast_ref().map(io::Error::kind),
+        Some(io::ErrorKind::TimedOut)
+    );
+
+    options.signers.insert("etcd".into(), offline);
+    let error = issue(&cluster, &files, &options).unwrap_err();
+    assert!(matches!(error, Error::Crypto { .. }), "{error}");
+    assert_eq!(
+        error.signer_error().map(io::Error::kind),
+        Some(io::ErrorKind::TimedOut)
+    );
+    assert!(error.signer_error::<std::fmt::Error>().is_none());
+
+    // A file that cannot be read is not the signer's doing.
+    let unread = certspan::read_file(&vaults[0].folder.path("absent")).unwrap_err();
+    assert!(unread.signer_error::<io::Error>().is_none());
+}
+
+#[test]
+fn the_command_uses_no_hidden_item() {
+    let grep = |args: [&str; 3]| {
+        let command = Command::new("grep").args(["-rh"]).args(args);
+        command.dir(repository()).run()
+    };
+    let hidden = grep(["-FA1", "#[doc(hidden)]", "pki/src"]).success().stdout;
+    let items = hidden
+        .lines()
+        .filter(|line| *line != "--" && !line.contains("#[doc(hidden)]"));
+    for item in items {
+        let head = item.split(['(', ';', ':', '<', '{']).next().unwrap();
+        let name = head.split_whitespace().last().unwrap();
+        grep(["-w", name, "cli/src"]).exits(1);
+    }
+}
+
+#[test]
+fn a_report_that_powershell_saved_is_read() {
+    let cluster = Cluster::parse("cluster.toml", format!("{CLUSTER}{NODE}")).unwrap();
+    let options = IssueOptions::at(Timestamp::now()).creating_ca();
+    let report = issue(&cluster, &Inventory::new(), &options).unwrap().report;
+    let text = format!("\u{feff}{}", report.render(certspan::Format::Json));
+    let utf16 = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [utf16, text.into_bytes()] {
+        assert_eq!(Report::from_json("report.json", bytes).unwrap(), report);
+    }
 }
 
 #[test]
