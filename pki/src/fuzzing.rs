@@ -146,7 +146,7 @@ fn cluster(bytes: &[u8]) {
     };
     let _ = Profile::parse(name, bytes).map_err(|error| error.to_string());
     let expanded = Cluster::parse(name, bytes)
-        .and_then(|cluster| Ok(Blueprint::expand(&cluster.0)?.links().count()));
+        .and_then(|cluster| Ok(Blueprint::expand(&cluster.0)?.routes.links().count()));
     let _ = expanded.map_err(|error| error.to_string());
 }
 

@@ -3,8 +3,8 @@
 use std::io::{self, Read};
 use std::path::PathBuf;
 
-use certspan::Error;
 use certspan::audit::{self, Audit, Purpose};
+use certspan::{Error, EtcdVersion};
 use clap::ValueEnum;
 
 use crate::options::{ClusterArgs, ReportArgs, TimeArgs};
@@ -49,6 +49,10 @@ pub(crate) struct Args {
     #[arg(long, value_enum, ignore_case = true, requires = "inputs")]
     purpose: Option<Use>,
 
+    /// Judge for this release of etcd, like 3.5.21
+    #[arg(long, value_name = "VERSION")]
+    etcd_version: Option<EtcdVersion>,
+
     #[command(flatten)]
     cluster: ClusterArgs,
 
@@ -68,15 +72,17 @@ enum Use {
 
 pub(crate) fn run(args: &Args) -> Result<Status, Error> {
     let at = args.time.time();
+    let audit = (args.etcd_version.into_iter()).fold(Audit::new(), Audit::etcd_version);
     if args.paths.is_empty() && args.cert.is_none() {
-        let report = audit::store(&args.cluster.cluster()?, &args.cluster.store().read()?, at)?;
+        let report =
+            audit.run_store(&args.cluster.cluster()?, &args.cluster.store().read()?, at)?;
         return print_report(report, &args.report, Some(&args.cluster));
     }
-    print_report(request(args)?.run(at)?, &args.report, None)
+    print_report(request(audit, args)?.run(at)?, &args.report, None)
 }
 
-fn request(args: &Args) -> Result<Audit, Error> {
-    let mut audit = args.host.iter().fold(Audit::new(), Audit::host);
+fn request(audit: Audit, args: &Args) -> Result<Audit, Error> {
+    let mut audit = args.host.iter().fold(audit, Audit::host);
     for path in args.paths.iter().chain(&args.cluster.dir) {
         audit = match path.as_os_str() == "-" {
             true => audit.bytes("stdin", standard_input(audit::MAX_INPUT_BYTES + 1)?),

@@ -9,8 +9,8 @@ pub(super) struct Backups<'a>(BTreeMap<&'a str, &'a str>);
 
 impl<'a> Backups<'a> {
     pub(super) fn find(files: &'a Files) -> Self {
-        let files = files.items.keys().filter(|path| !path.contains(NESTED));
-        let mut all: Vec<&str> = files.chain(&files.folders).map(String::as_str).collect();
+        let on_disk = files.items.keys().filter(|path| !path.contains(NESTED));
+        let mut all: Vec<&str> = on_disk.chain(&files.folders).map(String::as_str).collect();
         all.sort_unstable();
         let by_words: HashMap<_, _> = (all.iter())
             .map(|path| ((paths::parent(path), words(path)), *path))

@@ -26,6 +26,9 @@ pub(super) struct Layout {
     /// Whether two folders of this layout are two nodes, which must agree.
     #[serde(default = "yes")]
     pub(super) compare: bool,
+    /// No Kubernetes server sees its certificates.
+    #[serde(default)]
+    pub(super) etcd_only: bool,
     pub(super) cas: Vec<CaRule>,
     pub(super) leaves: Vec<LeafRule>,
     #[serde(default)]

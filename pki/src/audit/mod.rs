@@ -29,8 +29,10 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
+use crate::checks::EtcdVersion;
 use crate::cluster::Cluster;
 use crate::error::Error;
+use crate::inventory::Inventory;
 use crate::report::Report;
 use crate::sources::{self, Input};
 use crate::timestamp::Timestamp;
@@ -51,6 +53,7 @@ pub struct Audit {
     hosts: Vec<String>,
     purpose: Option<Purpose>,
     cluster: Option<Cluster>,
+    etcd_version: Option<EtcdVersion>,
 }
 
 /// What a certificate is to be used as.
@@ -120,6 +123,22 @@ impl Audit {
     pub fn cluster(mut self, cluster: &Cluster) -> Self {
         self.cluster = Some(cluster.clone());
         self
+    }
+
+    /// Judges for this release of etcd. Without it, what only some releases refuse is a warning.
+    pub fn etcd_version(mut self, version: EtcdVersion) -> Self {
+        self.etcd_version = Some(version);
+        self
+    }
+
+    /// Like [`store`], for this audit's version of etcd.
+    pub fn run_store(
+        &self,
+        cluster: &Cluster,
+        inventory: &Inventory,
+        at: Timestamp,
+    ) -> Result<Report, Error> {
+        store::run(cluster, inventory, self.etcd_version, at)
     }
 
     /// Reads everything, and judges it as of `at`.

@@ -34,6 +34,7 @@ pub(super) fn run(audit: &Audit, files: &Files, at: Timestamp) -> Result<Report,
     let recognised = topology::of(&survey, &routes, &slots);
 
     let mut judge = Judge::new(cluster, at);
+    judge.etcd.stated = audit.etcd_version;
     for (what, why) in &files.skipped {
         judge.skip(what, why);
     }

@@ -4,7 +4,7 @@ use super::run::note_surplus;
 use crate::authority::{CURRENT, path};
 use crate::blueprint::Blueprint;
 use crate::checks::files::Review;
-use crate::checks::{ClusterFiles, Judge, check_settings, predict};
+use crate::checks::{ClusterFiles, EtcdVersion, Judge, check_settings, predict};
 use crate::cluster::Cluster;
 use crate::error::Error;
 use crate::files::Files;
@@ -17,6 +17,15 @@ use crate::topology::{Bundle, FileRef, NamedBy, Topology};
 
 /// Judges a store: its CAs, and every file and link that the cluster file calls for.
 pub fn store(cluster: &Cluster, inventory: &Inventory, at: Timestamp) -> Result<Report, Error> {
+    run(cluster, inventory, None, at)
+}
+
+pub(super) fn run(
+    cluster: &Cluster,
+    inventory: &Inventory,
+    etcd: Option<EtcdVersion>,
+    at: Timestamp,
+) -> Result<Report, Error> {
     if inventory.iter().next().is_none() {
         let why = "the store is empty; name the files to audit, or the store with --dir".into();
         return Err(Error::NothingToCheck { why });
@@ -25,6 +34,7 @@ pub fn store(cluster: &Cluster, inventory: &Inventory, at: Timestamp) -> Result<
     let blueprint = Blueprint::expand(&cluster.0)?;
     let folders = Vec::from_iter(0..blueprint.folders.len());
     let mut judge = Judge::new(Some(&cluster.0), at);
+    judge.etcd.stated = etcd;
     let files = ClusterFiles::load_store(&mut judge, &blueprint, inventory, &folders);
     predict(&mut judge, &blueprint.routes, &files);
     judge.skip_absent_services(&blueprint);

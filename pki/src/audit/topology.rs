@@ -80,6 +80,7 @@ fn pair<'a>(survey: &'a Survey, leaf: &'a Leaf, certificate: FileRef<'a>) -> Pai
             .map(|list| list.path.as_str()),
         hosts: leaf.hosts.clone(),
         shared_ca: site.and_then(shared_ca),
+        is_etcds: site.is_some_and(|site| site.layout.etcd_only),
         ..Pair::new(certificate)
     };
     if let Some((cluster, node)) = survey.cluster.zip(leaf.node) {

@@ -153,6 +153,7 @@ impl ClusterFiles {
                 (self.embedded).extend(own.map(|path| (slot, trusts.loaded(judge, path))));
             }
             let Some(who) = id else { continue };
+            (judge.etcd.identities).extend(pair.is_etcds.then_some(who));
             let trust =
                 (pair.trust.as_ref()).and_then(|path| trusts.get(judge, path, pair.revoked_by));
             self.pairs.push(LoadedPair {
@@ -284,12 +285,17 @@ impl<'a> Trusts<'a> {
         let roots = Some(items.get(path)?.certificates()).filter(|roots| !roots.is_empty())?;
         let list = list.or(bundle.and_then(|bundle| Some(bundle.crl.as_ref()?.path.as_str())));
         Some(*self.added.entry((path, list)).or_insert_with(|| {
-            judge.add_trust(Trust {
+            let id = judge.add_trust(Trust {
                 origin: bundle.map_or_else(|| Origin::foreign(path), |b| b.file.origin.clone()),
                 roots: roots.to_vec(),
                 revoked: list
                     .and_then(|list| items.get(list)?.revocations.as_ref().map(Arc::clone)),
-            })
+            });
+            // Of other tools' servers, only etcd reads a list. A profile says who reads its own.
+            let is_etcds =
+                bundle.is_some_and(|b| b.crl.is_some() && b.file.origin.folder.is_none());
+            judge.etcd.trusts.extend(is_etcds.then_some(id));
+            id
         }))
     }
 

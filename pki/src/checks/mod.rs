@@ -97,6 +97,8 @@ pub(crate) struct Judge<'a> {
     /// The addresses at which a dial found a listener.
     pub(crate) listening: HashSet<IpAddr>,
     pub(crate) etcd: versions::Etcd,
+    /// The nodes whose certificates are newer than the store's.
+    ahead: Vec<String>,
     identities: Vec<Identity>,
     trusts: Vec<(Trust, usize)>,
     /// The distinct sets of roots, so that each chain is verified once against each.
@@ -158,6 +160,7 @@ impl<'a> Judge<'a> {
             sightings: Vec::new(),
             listening: HashSet::new(),
             etcd: versions::Etcd::default(),
+            ahead: Vec::new(),
             identities: Vec::new(),
             trusts: Vec::new(),
             pools: IndexSet::new(),

@@ -7,6 +7,8 @@ use super::{Identity, IdentityId, Judge};
 use crate::groups::distinct;
 use crate::report::{Code, Finding, Severity};
 use crate::text::list;
+#[cfg(feature = "net")]
+use crate::x509::Certificate;
 
 /// What one dial showed of the CA that a server runs on.
 pub(crate) struct Sighting {
@@ -27,6 +29,8 @@ pub(super) enum Standing<'j> {
     Disputed(Vec<&'j str>),
     /// These members, a majority, run on another CA.
     Foreign(Vec<&'j str>),
+    /// These nodes have certificates that the store's CA signed after the store's own.
+    Behind(Vec<&'j str>),
 }
 
 impl Judge<'_> {
@@ -57,8 +61,20 @@ impl Judge<'_> {
         nodes.any(|node| node.is_member() && node.name.as_str() == name)
     }
 
+    /// Notes that `node` is ahead of the store, if the certificate that it `uses` is the later.
+    #[cfg(feature = "net")]
+    pub(crate) fn compare_age(&mut self, node: &str, uses: &Certificate, stored: &Certificate) {
+        let is_ours = |ca: &super::KnownCa| ca.is_current && uses.is_signed_by(&ca.certificate);
+        if uses.not_before() > stored.not_before() && self.known.iter().any(is_ours) {
+            self.ahead.push(node.to_owned());
+        }
+    }
+
     pub(super) fn store_standing(&self) -> Standing<'_> {
-        let mut standing = Standing::Unchallenged;
+        let mut standing = match distinct(self.ahead.iter().map(String::as_str)) {
+            nodes if nodes.is_empty() => Standing::Unchallenged,
+            nodes => Standing::Behind(nodes),
+        };
         for ca in distinct(self.sightings.iter().filter_map(|seen| seen.ca.as_ref())) {
             let folder = ca.trim_end_matches("ca.crt");
             let stores = self.known.iter().filter(|k| k.origin.starts_with(folder));
@@ -100,6 +116,15 @@ impl Standing<'_> {
                     "copy nothing until you know which CA the cluster's clients trust, since \
                      another than this store's is in use on {}. If it is the store's, {}",
                     list(members),
+                    finding.fix
+                );
+            }
+            Self::Behind(nodes) => {
+                finding.fix = format!(
+                    "the certificates on {} are newer than the store's. If the store is from a \
+                     backup, copy nothing from it, which could undo a revocation: put each node's \
+                     files back into its folder, and issue again. Otherwise, {}",
+                    list(nodes),
                     finding.fix
                 );
             }

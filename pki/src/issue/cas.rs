@@ -8,7 +8,7 @@ use crate::blueprint::Blueprint;
 use crate::crypto::KeyAlgorithm;
 use crate::error::{CaProblem, Error};
 use crate::inventory::Inventory;
-use crate::state::State;
+use crate::record::Record;
 use crate::x509::{Certificate, read_certificates};
 
 /// What to do about a CA that is not in the store.
@@ -33,11 +33,11 @@ pub(super) struct Ca<'a> {
 pub(super) fn load<'a>(
     blueprint: &Blueprint<'a>,
     inventory: &Inventory,
-    state: &State,
+    record: &Record,
     options: &IssueOptions,
     missing: Missing,
 ) -> Result<Vec<Ca<'a>>, Error> {
-    let cluster = blueprint.cluster;
+    let (cluster, state) = (blueprint.cluster, &record.state);
     let names = cluster.profile.cas.iter().map(|rule| rule.name.as_str());
     if let Some(name) = options
         .signers
@@ -92,6 +92,9 @@ pub(super) fn load<'a>(
                 Some(2) => vec![neighbour(PREVIOUS)?, own],
                 _ => vec![own],
             };
+            if let [old, new] = &chains[..] {
+                refuse_mixed_restore(name, record, stage == Some(&1), &old[0], &new[0])?;
+            }
             Ok(Ca {
                 name,
                 issuer,
@@ -105,4 +108,37 @@ pub(super) fn load<'a>(
         });
     // In order, so that the same store always gives the same error.
     cas.collect::<Vec<_>>().into_iter().collect()
+}
+
+/// Files from two stages of a rotation, as when a backup is unpacked over a later store.
+fn refuse_mixed_restore(
+    name: &str,
+    record: &Record,
+    is_first_stage: bool,
+    old: &Certificate,
+    new: &Certificate,
+) -> Result<(), Error> {
+    let refuse = |cause: &str, help: String| Error::Unusable {
+        path: format!("ca/{name}"),
+        cause: cause.to_owned(),
+        help,
+    };
+    if old == new {
+        return Err(refuse(
+            "it holds one CA as both the old and the new one of a rotation",
+            "move the store aside, and unpack the newest backup into an empty folder".into(),
+        ));
+    }
+    let mut leaves = record.files.values().filter_map(|f| f.certificates.first());
+    let is_by_new = |leaf: &Certificate| leaf.is_signed_by(new) && !leaf.is_signed_by(old);
+    match is_first_stage && leaves.any(is_by_new) {
+        true => Err(refuse(
+            "it is at stage 1 of a rotation, but the folders have certificates from the new CA",
+            format!(
+                "copy nothing. Run `certspan ca rotate {name}` until the store is at the stage \
+                 that the nodes are at, and follow only the last steps"
+            ),
+        )),
+        false => Ok(()),
+    }
 }

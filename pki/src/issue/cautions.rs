@@ -6,11 +6,12 @@ use crate::name::Host;
 use crate::report::{NodeAddress, Step, Task};
 use crate::state::key_pair_path;
 use crate::verify::covers;
-use crate::x509::read_key;
+use crate::x509::{read_certificates, read_key};
 
 /// For a store that has been issued before, and so may have a running cluster.
 pub(super) fn before_copying(plan: &Plan) -> Vec<Step> {
     let mut steps = lost_roots(plan);
+    steps.extend(unknown_ca(plan));
     steps.extend(replaced_key_pair(plan));
     steps.extend(clock(plan));
     steps.extend(new_addresses(plan));
@@ -33,6 +34,37 @@ pub(super) fn lost_roots(plan: &Plan) -> Vec<Step> {
     cas.chain(keys)
         .map(|text| Step::halt([""; 0], text))
         .collect()
+}
+
+/// A folder that runs on a CA which the store lacks may be from a rotation after its backup.
+fn unknown_ca(plan: &Plan) -> Option<Step> {
+    let inputs = &plan.inputs;
+    if !plan.is_signing() || inputs.cas.iter().any(|ca| ca.is_new) {
+        return None;
+    }
+    let read = |bytes| read_certificates(bytes).certificates;
+    let stored = inputs.inventory.folder("ca");
+    let stored = stored.filter(|(path, _)| path.ends_with(".crt"));
+    let stored: Vec<_> = stored.flat_map(|(_, bytes)| read(bytes)).collect();
+    let mut replaced = plan.each_leaf().filter(|(_, leaf)| leaf.reason.is_some());
+    let (path, ca) = replaced.find_map(|(slot, _)| {
+        let leaf = inputs.record.files.get(&slot)?.certificates.first()?;
+        if stored.iter().any(|ca| leaf.is_signed_by(ca)) {
+            return None;
+        }
+        let bundles = &inputs.blueprint.folders[slot.folder].bundles;
+        bundles.iter().find_map(|bundle| {
+            let mut cas = read(inputs.inventory.get(&bundle.path)?).into_iter();
+            Some((&bundle.path, cas.find(|ca| leaf.is_signed_by(ca))?))
+        })
+    })?;
+    Some(Step::halt(
+        [""; 0],
+        format!(
+            "{path} trusted {}, which is not among the store's CAs. If the cluster runs on that CA, copy nothing: restore ca/ from a later backup, and issue again.",
+            ca.subject()
+        ),
+    ))
 }
 
 /// The store's copy of a shared key outranks the folders', and may be a stray.

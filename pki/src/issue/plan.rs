@@ -18,7 +18,7 @@ use crate::error::Error;
 use crate::groups::distinct;
 use crate::inventory::{File, Inventory, folder_of};
 use crate::progress::Stage;
-use crate::record::Record;
+use crate::record::{Record, never_known};
 use crate::report::{Action, ActionKind, Code, Finding, Report};
 use crate::text::list;
 use crate::timestamp::Timestamp;
@@ -80,7 +80,7 @@ impl<'a> Plan<'a> {
         }
         adopted::refuse_workers_that_hold_one(blueprint, &record.state)?;
         Stage::begin("preparing the CAs", 0);
-        let cas = cas::load(blueprint, inventory, &record.state, options, missing)?;
+        let cas = cas::load(blueprint, inventory, &record, options, missing)?;
         let mut inputs = Inputs {
             blueprint,
             inventory,
@@ -248,7 +248,11 @@ impl<'a> Plan<'a> {
         if let Some(finding) = bootstrap_network::check(blueprint.cluster) {
             judge.state(finding);
         }
-        if let Some(finding) = self.inputs.record.finding(self.inputs.options.now) {
+        let stale = self.inputs.record.finding(self.inputs.options.now);
+        for finding in stale
+            .into_iter()
+            .chain(never_known(&self.roster.never_known))
+        {
             judge.state(finding);
         }
         let is_written = |change: &Change| match &change.work {

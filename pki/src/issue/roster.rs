@@ -20,6 +20,8 @@ pub(super) struct Roster {
     pub(super) retired_folders: Vec<String>,
     /// Clients in the store that the cluster file no longer mentions.
     pub(super) unlisted_clients: Vec<String>,
+    /// Newly retired holders of which nothing is known, and so nothing can be revoked.
+    pub(super) never_known: Vec<String>,
 }
 
 /// Brings `record` up to the cluster file.
@@ -88,6 +90,17 @@ pub(super) fn update(
             None => ended.push(name.clone()),
         }
         record.state.retired.push(name);
+    }
+    let mut gone = Vec::from_iter(ended.iter().map(|name| format!("nodes/{name}")));
+    // A record with no clock is new, or forgot each certificate as it expired.
+    if !record.state.clock.is_empty() {
+        for client in cluster.clients.iter().filter(|client| client.retired) {
+            let holder = format!("clients/{}", client.name.value);
+            gone.extend((!seen.contains(&holder)).then(|| holder.clone()));
+            record.state.retired.push(holder);
+        }
+        gone.retain(|holder| record.state.issued.iter().all(|i| i.holder != *holder));
+        roster.never_known = gone;
     }
     for name in &options.replace {
         ended.push(cluster.nodes[cluster.node_index(name)?].name.to_string());

@@ -37,6 +37,8 @@ pub(super) fn recover(
                     Some(known) if known.revoked.is_some() => {}
                     Some(known) => {
                         known.revoked = Some(time);
+                        // The run that revoked it made a successor, which may be in no file here.
+                        known.recovered = Some(signer.key.clone());
                         missed += 1;
                     }
                     None => {

@@ -18,7 +18,7 @@ use crate::state::{self, Issued, State};
 use crate::timestamp::Timestamp;
 use crate::x509::{Certificate, CertificateFile};
 use signers::Signers;
-pub(crate) use stale::Recovered;
+pub(crate) use stale::{Recovered, never_known};
 
 /// The state with all that the files show, which is what every writer starts from.
 #[derive(Clone)]

@@ -96,16 +96,14 @@ pub(super) fn finding(recovered: Option<&Recovered>, in_doubt: &[&Issued]) -> Op
             .evidence("certificates", recovered.certificates.len())
             .evidence("revocations", recovered.revocations);
     }
-    if let Some(end) = in_doubt.iter().map(|issued| issued.not_after).max() {
+    if !in_doubt.is_empty() {
         let holders = distinct(in_doubt.iter().map(|issued| &issued.holder));
         finding = finding
             .detail(format!(
                 "it cannot be known whether {} had other certificates, since replaced",
                 list(&holders)
             ))
-            .detail(format!(
-                "revoking by name does not reach those, and they may work until {end}"
-            ))
+            .detail("revoking by name does not reach those, and they work until they expire")
             .evidence("holders", &holders);
         fixes.push(
             "if a later state.json exists, put it back and repeat any revocation; else revoke each \
@@ -121,4 +119,18 @@ pub(super) fn finding(recovered: Option<&Recovered>, in_doubt: &[&Issued]) -> Op
         fixes.push("confirm with `certspan validate` that the cluster is as the files say".into());
     }
     Some(finding.fix(join(fixes, "; ")))
+}
+
+/// For retired `holders` of which the store knows no certificate, as after a restore.
+pub(crate) fn never_known(holders: &[String]) -> Option<Finding> {
+    let names = Some(list(holders)).filter(|names| !names.is_empty())?;
+    let headline = format!("nothing was revoked for {names}: the store knows no certificate of it");
+    let finding = Finding::warning(Code::StateStale, headline)
+        .detail("if it was issued one after this store was backed up, that still works")
+        .about(holders)
+        .fix(
+            "if it has certificates, revoke each with `certspan revoke --cert FILE`, or rotate \
+             their CA; for a node, `certspan validate` says whether it is still a member",
+        );
+    Some(finding)
 }

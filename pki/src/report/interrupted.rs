@@ -6,9 +6,15 @@ use super::{ActionKind, Report, Step};
 
 impl Report {
     /// This report, led by the changes and steps of the interrupted command that it finished.
-    pub(crate) fn after_finishing(mut self, earlier: Self) -> Self {
+    pub(crate) fn after_finishing(mut self, mut earlier: Self) -> Self {
         let changed: HashSet<_> = earlier.actions.iter().map(|a| a.path.clone()).collect();
         (self.actions).retain(|a| a.action != ActionKind::Keep || !changed.contains(&a.path));
+        // The same command, run again, may do the same again.
+        let again: HashSet<_> = self.actions.iter().map(|a| &a.path).collect();
+        earlier.actions.retain(|a| !again.contains(&a.path));
+        if self.steps.ends_with(&earlier.steps) {
+            earlier.steps.clear();
+        }
         let text = format!(
             "{} is finished now. Its steps come first.",
             earlier.describe_cut()

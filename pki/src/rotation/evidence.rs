@@ -10,8 +10,8 @@ use crate::observation::Observation;
 use crate::profile::{Protocol, Service};
 use crate::report::{Code, Finding, Skipped};
 use crate::text::list;
-use crate::topology::Route;
 use crate::timestamp::Timestamp;
+use crate::topology::Route;
 use crate::x509::Purpose;
 
 /// What one service must show of one CA's move.

@@ -107,6 +107,21 @@ impl Origin {
         }
     }
 
+    /// The same, where its reader must restart for more than this file.
+    #[cfg(feature = "net")]
+    pub(crate) fn restarted(&self) -> Self {
+        Self {
+            reloads: false,
+            ..self.clone()
+        }
+    }
+
+    /// Whether it is the store's copy of a holder's file, which the holder need not have.
+    #[cfg(feature = "net")]
+    pub(crate) fn is_in_store(&self) -> bool {
+        (self.folder.as_ref()).is_some_and(|folder| self.name.starts_with(folder))
+    }
+
     /// Its holder's name, or else its own.
     pub(crate) fn who(&self) -> &str {
         self.holder.as_deref().unwrap_or(&self.name)
@@ -131,6 +146,8 @@ pub(crate) struct Pair<'a> {
     /// Names that are dialled, as someone wrote them.
     pub(crate) hosts: Vec<&'a str>,
     pub(crate) expectation: Expectation,
+    /// Nothing but etcd loads or verifies it, so etcd's version decides.
+    pub(crate) is_etcds: bool,
     /// Set if a listener or a caller presents it.
     pub(crate) slot: Option<Slot>,
     /// Pairs with the same value are on nodes that must accept each other's certificates.
@@ -149,6 +166,7 @@ impl<'a> Pair<'a> {
             own_trust: None,
             hosts: Vec::new(),
             expectation: Expectation::default(),
+            is_etcds: false,
             slot: None,
             shared_ca: None,
         }

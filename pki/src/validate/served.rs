@@ -68,6 +68,10 @@ impl Served {
                 .for_each(|id| files.check_served(judge, blueprint, slot, *id));
             let is_faulty =
                 judge.cause_count() > before || served.iter().any(|id| faulty.contains(id));
+            if let Some(disk) = disk.filter(|id| judge.identity(*id).origin.is_in_store()) {
+                let [uses, stored] = [served[0], disk].map(|id| judge.identity(id).leaf().clone());
+                judge.compare_age(blueprint.folders[slot.folder].name, &uses, &stored);
+            }
             // OpenSSL servers add the CAs from their bundle.
             let extends =
                 |one, disk| (judge.identity(one).chain()).starts_with(judge.identity(disk).chain());

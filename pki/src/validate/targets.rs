@@ -219,7 +219,7 @@ fn is_ours_to_dial(
 }
 
 /// The endpoint that `url` means, or one like it: the service is told by the port.
-fn named<'b>(blueprint: &'b Blueprint, url: &Url) -> Option<(&'b Route, Endpoint)> {
+fn named<'b>(blueprint: &'b Blueprint, url: &Url) -> Option<(&'b Route<'b>, Endpoint)> {
     let all = blueprint.routes.iter().flat_map(|route| {
         route
             .endpoints

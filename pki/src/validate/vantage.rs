@@ -19,6 +19,7 @@ use crate::report::{Code, Finding, Severity};
 use crate::state::State;
 use crate::store::read;
 use crate::topology::{Caller, Route};
+use crate::x509::read_certificates;
 
 pub(super) struct Vantage {
     pub(super) node: Option<usize>,
@@ -272,6 +273,18 @@ fn read_installed(judge: &mut Judge, folder: &Folder, dir: &Path, store: &Invent
                 },
             )
     };
+    for spec in &folder.leaves {
+        let leaf = |files: &Inventory| {
+            let file = spec.packaging.certificates_in(files.file(spec.path())?);
+            read_certificates(file.bytes())
+                .certificates
+                .into_iter()
+                .next()
+        };
+        if let Some((uses, stored)) = leaf(&own).zip(leaf(store)) {
+            judge.compare_age(folder.name, &uses, &stored);
+        }
+    }
     let mut differing: Vec<_> = compared
         .into_iter()
         .filter(|(path, _)| differs(path))

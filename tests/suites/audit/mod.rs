@@ -9,6 +9,7 @@ mod fixes;
 mod forge;
 mod kubeadm;
 mod layouts;
+mod one_judge;
 mod other_verifiers;
 mod saved_files;
 mod twists;

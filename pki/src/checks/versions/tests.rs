@@ -56,7 +56,7 @@ fn judged(path: &str, spoil: fn(&[u8]) -> String, tell: impl FnOnce(&mut Etcd)) 
     let mut judge = Judge::new(Some(&cluster.0), options.now);
     tell(&mut judge.etcd);
     let files = ClusterFiles::load_store(&mut judge, &blueprint, &store, &[0, 1]);
-    predict(&mut judge, &blueprint, &files);
+    predict(&mut judge, &blueprint.routes, &files);
     judge.finish("audit")
 }
 
