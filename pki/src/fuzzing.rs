@@ -5,14 +5,14 @@ use std::pin::pin;
 use std::sync::LazyLock;
 use std::task::{Context, Poll, Waker};
 
-use crate::audit::Audit;
-use crate::blueprint::Blueprint;
-use crate::checks::{Identity, Judge, Origin, Trust, check_settings};
-use crate::crypto::der::Reader;
-use crate::membership::{Answer, Survey, View};
-use crate::proxy::{Client, ProxyVariables, corrected_no_proxy, flawed_entries};
-use crate::settings::Settings;
-use crate::url::{Url, without_credentials};
+use crate::base::url::{Url, without_credentials};
+use crate::judge::{Identity, Judge, Origin, Trust, check_settings};
+use crate::model::blueprint::Blueprint;
+use crate::model::membership::{Answer, Survey, View};
+use crate::model::proxy::{Client, ProxyVariables, corrected_no_proxy, flawed_entries};
+use crate::model::settings::Settings;
+use crate::ops::audit::Audit;
+use crate::x509::crypto::der::Reader;
 use crate::x509::{Certificate, Purpose, read_all, read_certificates, read_key, read_request_key};
 use crate::{Cluster, Format, Membership, Profile, Report, Timestamp};
 
@@ -117,7 +117,7 @@ fn settings(bytes: &[u8]) {
 
 /// What a server sends back, as far as the member list in it.
 fn reply(mut bytes: &[u8]) {
-    let reading = pin!(crate::probe::read_reply(&mut bytes));
+    let reading = pin!(crate::io::probe::read_reply(&mut bytes));
     let Poll::Ready(Ok((_, reply))) = reading.poll(&mut Context::from_waker(Waker::noop())) else {
         return;
     };

@@ -46,100 +46,58 @@
 //! | keep a CA's key in a KMS or HSM | [`Signer`] |
 //! | write a Kubernetes operator | [`operator::Reconciler`] |
 
-// Values.
-mod clock;
-mod crypto;
-mod error;
-mod groups;
-mod kubeconfig;
-mod name;
-mod progress;
-mod text;
-mod timestamp;
-mod url;
+// The layers, in order: each imports only from those before it.
+mod base;
+
 mod x509;
 
-// Descriptions.
-mod blueprint;
-mod cluster;
-mod document;
-mod draft;
-mod files;
-mod inventory;
-mod membership;
-#[cfg(feature = "net")]
-mod observation;
-mod profile;
-mod proxy;
+mod model;
+
 mod report;
-mod settings;
-mod state;
-mod topology;
-mod verify;
 
-// Decisions.
-mod authority;
-mod checks;
-pub mod explain;
-mod export;
-mod import;
-mod issue;
-mod node_keys;
-pub mod operator;
-mod record;
-mod revoke;
-mod rotation;
+mod judge;
 
-// The edge.
-pub mod audit;
-mod folder;
+mod ca;
+
+mod io;
+
+mod ops;
+
 #[cfg(all(feature = "net", any(test, fuzzing)))]
 #[doc(hidden)]
 pub mod fuzzing;
-#[cfg(feature = "net")]
-mod host;
-#[cfg(feature = "net")]
-mod installed;
-#[cfg(feature = "net")]
-mod probe;
-#[cfg(feature = "net")]
-mod rotate;
-mod sources;
-mod store;
-#[cfg(feature = "net")]
-mod validate;
-#[cfg(feature = "net")]
-mod watch;
 
-pub use checks::EtcdVersion;
-pub use cluster::{Cluster, builder};
-pub use crypto::{KeyAlgorithm, SignError, Signer, UnknownAlgorithm};
-pub use draft::Draft;
-pub use error::{CaProblem, Diagnostic, Error};
-pub use export::{ExportOptions, export_secrets};
-pub use import::{AdoptOptions, SuppliedCa, adopt, import_ca, request_ca};
+pub use base::error::{CaProblem, Diagnostic, Error};
+pub use base::timestamp::{TimeError, Timestamp, parse_duration};
+pub use ca::export::{ExportOptions, export_secrets};
+pub use ca::import::{AdoptOptions, SuppliedCa, adopt, import_ca, request_ca};
+pub use ca::issue::{IssueOptions, Outcome, issue, plan};
+pub use ca::node_keys::{NodeRequests, install_certificates, request_certificates};
+pub use ca::revoke::{revoke, revoke_certificate};
+pub use ca::rotation::ca_status;
 #[cfg(feature = "net")]
-pub use installed::refuse_to_replace_installed;
-pub use inventory::Inventory;
-pub use issue::{IssueOptions, Outcome, issue, plan};
-pub use node_keys::{NodeRequests, install_certificates, request_certificates};
+pub use io::installed::refuse_to_replace_installed;
 #[cfg(feature = "net")]
-pub use probe::StandIn;
-pub use profile::Profile;
+pub use io::probe::StandIn;
+pub use io::store::{Store, read_file};
+pub use judge::EtcdVersion;
+pub use model::cluster::{Cluster, builder};
+pub use model::draft::Draft;
+pub use model::inventory::Inventory;
+pub use model::profile::Profile;
+#[cfg(feature = "net")]
+pub use ops::rotate::{RotateOptions, rotate_ca};
+#[cfg(feature = "net")]
+pub use ops::validate::Validation;
+#[cfg(feature = "net")]
+pub use ops::watch::Watch;
+pub use ops::{audit, operator};
+pub use report::explain;
 pub use report::{
     Action, ActionKind, Basis, CaStatus, CertificateSummary, Change, Code, Finding, Format, Link,
     Member, Membership, Policy, Report, Severity, Skipped, Step, StepKind, Tracker, Verdict,
 };
-pub use revoke::{revoke, revoke_certificate};
-#[cfg(feature = "net")]
-pub use rotate::{RotateOptions, rotate_ca};
-pub use rotation::ca_status;
-pub use store::{Store, read_file};
-pub use timestamp::{TimeError, Timestamp, parse_duration};
-#[cfg(feature = "net")]
-pub use validate::Validation;
-#[cfg(feature = "net")]
-pub use watch::Watch;
+pub use x509::crypto::{KeyAlgorithm, SignError, Signer, UnknownAlgorithm};
 
 /// Makes a property test try the same cases on every run.
 #[cfg(test)]

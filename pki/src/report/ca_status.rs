@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::timestamp::Timestamp;
+use crate::base::timestamp::Timestamp;
 
 /// One CA of a store.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

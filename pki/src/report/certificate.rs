@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::text::hex;
-use crate::timestamp::Timestamp;
+use crate::base::text::hex;
+use crate::base::timestamp::Timestamp;
 use crate::x509::{Certificate, Purpose};
 
 /// The facts of one certificate.

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::Error;
+use crate::base::error::Error;
 
 macro_rules! codes {
     ($($variant:ident $name:literal $summary:literal,)*) => {

@@ -6,8 +6,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Code;
-use crate::groups::distinct;
-use crate::text::printable;
+use crate::base::groups::distinct;
+use crate::base::text::printable;
 
 /// How much a finding matters. An error is the greatest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

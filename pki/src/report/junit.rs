@@ -8,8 +8,8 @@ use quick_xml::writer::ElementWriter;
 
 use super::markup::one_line;
 use super::{Finding, Link, Report, Verdict, text};
-use crate::groups::Groups;
-use crate::text::join;
+use crate::base::groups::Groups;
+use crate::base::text::join;
 
 struct Case {
     name: String,

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::Report;
-use crate::groups::Groups;
+use crate::base::groups::Groups;
 
 /// One directed connection that must work.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,7 +82,7 @@ impl Link {
     }
 
     /// Of several links, the greatest speaks for all.
-    pub(super) fn gravity(&self) -> impl Ord + use<> {
+    pub(super) fn severity_rank(&self) -> impl Ord + use<> {
         let rank = Verdict::ALL.iter().rev().position(|v| *v == self.verdict);
         let is_accepted = self.verdict == Verdict::Accepted;
         (!is_accepted, rank, self.basis == Basis::Dialled)

@@ -1,6 +1,6 @@
 //! Other people's text inside HTML and XML.
 
-use crate::text::printable;
+use crate::base::text::printable;
 
 /// `text` as one line that is safe between tags and inside a quoted attribute.
 pub(super) fn escape(text: &str) -> String {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::membership::Quorum;
+use crate::model::membership::Quorum;
 
 /// The members that most of etcd agrees on, and how many of them answer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,7 +40,7 @@ pub struct Member {
 
 #[cfg(feature = "net")]
 impl Membership {
-    pub(crate) fn of(survey: &crate::membership::Survey) -> Option<Self> {
+    pub(crate) fn of(survey: &crate::model::membership::Survey) -> Option<Self> {
         let view = survey.main_view()?;
         let quorum = survey.quorum(view);
         let members = view.members.iter().map(|member| Member {

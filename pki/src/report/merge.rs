@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use super::{Basis, Code, Finding, Link, Policy, Report, Severity, Skipped, Verdict};
-use crate::error::Error;
-use crate::groups::{Groups, distinct};
-use crate::text::{decode, list};
+use crate::base::error::Error;
+use crate::base::groups::{Groups, distinct};
+use crate::base::text::{decode, list};
 
 impl Report {
     /// Reads what `--format json` printed. `file` is its name, for errors.

@@ -3,6 +3,7 @@
 mod ca_status;
 mod certificate;
 mod code;
+pub mod explain;
 mod finding;
 mod html;
 mod interrupted;
@@ -36,8 +37,8 @@ pub(crate) use step::{MemberChange, NodeAddress, NodeFile, Task};
 pub use step::{Step, StepKind};
 pub use tracker::{Change, Tracker};
 
-use crate::text::{join, shell_word};
-use crate::timestamp::Timestamp;
+use crate::base::text::{join, shell_word};
+use crate::base::timestamp::Timestamp;
 
 /// The result of an operation. It serialises as the JSON that `--format json` prints.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use super::{CertificateSummary, Report, Verdict};
-use crate::groups::Groups;
-use crate::text::{join, printable};
+use crate::base::groups::Groups;
+use crate::base::text::{join, printable};
 
 pub(super) fn render(report: &Report) -> String {
     let mut metrics = Metrics::new(report.cluster.as_deref());

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::groups::distinct;
-use crate::text::{join, list, shell_word};
+use crate::base::groups::distinct;
+use crate::base::text::{join, list, shell_word};
 
 /// One thing for a person or an installer to do.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

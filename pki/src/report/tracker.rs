@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Code, Finding, Severity};
-use crate::text::printable;
+use crate::base::text::printable;
 
 /// Remembers one round's findings, so that a loop reports each fault once and not on every round.
 #[derive(Clone, Debug, Default)]

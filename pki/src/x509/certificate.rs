@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::parse::{Fields, NewRule, ParseError, parse};
 use super::signature::{SignatureAlgorithm, Signed};
 use super::{DistinguishedName, Extensions};
-use crate::Timestamp;
-use crate::crypto::{self, PublicKey, SignatureError, der};
+use crate::base::timestamp::Timestamp;
+use crate::x509::crypto::{self, PublicKey, SignatureError, der};
 
 /// A certificate that may have any fault. Cheap to clone; equal when the DER is.
 #[derive(Clone)]

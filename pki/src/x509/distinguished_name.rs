@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::crypto::der::{self, Reader, SEQUENCE, SET, wrap};
-use crate::text;
+use crate::base::text;
+use crate::x509::crypto::der::{self, Reader, SEQUENCE, SET, wrap};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct DistinguishedName(Arc<Parts>);

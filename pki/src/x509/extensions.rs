@@ -8,7 +8,7 @@ use super::name_constraints::{
 };
 use super::parse::{NewRule, Refusal};
 use super::{Policies, syntax};
-use crate::crypto::der::{self, OCTET_STRING, Reader};
+use crate::x509::crypto::der::{self, OCTET_STRING, Reader};
 
 #[derive(Default)]
 pub(crate) struct Extensions {
@@ -91,7 +91,7 @@ impl Extensions {
             }
             [0x55, 0x1d, 15] => ("key usage", self.take_key_usage(value)),
             [0x55, 0x1d, 17] => {
-                self.san_digest = Some(crate::crypto::sha256(bytes));
+                self.san_digest = Some(crate::x509::crypto::sha256(bytes));
                 let names = self.take_names(value, refusal);
                 is_handled = names != Some(0);
                 ("subject alternative names", names.map(drop))

@@ -8,8 +8,8 @@ use super::damage::{Damage, DamageKind, Flaw};
 use super::pem::{Block, blocks};
 use super::signature::Signed;
 use super::{Certificate, ParseError, RevocationList};
-use crate::crypto::der::Reader;
-use crate::crypto::{KeyError, KeyKind, PrivateKey, PublicKey};
+use crate::x509::crypto::der::Reader;
+use crate::x509::crypto::{KeyError, KeyKind, PrivateKey, PublicKey};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct CertificateFile {

@@ -12,10 +12,10 @@ use rcgen::{
 
 use super::signature::{self, Signed};
 use super::{Certificate, DistinguishedName, ParseError, Purpose};
-use crate::Timestamp;
-use crate::crypto::der::{self, Reader, SEQUENCE, wrap};
-use crate::crypto::{KeyError, KeyKind, PublicKey, SignError, Signer, random_bytes};
-use crate::name::Host;
+use crate::base::name::Host;
+use crate::base::timestamp::Timestamp;
+use crate::x509::crypto::der::{self, Reader, SEQUENCE, wrap};
+use crate::x509::crypto::{KeyError, KeyKind, PublicKey, SignError, Signer, random_bytes};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Template {
@@ -242,3 +242,6 @@ impl rcgen::SigningKey for Placeholder {
         Ok(Vec::new())
     }
 }
+
+/// How far before its making a certificate starts, to allow for slow clocks.
+pub(crate) const BACKDATE: std::time::Duration = std::time::Duration::from_secs(300);

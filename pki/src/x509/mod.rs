@@ -1,6 +1,7 @@
 //! Certificates, revocation lists and requests: read however bad they are, and minted.
 
 mod certificate;
+pub(crate) mod crypto;
 mod damage;
 mod distinguished_name;
 mod extensions;
@@ -17,6 +18,7 @@ pub(crate) mod syntax;
 #[cfg(test)]
 mod tests;
 mod validity;
+pub(crate) mod verify;
 
 pub(crate) use certificate::{Certificate, Purpose};
 pub(crate) use damage::{Damage, DamageKind};
@@ -26,7 +28,7 @@ pub(crate) use files::{
     CertificateFile, read_all, read_certificates, read_encrypted_key, read_key, read_request_key,
     token_keys,
 };
-pub(crate) use mint::{Authority, Template, mint, mint_crl, mint_request};
+pub(crate) use mint::{Authority, BACKDATE, Template, mint, mint_crl, mint_request};
 pub(crate) use name_constraints::{Subnet, Subtrees};
 pub(crate) use parse::{NewRule, ParseError};
 pub(crate) use policies::Policies;

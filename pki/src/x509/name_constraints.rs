@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::parse::Refusal;
 use super::syntax;
-use crate::crypto::der::Reader;
+use crate::x509::crypto::der::Reader;
 
 #[derive(Default)]
 pub(crate) struct NameConstraints {
@@ -92,7 +92,7 @@ fn read_subnet(bytes: &[u8]) -> Result<Subnet, String> {
     Subnet::with_netmask(address, netmask).map_err(|_| {
         format!(
             "x509: IP constraint contained invalid mask {}",
-            crate::text::hex(mask)
+            crate::base::text::hex(mask)
         )
     })
 }

@@ -2,9 +2,9 @@
 
 use super::validity::{is_usual, read_time};
 use super::{DistinguishedName, Extensions, SignatureAlgorithm};
-use crate::Timestamp;
-use crate::crypto::PublicKey;
-use crate::crypto::der::{self, Reader, SEQUENCE};
+use crate::base::timestamp::Timestamp;
+use crate::x509::crypto::PublicKey;
+use crate::x509::crypto::der::{self, Reader, SEQUENCE};
 
 /// Why some bytes are not what they should be. For a certificate, in Go's words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -8,7 +8,7 @@ use zeroize::Zeroizing;
 
 use super::damage::{self, Damage, DamageKind, Flaw};
 use super::markers::{Marker, ends_line, markers, starts_line};
-use crate::crypto::der::{Reader, SEQUENCE};
+use crate::x509::crypto::der::{Reader, SEQUENCE};
 
 pub(super) struct Block {
     /// Empty for DER without armour.
@@ -212,7 +212,7 @@ fn without_blanks(text: &[u8]) -> Zeroizing<Vec<u8>> {
         return keep(text, |byte| !b" \t\r\n".contains(&byte));
     }
     let mut kept = Zeroizing::new(Vec::with_capacity(text.len()));
-    crate::text::lines(text).for_each(|line| kept.extend(line));
+    crate::base::text::lines(text).for_each(|line| kept.extend(line));
     kept
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::crypto::der::{self, OID, Reader};
+use crate::x509::crypto::der::{self, OID, Reader};
 
 /// Policies are OIDs, kept as DER contents. A negative count is none.
 #[derive(Default)]

@@ -8,8 +8,8 @@ use super::files::first_der;
 use super::pem::{Block, blocks};
 use super::signature::Signed;
 use super::{Certificate, DistinguishedName, ParseError};
-use crate::crypto::der;
-use crate::timestamp::Timestamp;
+use crate::base::timestamp::Timestamp;
+use crate::x509::crypto::der;
 
 #[derive(Clone, Debug)]
 pub(crate) struct RevocationList {

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::crypto::der::{self, Reader, SEQUENCE, wrap};
-use crate::crypto::{Hash, PublicKey, SignatureError, SignatureScheme};
+use crate::x509::crypto::der::{self, Reader, SEQUENCE, wrap};
+use crate::x509::crypto::{Hash, PublicKey, SignatureError, SignatureScheme};
 
 pub(super) struct Signed<'a> {
     pub(super) body: &'a [u8],

@@ -8,10 +8,10 @@ use proptest::sample::select;
 use super::files::KeyFile;
 use super::mint::MintError;
 use super::*;
-use crate::Timestamp;
-use crate::crypto::{KeyAlgorithm, KeyError, PrivateKey, SignError, Signer};
-use crate::name::Host;
-use crate::verify::{covers, verify};
+use crate::base::name::Host;
+use crate::base::timestamp::Timestamp;
+use crate::x509::crypto::{KeyAlgorithm, KeyError, PrivateKey, SignError, Signer};
+use crate::x509::verify::{covers, verify};
 
 pub(super) fn template(name: &str, is_ca: bool) -> Template {
     Template {
@@ -71,7 +71,7 @@ fn an_encrypted_key_opens_with_its_passphrase_alone() {
             .unwrap();
     let plain = pkcs8::PrivateKeyInfoRef::try_from(key.pkcs8_der()).unwrap();
     let sealed = plain.encrypt_with_params(cipher, "secret").unwrap();
-    let pem = crate::crypto::der::armour("ENCRYPTED PRIVATE KEY", sealed.as_bytes());
+    let pem = crate::x509::crypto::der::armour("ENCRYPTED PRIVATE KEY", sealed.as_bytes());
     for file in [pem.as_bytes(), sealed.as_bytes()] {
         assert_eq!(read_key(file).unwrap_err(), KeyError::Encrypted);
         assert_eq!(

@@ -2,8 +2,8 @@
 
 use time::{Date, Month, PrimitiveDateTime, Time};
 
-use crate::Timestamp;
-use crate::crypto::der::{Element, Reader};
+use crate::base::timestamp::Timestamp;
+use crate::x509::crypto::der::{Element, Reader};
 
 pub(super) fn read_time(reader: &mut Reader<'_>) -> Result<Timestamp, &'static str> {
     match reader.any() {

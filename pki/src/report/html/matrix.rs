@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use minijinja::{Value, context};
 
 use super::MOST;
-use crate::groups::{Groups, distinct};
+use crate::base::groups::{Groups, distinct};
 use crate::report::link::by_target;
 use crate::report::{Basis, Link, Report, Verdict};
 
@@ -38,7 +38,7 @@ fn table(service: &str, links: &[&Link], report: &Report) -> Value {
 
 /// The worst verdict of some links, and the evidence for it.
 fn cell(mut links: Vec<&Link>, report: &Report) -> Value {
-    links.sort_by_key(|link| Reverse(link.gravity()));
+    links.sort_by_key(|link| Reverse(link.severity_rank()));
     let Some(worst) = links.first() else {
         return Value::from(());
     };

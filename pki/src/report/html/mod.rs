@@ -9,8 +9,8 @@ use minijinja::{Environment, Value, context};
 
 use super::markup::escape;
 use super::{Finding, Report, Verdict, text};
-use crate::groups::{Groups, distinct};
-use crate::text::list;
+use crate::base::groups::{Groups, distinct};
+use crate::base::text::list;
 
 /// Past this many of one thing, the rest are counted; JSON has them all.
 const MOST: usize = 100;

@@ -5,9 +5,9 @@ use std::time::Duration;
 use minijinja::{Value, context};
 
 use super::{kind_of, labels};
-use crate::groups::Groups;
+use crate::base::groups::Groups;
+use crate::base::timestamp::{DAY, Timestamp, describe_span};
 use crate::report::{CertificateSummary, Report};
-use crate::timestamp::{DAY, Timestamp, describe_span};
 
 const MOST_ROWS: usize = 40;
 const SOON: Duration = Duration::from_secs(30 * DAY);

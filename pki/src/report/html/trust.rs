@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use minijinja::{Value, context};
 
 use super::{labels, shorten};
-use crate::groups::Groups;
+use crate::base::groups::Groups;
 use crate::report::{CertificateSummary, Report};
 
 const MOST_CAS: usize = 20;

@@ -3,10 +3,10 @@
 use anstyle::Style;
 
 use super::{BAD, BOLD, DIM, DOUBTFUL, GOOD, MOST, Page};
-use crate::groups::Groups;
-use crate::inventory::folder_of;
+use crate::base::groups::Groups;
+use crate::base::text::{count, list};
+use crate::model::inventory::folder_of;
 use crate::report::{ActionKind, Report, StepKind};
-use crate::text::{count, list};
 
 pub(super) fn write(page: &mut Page, report: &Report) {
     // One row for the files of a folder that change for one reason.

@@ -3,9 +3,9 @@
 use anstyle::Style;
 
 use super::{BAD, DIM, MOST, Page};
+use crate::base::text::count;
+use crate::base::timestamp::describe_span;
 use crate::report::{CertificateSummary, Report};
-use crate::text::count;
-use crate::timestamp::describe_span;
 
 pub(super) fn write(page: &mut Page, report: &Report) {
     let mut shown: Vec<_> = report.certificates.iter().collect();

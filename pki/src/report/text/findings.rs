@@ -3,9 +3,9 @@
 use anstyle::AnsiColor;
 
 use super::{BAD, BOLD, DIM, DOUBTFUL, MOST, Page};
-use crate::groups::Groups;
+use crate::base::groups::Groups;
+use crate::base::text::{list, printable};
 use crate::report::{Finding, Report, Severity, Verdict};
-use crate::text::{list, printable};
 
 pub(super) fn write(page: &mut Page, report: &Report) {
     let mut broken: Vec<Groups<String, ()>> = Vec::new();

@@ -3,10 +3,10 @@
 use anstyle::Style;
 
 use super::{BAD, DIM, DOUBTFUL, GOOD, MOST, Page};
-use crate::groups::Groups;
+use crate::base::groups::Groups;
+use crate::base::text::count;
 use crate::report::link::by_target;
 use crate::report::{Basis, Link, Report, Verdict};
-use crate::text::count;
 
 /// More columns than this do not fit a terminal.
 const WIDEST: usize = 10;
@@ -75,7 +75,7 @@ fn write_service(page: &mut Page, service: &str, links: &[&Link]) {
 
 /// The worst verdict of some links.
 fn cell<'a>(links: impl Iterator<Item = &'a &'a Link>) -> (Style, String) {
-    let Some(link) = links.max_by_key(|link| link.gravity()) else {
+    let Some(link) = links.max_by_key(|link| link.severity_rank()) else {
         return (DIM, "-".into());
     };
     let (style, word) = match link.verdict {

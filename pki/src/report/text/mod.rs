@@ -10,7 +10,7 @@ use std::fmt::Display;
 use anstyle::{AnsiColor, Style};
 
 use super::{Basis, Report, Severity, Verdict};
-use crate::text::{count, join, printable};
+use crate::base::text::{count, join, printable};
 
 /// Past this many of one thing, the rest are counted; JSON has them all.
 const MOST: usize = 40;

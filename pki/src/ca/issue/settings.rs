@@ -1,0 +1,101 @@
+//! Rendering a profile's settings files.
+
+use std::collections::HashMap;
+
+use minijinja::{Value, context};
+
+use super::roster::initial_members;
+use crate::base::error::Error;
+use crate::judge::Traffic;
+use crate::model::blueprint::Blueprint;
+use crate::model::cluster::{Description, Node};
+use crate::model::inventory::File;
+use crate::model::profile::{Content, FileRule};
+use crate::model::state::State;
+
+pub(super) struct Renderer<'a> {
+    cluster: &'a Description,
+    common: Value,
+    members: HashMap<&'a str, Value>,
+}
+
+impl<'a> Renderer<'a> {
+    pub(super) fn new(blueprint: &Blueprint<'a>) -> Self {
+        let cluster = blueprint.cluster;
+        let [https, http] = cluster.proxy.secret_urls();
+        let no_proxy = match cluster.proxy.names_a_proxy() {
+            true => Traffic::of(blueprint).corrected_no_proxy(&cluster.proxy, &[]),
+            false => String::new(),
+        };
+        let members = cluster.nodes.iter().filter(|node| node.is_member());
+        Self {
+            cluster,
+            common: context! { proxy => context! { https, http, no_proxy }, ..cluster.context() },
+            members: members
+                .map(|node| (node.name.as_str(), cluster.node_context(node)))
+                .collect(),
+        }
+    }
+
+    /// None for an env file in which no variable has a value.
+    pub(super) fn render(
+        &self,
+        rule: &FileRule,
+        node: &Node,
+        state: &State,
+    ) -> Result<Option<File>, Error> {
+        let (initial, joins) = initial_members(state, node.name.as_str());
+        let initial = initial
+            .iter()
+            .filter_map(|member| self.members.get(member.name.as_str()));
+        let context = context! {
+            node => self.cluster.node_context(node),
+            initial_members => initial.cloned().collect::<Value>(),
+            joins,
+            ..self.common.clone()
+        };
+        let templates = &self.cluster.profile.templates;
+        let mut text = String::new();
+        match &rule.content {
+            Content::Text(template) => text = templates.render(template, &context)?,
+            Content::Env(variables) => {
+                for (name, template) in variables {
+                    let value = templates.render(template, &context)?;
+                    if value.contains(char::is_control) {
+                        let cause = format!("{name} would hold a line end or control character");
+                        return Err(templates.blame(template, cause, "trim it with {%- and -%}"));
+                    }
+                    if !value.is_empty() {
+                        text.push_str(&format!("{name}={}\n", env_value(&value)));
+                    }
+                }
+                if text.is_empty() {
+                    return Ok(None);
+                }
+            }
+        }
+        Ok(Some(if rule.secret {
+            File::secret(text.into_bytes())
+        } else {
+            File::public(text)
+        }))
+    }
+}
+
+/// Quoted only where needed, in the one way that systemd and a shell read alike.
+fn env_value(value: &str) -> String {
+    if value
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "_-./:,=@%+[]".contains(c))
+    {
+        return value.to_owned();
+    }
+    let mut quoted = String::from('"');
+    for c in value.chars() {
+        if "\"\\$`".contains(c) {
+            quoted.push('\\');
+        }
+        quoted.push(c);
+    }
+    quoted + "\""
+}

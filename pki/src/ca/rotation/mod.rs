@@ -1,0 +1,103 @@
+//! Replacing a CA in four stages, each of which leaves every link working.
+//!
+//! | Stage | Signs | Trusted |
+//! |---|---|---|
+//! | 1 | old | old and new |
+//! | 2 | new | old and new |
+//! | 3 | new | new |
+//! | 4 | finished, which is stage 0 again | |
+
+#[cfg(feature = "net")]
+mod change;
+#[cfg(feature = "net")]
+pub(crate) mod evidence;
+#[cfg(feature = "net")]
+mod successor;
+
+#[cfg(feature = "net")]
+pub(crate) use change::{Change, Move};
+#[cfg(feature = "net")]
+pub(crate) use successor::Successor;
+
+use crate::base::error::Error;
+use crate::base::text::hex;
+use crate::base::timestamp::Timestamp;
+use crate::ca::authority::{CURRENT, NEXT, PREVIOUS, path};
+use crate::ca::issue::{IssueOptions, plan};
+use crate::ca::record::Record;
+use crate::model::blueprint::Blueprint;
+use crate::model::cluster::{Cluster, Description};
+use crate::model::inventory::Inventory;
+use crate::model::state::State;
+use crate::report::{CaStatus, Report, Step, Task};
+use crate::x509::{Certificate, read_certificates};
+
+/// Each CA of a store, with its expiry and the stage of any rotation. It dials nothing.
+pub fn ca_status(
+    cluster: &Cluster,
+    inventory: &Inventory,
+    now: Timestamp,
+) -> Result<Report, Error> {
+    let state = Record::load(&Blueprint::expand(&cluster.0)?, inventory, now)?.state;
+    let cas = statuses(&cluster.0, inventory, &state);
+    if cas.is_empty() {
+        let why = "the store has no CA; check --dir".into();
+        return Err(Error::NothingToCheck { why });
+    }
+    let planned = plan(cluster, inventory, &IssueOptions::at(now))?;
+    let mut report = Report::new("ca status", now);
+    report.cluster.clone_from(&planned.cluster);
+    if planned.changes().next().is_some() {
+        let text = "The store differs from the cluster file. See how with:";
+        report.steps.push(Step::suggest(text, "certspan plan"));
+    }
+    report.steps.extend(onward(&state));
+    report.findings = planned.findings;
+    report.certificates = planned.certificates.into_iter().filter(|c| c.ca).collect();
+    report.cas = cas;
+    report.settle();
+    Ok(report)
+}
+
+fn statuses(cluster: &Description, inventory: &Inventory, state: &State) -> Vec<CaStatus> {
+    let status = |name: &String| {
+        let (signer, stage) = (
+            certificate(inventory, name, CURRENT)?,
+            stage_of(state, name),
+        );
+        let other = match stage {
+            0 => None,
+            1 => certificate(inventory, name, NEXT),
+            _ => certificate(inventory, name, PREVIOUS),
+        };
+        Some(CaStatus {
+            name: name.clone(),
+            stage,
+            subject: signer.subject().to_string(),
+            sha256: hex(signer.sha256()),
+            not_after: signer.not_after(),
+            other: other.map(|other| other.subject().to_string()),
+        })
+    };
+    cluster
+        .profile
+        .cas
+        .iter()
+        .filter_map(|ca| status(&ca.name))
+        .collect()
+}
+
+fn stage_of(state: &State, name: &str) -> u8 {
+    state.rotation.get(name).copied().unwrap_or(0)
+}
+
+fn certificate(inventory: &Inventory, name: &str, base: &str) -> Option<Certificate> {
+    let file = read_certificates(inventory.get(&path(name, base, "crt"))?);
+    file.certificates.into_iter().next()
+}
+
+/// The call that continues the rotations under way.
+fn onward(state: &State) -> Option<Step> {
+    let stage = *state.rotation.values().min()?;
+    Some(Task::RotateCa { stage }.into())
+}

@@ -1,0 +1,54 @@
+//! Facts about the host that certspan runs on.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use crate::base::error::Error;
+use crate::model::cluster::Description;
+use crate::model::draft::Draft;
+
+/// Each address of this host with its prefix length, by interface name.
+pub(crate) fn addresses() -> Result<Vec<(String, IpNet)>, Error> {
+    let interfaces = if_addrs::get_if_addrs()
+        .map_err(Error::io("list the addresses of", "this host".as_ref()))?;
+    let addresses = interfaces.into_iter().filter_map(|interface| {
+        let length = match &interface.addr {
+            if_addrs::IfAddr::V4(address) => address.prefixlen,
+            if_addrs::IfAddr::V6(address) => address.prefixlen,
+        };
+        Some((
+            interface.name.clone(),
+            IpNet::new(interface.ip(), length).ok()?,
+        ))
+    });
+    Ok(addresses.collect())
+}
+
+/// The one node whose addresses this host holds, if there is just one.
+pub(crate) fn own_node(cluster: &Description) -> Result<Option<usize>, Error> {
+    let held: Vec<IpAddr> = addresses()?
+        .iter()
+        .map(|(_, address)| address.addr())
+        .collect();
+    // Every host has 127.0.0.1, so that alone says nothing among several nodes.
+    let is_telling = |address: &&IpAddr| !address.is_loopback() || cluster.nodes.len() == 1;
+    let owners = held
+        .iter()
+        .filter(is_telling)
+        .filter_map(|a| cluster.owner_of(&crate::base::name::Host::Ip(*a)));
+    Ok(match crate::base::groups::distinct(owners).as_slice() {
+        [node] => Some(*node),
+        _ => None,
+    })
+}
+
+impl Draft {
+    /// Adds this host as a control-plane node.
+    pub fn add_this_host(&mut self) -> Result<(), Error> {
+        let name = dns_lookup::get_hostname()
+            .map_err(Error::io("read the name of", "this host".as_ref()))?;
+        self.add_interfaces(&name, &addresses()?);
+        Ok(())
+    }
+}

@@ -1,0 +1,11 @@
+//! Files, sockets and facts about this host.
+
+pub(crate) mod folder;
+#[cfg(feature = "net")]
+pub(crate) mod host;
+#[cfg(feature = "net")]
+pub(crate) mod installed;
+#[cfg(feature = "net")]
+pub(crate) mod probe;
+pub(crate) mod sources;
+pub(crate) mod store;

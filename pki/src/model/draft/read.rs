@@ -1,0 +1,242 @@
+//! Reading what users already have: kubeadm's and OpenShift's configuration, `kubectl get nodes`
+//! and `ip -j addr`.
+
+use std::path::Path;
+
+use ipnet::IpNet;
+use serde_json::Value;
+
+use super::next::Life;
+use super::{Address, Draft, DraftNode};
+use crate::base::document;
+use crate::base::error::Error;
+use crate::base::name::{Host, parse_network};
+use crate::model::profile::Role;
+
+impl Draft {
+    /// Adds what a file says: a kubeadm configuration, an OpenShift `install-config.yaml`, or the
+    /// output of `kubectl get nodes -o json` or of `ip -j addr`. It may set the name and profile.
+    ///
+    /// `node` is the node that the file is about, if it does not say. [`Self::settle`] otherwise
+    /// looks for one with the same address, and failing that names it after `file`.
+    pub fn add_source(
+        &mut self,
+        file: &str,
+        node: Option<&str>,
+        bytes: &[u8],
+    ) -> Result<(), Error> {
+        let stem = Path::new(file).file_stem().unwrap_or_default();
+        let mut source = Source {
+            draft: self,
+            file,
+            node,
+            stem: &stem.to_string_lossy(),
+        };
+        if source.text(&document::decode(bytes))? {
+            return Ok(());
+        }
+        Err(source.refuse("it is none of the kinds of file that `init` reads".into()))
+    }
+}
+
+pub(super) struct Source<'s> {
+    pub(super) draft: &'s mut Draft,
+    file: &'s str,
+    node: Option<&'s str>,
+    stem: &'s str,
+}
+
+impl Source<'_> {
+    /// Whether it held anything of a known kind.
+    fn text(&mut self, text: &str) -> Result<bool, Error> {
+        let documents = document::parse_all::<Value>(text)
+            .map_err(|(line, syntax)| self.refuse(format!("line {line} is not valid {syntax}")))?;
+        self.documents(&documents, "")
+    }
+
+    fn documents(&mut self, documents: &[Value], usual_kind: &str) -> Result<bool, Error> {
+        let mut is_known = false;
+        for document in documents {
+            is_known |= self.document(document, usual_kind)?;
+        }
+        Ok(is_known)
+    }
+
+    fn document(&mut self, document: &Value, usual_kind: &str) -> Result<bool, Error> {
+        match document["kind"].as_str().unwrap_or(usual_kind) {
+            "ClusterConfiguration" => self.kubeadm_cluster(document)?,
+            "InitConfiguration" | "JoinConfiguration" => self.kubeadm_node(document)?,
+            "Node" => self.kubernetes_node(document)?,
+            "NodeList" => return self.documents(items(&document["items"]), "Node"),
+            "List" => return self.documents(items(&document["items"]), ""),
+            // A running cluster keeps either configuration in one of these.
+            "ConfigMap" => {
+                let data = &document["data"];
+                let kubeadm = data["ClusterConfiguration"].as_str();
+                let Some(text) = kubeadm.or(data["install-config"].as_str()) else {
+                    return Ok(false);
+                };
+                self.runs(kubeadm.is_none());
+                return self.text(text);
+            }
+            _ if document["baseDomain"].is_string() => self.install_config(document)?,
+            _ if items(document)
+                .iter()
+                .any(|link| link["addr_info"].is_array()) =>
+            {
+                self.interfaces(items(document));
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn kubernetes_node(&mut self, object: &Value) -> Result<(), Error> {
+        let labels = &object["metadata"]["labels"];
+        let has = |label: &str| labels.get(label).is_some_and(|value| value != "false");
+        let is_openshift = has("node.openshift.io/os_id");
+        self.runs(is_openshift);
+        if self.draft.described_by.is_none() {
+            self.draft.profile = if is_openshift { OPENSHIFT } else { KUBEADM }.into();
+        }
+        let pods = self.ranges(words(&object["spec"]["podCIDRs"]))?;
+        self.draft.exclude(&pods, POD_RANGE);
+
+        let mut node = self.node(text(&object["metadata"]["name"]));
+        let is_member =
+            has("node-role.kubernetes.io/control-plane") || has("node-role.kubernetes.io/master");
+        node.role = Some(if is_member {
+            Role::ControlPlane
+        } else {
+            Role::Worker
+        });
+        for entry in items(&object["status"]["addresses"]) {
+            let value = text(&entry["address"]);
+            match (entry["type"].as_str(), value.map(Host::parse)) {
+                (Some("InternalIP"), _) => node.addresses.extend(self.addresses(value)?),
+                (Some("Hostname" | "InternalDNS"), Some(Ok(Host::Name(name)))) => {
+                    node.names.push(name);
+                }
+                // Usually NAT, so the node cannot bind it.
+                (_, Some(Ok(host))) => node.extra_sans.push(host),
+                (_, Some(Err(error))) => self.draft.remark(format!("Left out: {}.", error.cause)),
+                (_, None) => {}
+            }
+        }
+        node.usual = node.addresses.first().map(|address| address.ip);
+        self.draft.nodes.push(node);
+        Ok(())
+    }
+
+    fn runs(&mut self, is_openshift: bool) {
+        self.draft.life = self.draft.life.max(match is_openshift {
+            true => Life::Operated,
+            false => Life::Running,
+        });
+    }
+
+    fn interfaces(&mut self, links: &[Value]) {
+        let mut node = self.node(None);
+        for link in links {
+            let interface = text(&link["ifname"]).unwrap_or("an interface");
+            for entry in items(&link["addr_info"]) {
+                let Some(mut address) = text(&entry["local"]).and_then(Address::parse) else {
+                    continue;
+                };
+                address.length = entry["prefixlen"].as_u64().and_then(|n| n.try_into().ok());
+                address.interface = Some(interface.to_owned());
+                address.is_fleeting = (["temporary", "deprecated", "dadfailed"].iter())
+                    .any(|flag| entry[flag] == true);
+                node.addresses.push(address);
+            }
+        }
+        self.draft.nodes.push(node);
+    }
+
+    pub(super) fn node(&self, name: Option<&str>) -> DraftNode {
+        let name = name.or(self.node);
+        DraftNode {
+            is_named: name.is_some(),
+            ..DraftNode::named(name.unwrap_or(self.stem))
+        }
+    }
+
+    /// Two files that configure different clusters are a mistake.
+    pub(super) fn describes(&mut self, name: Option<&str>, profile: &str) -> Result<(), Error> {
+        let described = self.draft.described_by.get_or_insert_default();
+        for (known, value) in described.iter_mut().zip([name, Some(profile)]) {
+            let Some(value) = value else { continue };
+            let (first, file) = known.get_or_insert_with(|| (value.into(), self.file.into()));
+            if first != value {
+                let cause = format!(
+                    "{} is about {value:?}, but {file} about {first:?}",
+                    self.file
+                );
+                return Err(Error::argument(cause, "give the files of one cluster"));
+            }
+        }
+        self.draft.profile = profile.to_owned();
+        if let Some(name) = name {
+            self.draft.name = name.to_owned();
+        }
+        Ok(())
+    }
+
+    /// kubeadm takes 0.0.0.0 to mean that it should choose.
+    pub(super) fn addresses<'t>(
+        &self,
+        texts: impl IntoIterator<Item = &'t str>,
+    ) -> Result<Vec<Address>, Error> {
+        let refusal = |text| self.refuse(format!("{text:?} is not an address"));
+        (texts
+            .into_iter()
+            .filter(|text| !["0.0.0.0", "::"].contains(text)))
+        .map(|text| Address::parse(text).ok_or_else(|| refusal(text)))
+        .collect()
+    }
+
+    pub(super) fn ranges<'t>(
+        &self,
+        texts: impl Iterator<Item = &'t str>,
+    ) -> Result<Vec<IpNet>, Error> {
+        (texts.map(|text| {
+            text.parse()
+                .map(|net: IpNet| net.trunc())
+                .or_else(|_| parse_network(text))
+        }))
+        .map(|range| range.map_err(|error| self.refuse(error.cause)))
+        .collect()
+    }
+
+    pub(super) fn refuse(&self, cause: String) -> Error {
+        Error::Unusable {
+            path: self.file.to_owned(),
+            cause,
+            help: "give a kubeadm configuration, an install-config.yaml, or the output of \
+                   `kubectl get nodes -o json` or `ip -j addr`"
+                .into(),
+        }
+    }
+}
+
+pub(super) fn text(value: &Value) -> Option<&str> {
+    value
+        .as_str()
+        .map(str::trim)
+        .filter(|text| !text.is_empty())
+}
+
+pub(super) fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The texts of a list, or of one text with commas.
+pub(super) fn words(value: &Value) -> impl Iterator<Item = &str> {
+    let texts = items(value).iter().chain([value]).filter_map(text);
+    (texts.flat_map(|text| text.split(',')).map(str::trim)).filter(|word| !word.is_empty())
+}
+
+pub(super) const KUBEADM: &str = "kubeadm";
+pub(super) const OPENSHIFT: &str = "openshift-etcd";
+pub(super) const SERVICE_RANGE: &str = "it is a service's";
+pub(super) const POD_RANGE: &str = "it is in the pods' range";

@@ -1,0 +1,111 @@
+//! What a set of files holds, wherever it was read from: a store, folders, or dumps of Secrets.
+//!
+//! Each file is an [`Item`] with a path. A value inside a kubeconfig or a dump gets a path below
+//! that file's, so that the same checks and layouts serve them all.
+
+mod dump;
+mod item;
+pub(crate) mod paths;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use rayon::prelude::*;
+
+pub(crate) use dump::{KubeconfigPaths, NESTED};
+pub(crate) use item::{Content, Expected, Exposure, Found, HEAD, Item, Known, MAX_DUMP_BYTES};
+pub(crate) use item::{is_past_limit, limit, past_limit};
+
+use crate::base::progress::Stage;
+use crate::model::inventory::Inventory;
+use crate::model::settings::Settings;
+
+#[derive(Default)]
+pub(crate) struct Files {
+    /// By path. It has every file that was seen, even those that hold nothing for us.
+    pub(crate) items: BTreeMap<String, Item>,
+    /// By path.
+    pub(crate) kubeconfigs: BTreeMap<String, KubeconfigPaths>,
+    /// The folders that were listed whole, so that what they lack is known to be missing.
+    pub(crate) folders: HashSet<String>,
+    /// What was not read, and why.
+    pub(crate) skipped: Vec<(String, String)>,
+}
+
+impl Files {
+    /// Reads `paths`, each with what it is expected to hold, and `shared`: bundles and revocation
+    /// lists, of which every node has the same few.
+    pub(crate) fn of_inventory(
+        inventory: &Inventory,
+        paths: &[(&str, Option<&Expected>)],
+        shared: &[&str],
+    ) -> Self {
+        let mut parsed = HashMap::new();
+        for bytes in shared.iter().filter_map(|path| inventory.get(path)) {
+            parsed.entry(bytes).or_insert_with(|| Item::holding(bytes));
+        }
+        let read = |path: &str, expected| {
+            let mut item = Item::at(path.to_owned(), None);
+            if let Some(why) = inventory.why_unreadable(path) {
+                return Some(Found::unread(item, format!("it cannot be read: {why}")));
+            }
+            let file = inventory.file(path)?;
+            item.exposure = Some(Exposure {
+                mode: file.mode,
+                is_mounted_secret: false,
+            });
+            let parsed = Some(&parsed);
+            Some(Found::read(item, file.bytes(), Known { parsed, expected }))
+        };
+        let stage = Stage::begin("reading certificates", paths.len());
+        let own =
+            (paths.par_iter()).filter_map(|(path, expected)| stage.step(read(path, *expected)));
+        let shared = shared.par_iter().filter_map(|path| read(path, None));
+        own.chain(shared).collect::<Vec<_>>().into_iter().collect()
+    }
+
+    pub(crate) fn starting_with(&self, prefix: String) -> impl Iterator<Item = &Item> {
+        (self.items.range(prefix.clone()..).map(|(_, item)| item))
+            .take_while(move |item| item.path.starts_with(&prefix))
+    }
+
+    /// Whether `path` is known not to exist, and was not merely left out.
+    pub(crate) fn lacks(&self, path: &str) -> bool {
+        !self.items.contains_key(path) && self.folders.contains(paths::parent(path))
+    }
+
+    /// The endpoint lists and proxy variables in these of the files of up to 16 MiB.
+    pub(crate) fn settings(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Settings> {
+        (self.items.values().filter(|item| is_wanted(&item.path)))
+            .filter_map(|item| Some(Settings::read(&item.path, item.settings.as_ref()?)))
+            .flatten()
+            .collect()
+    }
+
+    pub(crate) fn add(&mut self, found: Found) {
+        for item in found.items {
+            if !self.items.get(&item.path).is_some_and(|held| held.is_named) {
+                self.items.insert(item.path.clone(), item);
+            }
+        }
+        let configs = found.kubeconfigs.into_iter();
+        (self.kubeconfigs).extend(configs.map(|config| (config.path.clone(), config)));
+        self.skipped.extend(found.skipped);
+    }
+}
+
+/// For files of which none comes twice.
+impl FromIterator<Found> for Files {
+    fn from_iter<I: IntoIterator<Item = Found>>(found: I) -> Self {
+        let mut all = Found::default();
+        found.into_iter().for_each(|one| all.extend(one));
+        let configs = all.kubeconfigs.into_iter();
+        Self {
+            items: (all.items.into_iter().map(|item| (item.path.clone(), item))).collect(),
+            kubeconfigs: configs
+                .map(|config| (config.path.clone(), config))
+                .collect(),
+            folders: HashSet::new(),
+            skipped: all.skipped,
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! Finds an item's issuer and its key among all that was read, without comparing all with all.
+
+use std::collections::HashMap;
+
+use super::backups::Backups;
+use crate::model::files::{Files, Item, NESTED, paths};
+use crate::model::topology::is_authority;
+use crate::x509::{Certificate, DistinguishedName};
+
+pub(super) struct Index<'a> {
+    files: &'a Files,
+    backups: Backups<'a>,
+    /// By folder, and without backups.
+    bundles: HashMap<&'a str, Vec<&'a Item>>,
+    /// The distinct CAs of each name at or below each folder.
+    authorities: HashMap<(&'a str, &'a DistinguishedName), Vec<Held<'a>>>,
+    /// The lists that each serial is on.
+    revoked: HashMap<&'a [u8], Vec<&'a Item>>,
+    keys_by_stem: HashMap<(&'a str, String), Vec<&'a Item>>,
+}
+
+/// A certificate, and a file that has it.
+#[derive(Clone, Copy)]
+pub(super) struct Held<'a> {
+    pub(super) item: &'a Item,
+    pub(super) certificate: &'a Certificate,
+}
+
+impl<'a> Index<'a> {
+    pub(super) fn new(files: &'a Files, backups: Backups<'a>) -> Self {
+        let mut index = Self {
+            files,
+            backups,
+            bundles: HashMap::new(),
+            authorities: HashMap::new(),
+            revoked: HashMap::new(),
+            keys_by_stem: HashMap::new(),
+        };
+        // A CA's own file is a better place to name than some leaf's chain.
+        let mut items = Vec::from_iter(files.items.values());
+        items.sort_by_cached_key(|item| (!is_bundle(item), index.is_backup(item)));
+        for item in items {
+            if is_bundle(item) && !index.is_backup(item) {
+                let folder = paths::parent(&item.path);
+                index.bundles.entry(folder).or_default().push(item);
+            }
+            for certificate in item
+                .certificates()
+                .iter()
+                .filter(|certificate| is_authority(certificate))
+            {
+                index.add_authority(Held { item, certificate });
+            }
+            for serial in item.revocations.iter().flat_map(|list| list.serials()) {
+                index.revoked.entry(serial).or_default().push(item);
+            }
+            if item.has_key() && item.certificates().is_empty() {
+                index
+                    .keys_by_stem
+                    .entry(stem(&item.path))
+                    .or_default()
+                    .push(item);
+            }
+        }
+        index
+    }
+
+    fn add_authority(&mut self, held: Held<'a>) {
+        for folder in paths::above(&held.item.path) {
+            let known = self
+                .authorities
+                .entry((folder, held.certificate.subject()))
+                .or_default();
+            if known.len() < NAMESAKES
+                && known
+                    .iter()
+                    .all(|other| other.certificate != held.certificate)
+            {
+                known.push(held);
+            }
+        }
+    }
+
+    /// The CA that signed `certificate`, as near to `path` as there is one.
+    pub(super) fn issuer(&self, path: &'a str, certificate: &'a Certificate) -> Option<Held<'a>> {
+        self.namesakes(path, certificate)
+            .find(|held| certificate.is_signed_by(held.certificate))
+    }
+
+    /// The bundle that a leaf with no known place is most likely checked against.
+    pub(super) fn likely_bundle(&self, leaf: &'a Item) -> Option<&'a Item> {
+        let folder = paths::parent(&leaf.path);
+        let named = || {
+            (leaf.certificates().iter())
+                .flat_map(|child| {
+                    self.namesakes(&leaf.path, child)
+                        .map(move |held| (child, held))
+                })
+                .filter(|(_, held)| is_bundle(held.item) && held.item.path != leaf.path)
+                // No server loads `ca.crt.old`.
+                .filter(|(_, held)| !self.is_backup(held.item) || self.is_backup(leaf))
+        };
+        let signs = |(child, held): &(&Certificate, Held<'_>)| child.is_signed_by(held.certificate);
+        let is_beside = |(_, held): &(_, Held<'_>)| paths::parent(&held.item.path) == folder;
+        // In a dump, a CA of the same name in some other object may have nothing to do with it.
+        let is_on_disk = !leaf.path.contains(NESTED);
+        let found = (named().filter(is_beside).find(signs))
+            .or_else(|| named().find(is_beside))
+            .or_else(|| named().find(signs))
+            .or_else(|| named().next().filter(|_| is_on_disk));
+        match found {
+            Some((_, held)) => Some(self.root_above(held)),
+            None if is_on_disk => (TRUST_FILES.iter())
+                .filter_map(|name| self.files.items.get(&paths::join(folder, name)))
+                .find(|item| is_bundle(item))
+                .or_else(|| self.sole_bundle(leaf)),
+            None => None,
+        }
+    }
+
+    /// The only bundle beside a leaf, if its name fits: `etcd-ca.pem` for `etcd-server.pem`.
+    fn sole_bundle(&self, leaf: &Item) -> Option<&'a Item> {
+        let [bundle] = self.bundles.get(paths::parent(&leaf.path))?[..] else {
+            return None;
+        };
+        let name = stem(&bundle.path).1;
+        let owner = CA_NAMES.iter().find_map(|end| name.strip_suffix(end))?;
+        (bundle.path != leaf.path && stem(&leaf.path).1.starts_with(owner)).then_some(bundle)
+    }
+
+    fn is_backup(&self, item: &Item) -> bool {
+        self.backups.holding(&item.path).is_some()
+    }
+
+    /// A lone intermediate is taken for trusted only if its file says so, or its root is not here.
+    fn root_above(&self, first: Held<'a>) -> &'a Item {
+        let is_trusted = |held: &Held<'_>| {
+            TRUST_FILES.contains(&paths::file_name(&held.item.path))
+                || held
+                    .item
+                    .certificates()
+                    .iter()
+                    .any(Certificate::is_self_issued)
+        };
+        let mut above = std::iter::successors(Some(first), |held| {
+            self.issuer(&held.item.path, held.certificate)
+        });
+        above
+            .by_ref()
+            .take(DEPTH)
+            .filter(|held| is_bundle(held.item))
+            .find(is_trusted)
+            .unwrap_or(first)
+            .item
+    }
+
+    /// The CAs named as `certificate`'s issuer, the nearest to `path` first, and with repeats.
+    fn namesakes(
+        &self,
+        path: &'a str,
+        certificate: &'a Certificate,
+    ) -> impl Iterator<Item = Held<'a>> {
+        paths::above(path)
+            .filter_map(|folder| self.authorities.get(&(folder, certificate.issuer())))
+            .flatten()
+            .copied()
+    }
+
+    /// A list that has this file's leaf on it, and is by that leaf's issuer.
+    pub(super) fn revocation_of(&self, file: &'a Item) -> Option<&'a Item> {
+        let leaf = file.certificates().iter().find(|one| !one.is_ca())?;
+        let lists = self.revoked.get(leaf.serial())?;
+        let issuer = self.issuer(&file.path, leaf)?.certificate;
+        let is_issuers =
+            |item: &&Item| (item.revocations.iter()).any(|list| list.is_signed_by(issuer));
+        lists.iter().copied().find(is_issuers)
+    }
+
+    /// The key that goes with a certificate file by its name. Of several, one that fits.
+    pub(super) fn key_beside(&self, item: &'a Item) -> Option<&'a Item> {
+        if item.has_key() {
+            return Some(item);
+        }
+        let (folder, name) = stem(&item.path);
+        let in_folder = |folder| self.keys_by_stem.get(&(folder, name.clone()));
+        // As in /etc/ssl and easy-rsa: `certs/etcd.crt` and `private/etcd.key`.
+        let apart = || {
+            let is_for_certificates = ["certs", "issued"].contains(&paths::file_name(folder));
+            let top = if is_for_certificates {
+                paths::parent(folder)
+            } else {
+                folder
+            };
+            (["private", "keys"].iter())
+                .filter_map(|keys| self.files.folders.get(&paths::join(top, keys)))
+                .find_map(|folder| in_folder(folder.as_str()))
+        };
+        let candidates = in_folder(folder).or_else(apart)?;
+        let fits = |key: &&&Item| {
+            item.certificates()
+                .iter()
+                .any(|held| key.key.as_ref() == Ok(held.public_key()))
+        };
+        candidates.iter().find(fits).or(candidates.first()).copied()
+    }
+}
+
+/// Whether it holds CAs only.
+pub(super) fn is_bundle(item: &Item) -> bool {
+    !item.certificates().is_empty()
+        && (item.certificates().iter().all(is_authority)
+            || TRUST_FILES.contains(&paths::file_name(&item.path)))
+}
+
+/// A folder, and a name without the words that only say what kind of file it is.
+fn stem(path: &str) -> (&str, String) {
+    const KINDS: [&str; 11] = [
+        "crt",
+        "cert",
+        "cer",
+        "certificate",
+        "fullchain",
+        "pem",
+        "der",
+        "key",
+        "privkey",
+        "private",
+        "pkcs8",
+    ];
+    let name = paths::file_name(path).to_ascii_lowercase();
+    let words = name
+        .split(['.', '-', '_'])
+        .filter(|word| !KINDS.contains(word));
+    (paths::parent(path), Vec::from_iter(words).join("-"))
+}
+
+const TRUST_FILES: [&str; 4] = ["ca.crt", "ca.pem", "ca-bundle.crt", "cacert.pem"];
+const CA_NAMES: [&str; 5] = ["root-ca", "rootca", "trusted-ca", "cacert", "ca"];
+
+/// Go tries no more than this many either.
+const NAMESAKES: usize = 100;
+const DEPTH: usize = 8;

@@ -1,0 +1,199 @@
+//! `ca rotate`: gather evidence from the running servers, then move one stage.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use crate::base::error::Error;
+use crate::base::groups::{Groups, distinct};
+use crate::base::name::Host;
+use crate::base::timestamp::Timestamp;
+use crate::ca::authority::{CURRENT, Issuer};
+use crate::ca::import::SuppliedCa;
+use crate::ca::issue::Outcome;
+use crate::ca::rotation::evidence::{self, Answer, Kind, Requirement};
+use crate::ca::rotation::{Change, Successor};
+use crate::io::probe::{Credential, Dial, Resolver, dial_all};
+use crate::model::blueprint::Blueprint;
+use crate::model::cluster::Cluster;
+use crate::model::inventory::Inventory;
+use crate::ops::validate::probe_credential;
+use crate::report::{Skipped, Step};
+
+/// What [`rotate_ca`] should do. Start from the default, and set fields.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct RotateOptions {
+    /// The CA. With none: those that are being rotated or, if none is, all.
+    pub name: Option<String>,
+    /// Undo the last stage instead.
+    pub back: bool,
+    /// Go on without evidence from the running servers.
+    pub force: bool,
+    /// For the first stage: the new CA, in place of one that is made.
+    pub successor: Option<SuppliedCa>,
+    /// For the first stage: make a self-signed CA even in place of an intermediate, and so leave
+    /// the root above it.
+    pub self_signed: bool,
+    /// How long one dial may take.
+    pub timeout: Duration,
+}
+
+impl Default for RotateOptions {
+    fn default() -> Self {
+        Self {
+            name: None,
+            back: false,
+            force: false,
+            successor: None,
+            self_signed: false,
+            timeout: Duration::from_secs(5),
+        }
+    }
+}
+
+/// Moves a CA's rotation one stage, if every listener shows that the present stage is live.
+/// Otherwise the outcome has the same files, and a `rotation-blocked` finding for each node.
+///
+/// It dials on the caller's tokio runtime, and blocks briefly while it signs.
+pub async fn rotate_ca(
+    cluster: &Cluster,
+    inventory: &Inventory,
+    options: &RotateOptions,
+) -> Result<Outcome, Error> {
+    let blueprint = Blueprint::expand(&cluster.0)?;
+    let successor = match &options.successor {
+        Some(supplied) => Successor::Supplied(supplied),
+        None if options.self_signed => Successor::SelfSigned,
+        None => Successor::Unstated,
+    };
+    let change = Change::choose(
+        &blueprint,
+        inventory,
+        options.name.as_deref(),
+        options.back,
+        successor,
+        Timestamp::now(),
+    )?;
+    if change.is_membership_changing() {
+        return Ok(change.refuse(vec![evidence::membership_blocker()]));
+    }
+    let requirements: Vec<_> = change
+        .moves
+        .iter()
+        .flat_map(|step| evidence::requirements(&blueprint, step))
+        .collect();
+    let is_forced = options.force && !requirements.is_empty();
+    if !options.force {
+        let answers = ask(
+            &change,
+            &requirements,
+            options.timeout.min(Duration::from_secs(3600)),
+        )
+        .await?;
+        let blockers = evidence::blockers(&blueprint, &answers, Timestamp::now());
+        if !blockers.is_empty() {
+            return Ok(change.refuse(blockers));
+        }
+    }
+    let mut unobserved: Vec<Skipped> = change
+        .moves
+        .iter()
+        .flat_map(|step| evidence::unobservable(&blueprint, step))
+        .collect();
+    unobserved.dedup();
+    if is_forced {
+        unobserved.insert(
+            0,
+            Skipped {
+                what: "what the running servers trust and serve".into(),
+                why: "--force was given".into(),
+            },
+        );
+    }
+    let mut outcome = change.apply(unobserved)?;
+    if is_forced && !outcome.is_refused() {
+        let text = "No evidence was gathered, because of --force. A node that missed the last stage will be cut off by this one.";
+        outcome.report.steps.insert(0, Step::caution(text));
+    }
+    Ok(outcome)
+}
+
+async fn ask<'m>(
+    change: &Change<'_>,
+    requirements: &[Requirement<'m>],
+    timeout: Duration,
+) -> Result<Vec<Answer<'m>>, Error> {
+    let (blueprint, cluster) = (change.blueprint, change.blueprint.cluster);
+    let advertised = cluster
+        .nodes
+        .iter()
+        .filter(|node| node.advertised.ip().is_none() && !requirements.is_empty());
+    let names = Resolver::System
+        .resolve(
+            advertised.map(|node| node.advertised.to_string()).collect(),
+            timeout,
+        )
+        .await;
+    let (mut dials, mut asked) = (Vec::new(), Vec::new());
+    for (index, requirement) in requirements.iter().enumerate() {
+        let (service, credential) = (
+            &cluster.profile.services[requirement.service],
+            credential(change, requirement)?,
+        );
+        let endpoints = blueprint.routes[requirement.service].endpoints.iter();
+        for (node, endpoint) in endpoints.filter_map(|endpoint| Some((endpoint.node?, endpoint))) {
+            for address in addresses(&endpoint.host, &names) {
+                dials.push(Dial::new(
+                    endpoint.host.clone(),
+                    (address, endpoint.port).into(),
+                    Some(service),
+                    credential.clone(),
+                ));
+                asked.push((index, node));
+            }
+        }
+    }
+    let mut seen: HashMap<_, _> = (asked.into_iter().zip(dial_all(dials, timeout).await))
+        .collect::<Groups<_, _>>()
+        .into_iter()
+        .collect();
+    let mut answers = Vec::new();
+    for (index, requirement) in requirements.iter().enumerate() {
+        // A node with nothing to dial still owes an answer.
+        for node in distinct(
+            blueprint.routes[requirement.service]
+                .endpoints
+                .iter()
+                .filter_map(|endpoint| endpoint.node),
+        ) {
+            answers.push(Answer {
+                requirement: *requirement,
+                node,
+                seen: seen.remove(&(index, node)).unwrap_or_default(),
+            });
+        }
+    }
+    Ok(answers)
+}
+
+fn addresses(host: &Host, names: &HashMap<String, Vec<IpAddr>>) -> Vec<IpAddr> {
+    match host {
+        Host::Ip(address) => vec![*address],
+        Host::Name(name) => names.get(name.as_str()).cloned().unwrap_or_default(),
+    }
+}
+
+/// To see what is served, we come as a welcome client, so that the server logs no refusal.
+fn credential(change: &Change, requirement: &Requirement) -> Result<Option<Credential>, Error> {
+    let profile = &change.blueprint.cluster.profile;
+    let welcome =
+        &profile.cas[profile.bundles[profile.services[requirement.service].trust].cas[0]].name;
+    let issuer = match requirement.kind {
+        Kind::Serves(_) => Issuer::load(change.inventory, welcome, CURRENT, None)?,
+        _ => Some(requirement.issuer().clone()),
+    };
+    issuer
+        .map(|issuer| Ok(probe_credential(&issuer)?.1))
+        .transpose()
+}
