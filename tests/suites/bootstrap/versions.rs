@@ -5,8 +5,9 @@ use certspan_tests::{Command, Host, Report, Scratch, eventually, lab, require};
 use super::Site;
 
 /// Signs the key of `$LEAF.crt` again under `$CA.crt`, with the same names.
-const SIGN_AGAIN: &str = "openssl x509 -in $LEAF.crt -CA $CA.crt -CAkey $CA.key -days 300 $MORE -out new.crt; \
-                          mv new.crt $LEAF.crt";
+const SIGN_AGAIN: &str = "openssl x509 -x509toreq -copy_extensions copy -in $LEAF.crt -key $LEAF.key -out new.csr; \
+                          openssl x509 -req -copy_extensions copy -in new.csr -CA $CA.crt -CAkey $CA.key \
+                          -days 300 $MORE -out $LEAF.crt";
 
 fn spoil(site: &Site, script: &str) {
     site.outsider.sh(script).run().success();
@@ -40,6 +41,14 @@ fn what_this_etcd_accepts_is_a_warning_that_names_the_releases() {
         audit.finding(code).says("is not known").says("3.6");
     }
 
+    let stated = |version| {
+        site.outsider
+            .certspan(["audit", "--etcd-version", version])
+            .report()
+    };
+    stated("3.6.6").assert_findings(&codes, &[]);
+    stated("3.4.23").assert_findings(&[], &codes);
+
     site.start();
     site.wait_until_ready();
     for (node, last) in (0..3).zip(11..) {
@@ -48,7 +57,7 @@ fn what_this_etcd_accepts_is_a_warning_that_names_the_releases() {
     }
     let version = site.outsider.sh("etcd --version | head -n 1").run().stdout;
     let version = version.split_whitespace().last().unwrap().to_owned();
-    for host in [&site.nodes[0], &site.outsider] {
+    for host in &site.nodes[..2] {
         let report = settled(host);
         report
             .assert_findings(&[], &codes)

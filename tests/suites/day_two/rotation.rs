@@ -66,11 +66,13 @@ fn a_member_that_missed_a_stage_blocks_the_next() {
     );
     site.install("cp2");
     std::fs::remove_file(site.lab.path("certs/state.json")).unwrap();
-    site.admin
-        .certspan(["issue"])
-        .run()
-        .success()
-        .says("nothing to change");
+    let recovered = site.admin.certspan(["issue"]).report();
+    recovered.assert_findings(&[], &["state-stale"]);
+    let changes = recovered
+        .list("actions")
+        .iter()
+        .filter(|a| a["action"] != "keep");
+    assert_eq!(Vec::from_iter(changes.map(|a| &a["path"])), ["state.json"]);
     assert_eq!(stages(&site.admin), [2, 2]);
 
     let report = site.admin.certspan(["ca", "rotate"]).report();

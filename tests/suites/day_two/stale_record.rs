@@ -311,3 +311,70 @@ fn a_folder_stays_while_it_holds_a_certificate_that_is_not_listed() {
     refused.says("clients/bob/client.crt: its serial cannot be read");
     assert!(scratch.path("certs/clients/bob/client.key").exists());
 }
+
+fn restore(site: &Follower, backup: &str, folder: &str) {
+    fs::remove_dir_all(site.lab.path(folder)).unwrap();
+    copy_folder(site.lab.path(backup), site.lab.path(folder));
+}
+
+#[test]
+fn a_restored_store_is_not_copied_over_newer_nodes_and_admits_whom_it_never_knew() {
+    let mut site = Follower::running(lab!());
+    keep_copy(&site, "", "backup");
+    site.lab.edit(
+        "cluster.toml",
+        "clients = [",
+        "clients = [{ name = 'late' }, ",
+    );
+    // Dates are in whole seconds.
+    let made = Timestamp::now();
+    certspan_tests::eventually("a second has passed", || {
+        (Timestamp::now() > made).then_some(()).ok_or("")
+    });
+    site.run(&["issue", "--renew"]);
+    site.run(&["revoke", "backup"]);
+    keep_copy(&site, "nodes/cp1", "running");
+    restore(&site, "backup", "certs");
+
+    let report = site.admin.certspan(["validate"]).report();
+    let differs = report.findings("served-differs");
+    assert!(!differs.is_empty(), "{report}");
+    for finding in differs {
+        finding.has("fix", "newer than the store's");
+    }
+
+    site.lab
+        .edit("cluster.toml", "'late'", "'late', retired = true");
+    copy_folder(site.lab.path("running"), site.lab.path("certs/nodes/cp1"));
+    let issued = site.admin.certspan(["issue"]).run().success();
+    issued.says("nothing was revoked for clients/late");
+    site.admin.certspan(["issue"]).report().assert_clean();
+    let report = site.admin.certspan(["revoke", "backup"]).report();
+    report
+        .finding("state-stale")
+        .says("clients/backup had other certificates");
+}
+
+#[test]
+fn cas_from_an_earlier_stage_of_a_rotation_are_refused() {
+    let mut site = Follower::running(lab!());
+    keep_copy(&site, "ca", "before");
+    site.run(&["ca", "rotate"]);
+    keep_copy(&site, "ca", "first");
+    site.run(&["ca", "rotate"]);
+    let issue = site.admin.certspan(["issue"]);
+
+    copy_folder(site.lab.path("first"), site.lab.path("certs/ca"));
+    issue.run().exits(2).says("both the old and the new one");
+    restore(&site, "first", "certs/ca");
+    issue.run().exits(2).says("certspan ca rotate etcd");
+    site.admin.certspan(["ca", "rotate"]).run().success();
+    site.admin
+        .certspan(["validate"])
+        .report()
+        .assert_findings(&[], &[]);
+
+    restore(&site, "before", "certs/ca");
+    fs::remove_file(site.lab.path(RECORD)).unwrap();
+    issue.run().says("is not among the store's CAs");
+}

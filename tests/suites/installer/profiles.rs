@@ -94,7 +94,7 @@ fn a_printed_profile_works_the_same_under_any_name() {
             (
                 paths,
                 report.json["links"].clone(),
-                report.json["steps"][0].clone(),
+                report.json["steps"][0]["task"].clone(),
             )
         });
         assert_eq!(built_in, copy);

@@ -93,7 +93,8 @@ pub(super) fn load<'a>(
                 _ => vec![own],
             };
             if let [old, new] = &chains[..] {
-                refuse_mixed_restore(name, record, stage == Some(&1), &old[0], &new[0])?;
+                let stays_at_first = [stage, record.stages_before.get(name)] == [Some(&1); 2];
+                refuse_mixed_restore(name, record, stays_at_first, &old[0], &new[0])?;
             }
             Ok(Ca {
                 name,

@@ -8,7 +8,7 @@ mod rotations;
 mod signers;
 mod stale;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use crate::base::error::Error;
 use crate::base::timestamp::Timestamp;
@@ -32,6 +32,8 @@ pub(crate) struct Record {
     pub(crate) in_files: HashSet<String>,
     /// Certificate files that give no serial, and of which nothing is remembered.
     pub(crate) unidentified: Vec<String>,
+    /// By CA: the stage that its rotation was at before this run.
+    pub(crate) stages_before: BTreeMap<String, u8>,
     revoked_before: HashSet<String>,
     /// The holders whose certificates this run was asked to revoke.
     targets: BTreeSet<String>,
@@ -72,6 +74,7 @@ impl Record {
             files: (found.into_iter())
                 .filter_map(|leaf| Some((leaf.place.slot?, leaf.file?)))
                 .collect(),
+            stages_before: state.rotation.clone(),
             revoked_before: state.revoked_serials(),
             targets: BTreeSet::new(),
             signers,

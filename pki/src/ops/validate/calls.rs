@@ -15,37 +15,37 @@ use crate::report::{Basis, Link, Verdict};
 use crate::x509::Purpose;
 
 /// One dial, and all that is known of its far end.
-pub(super) struct Call<'a> {
-    pub(super) link: Link,
-    pub(super) host: &'a Host,
-    pub(super) address: SocketAddr,
+pub(crate) struct Call<'a> {
+    pub(crate) link: Link,
+    pub(crate) host: &'a Host,
+    pub(crate) address: SocketAddr,
     /// None for a bare URL.
-    pub(super) protocol: Option<Protocol>,
-    pub(super) dialler: Dialler,
-    pub(super) observation: Observation,
-    pub(super) served: Option<IdentityId>,
-    pub(super) server_trust: Option<TrustId>,
+    pub(crate) protocol: Option<Protocol>,
+    pub(crate) dialler: Dialler,
+    pub(crate) observation: Observation,
+    pub(crate) served: Option<IdentityId>,
+    pub(crate) server_trust: Option<TrustId>,
     /// True if the server need not listen on this address.
-    pub(super) is_incidental: bool,
+    pub(crate) is_incidental: bool,
 }
 
-pub(super) struct Judged {
-    pub(super) verdict: Verdict,
+pub(crate) struct Judged {
+    pub(crate) verdict: Verdict,
     /// Why we would refuse the server.
-    pub(super) objections: Vec<CauseId>,
+    pub(crate) objections: Vec<CauseId>,
     /// Why it refused us.
-    pub(super) refusals: Vec<CauseId>,
+    pub(crate) refusals: Vec<CauseId>,
 }
 
 /// Records each call's link, and returns what was found of each.
-pub(super) fn judge_all(judge: &mut Judge, calls: &[Call]) -> Vec<Judged> {
+pub(crate) fn judge_all(judge: &mut Judge, calls: &[Call]) -> Vec<Judged> {
     note_etcd(judge, calls);
     let served = (calls.iter()).filter_map(|call| call.served.zip(call.dialler.trust));
     judge.check_signatures(&Vec::from_iter(served));
     let connected = calls.iter().filter(|call| call.has_connected());
     (judge.listening).extend(connected.map(|call| call.address.ip()));
     // A server that hangs, or is down, says nothing of our own certificate.
-    let ours = |call: &Call| Some((call.dialler.identity.as_ref()?.0, call.dialler.trust?));
+    let ours = |call: &Call| call.dialler.identity.zip(call.dialler.trust);
     for (ours, trust) in distinct(calls.iter().filter_map(ours)) {
         if !judge.identity(ours).is_probe {
             judge.dates(ours, trust);
@@ -77,7 +77,7 @@ fn note_etcd(judge: &mut Judge, calls: &[Call]) {
             .and_then(|text| text.parse().ok());
         (judge.etcd.seen).extend(version.map(|version| (call.link.to.clone(), version)));
         if is_peers_alone && call.protocol == Some(Protocol::EtcdPeer) {
-            let ours = call.dialler.identity.as_ref().map(|(id, _)| *id);
+            let ours = call.dialler.identity;
             judge
                 .etcd
                 .identities
@@ -111,7 +111,7 @@ fn note_observed_cas(judge: &mut Judge, calls: &[Call]) {
         let (seen, server) = (&call.observation, call.link.to.as_str());
         let named = seen.asked_for.as_deref();
         let has_accepted = admission(seen, call.protocol) == Admission::Accepted;
-        let ours = (call.dialler.identity.as_ref()).filter(|_| has_accepted);
+        let ours = call.dialler.identity.filter(|_| has_accepted);
         let names_its_own = named.is_none_or(|names| {
             let mut issuers = seen.chain.iter().map(|one| one.issuer().der());
             names.is_empty() || issuers.any(|issuer| names.iter().any(|name| name == issuer))
@@ -120,7 +120,7 @@ fn note_observed_cas(judge: &mut Judge, calls: &[Call]) {
             server: server.to_owned(),
             is_member: members.as_ref().is_none_or(|all| all.contains(server)),
             ca: call.served.and_then(|id| judge.identity(id).ca.clone()),
-            trusts: (ours.map(|(id, _)| *id)).or(call.served.filter(|_| names_its_own)),
+            trusts: ours.or(call.served.filter(|_| names_its_own)),
         });
     }
 }
@@ -200,7 +200,7 @@ fn judge_one(
                 server: &call.link.to,
                 target: call.host.with_port(call.address.port()),
                 observation,
-                ours: dialler.identity.as_ref().map(|(id, _)| *id),
+                ours: dialler.identity,
                 trust: call.server_trust,
                 protocol: call.protocol,
                 untrusted_issuer,
@@ -243,12 +243,12 @@ fn judge_one(
 }
 
 impl Call<'_> {
-    pub(super) fn url(&self) -> Url {
+    pub(crate) fn url(&self) -> Url {
         Url::https(self.host.clone(), self.address.port())
     }
 
     /// A bare URL may speak anything.
-    pub(super) fn speaks(&self, protocol: Protocol) -> bool {
+    pub(crate) fn speaks(&self, protocol: Protocol) -> bool {
         self.protocol.is_none_or(|own| own == protocol)
     }
 

@@ -19,19 +19,13 @@ const PROBE_LIFE: Duration = Duration::from_secs(300);
 
 /// One side of every dial to one service.
 #[derive(Clone, Default)]
-pub(super) struct Dialler {
+pub(crate) struct Dialler {
     /// What links are said to come from.
-    pub(super) name: String,
-    pub(super) identity: Option<(IdentityId, Credential)>,
-    pub(super) trust: Option<TrustId>,
-}
-
-impl Dialler {
-    pub(super) fn credential(&self) -> Option<Credential> {
-        self.identity
-            .as_ref()
-            .map(|(_, credential)| credential.clone())
-    }
+    pub(crate) name: String,
+    pub(crate) identity: Option<IdentityId>,
+    /// None where another host made the dial.
+    pub(crate) credential: Option<Credential>,
+    pub(crate) trust: Option<TrustId>,
 }
 
 /// `--cacert`, `--cert` and `--key`, each with its name.
@@ -103,7 +97,7 @@ impl Given {
             let credential = |(id, key): (_, PrivateKey)| {
                 Ok::<_, Error>((id, Credential::new(name, judge.identity(id).chain(), &key)?))
             };
-            dialler.identity = pair.map(credential).transpose()?;
+            (dialler.identity, dialler.credential) = pair.map(credential).transpose()?.unzip();
         }
         Ok(())
     }

@@ -128,9 +128,11 @@ impl LocalHost {
                         )?,
                     ))
                 };
+                let (identity, credential) = pair.map(credential).transpose()?.unzip();
                 Dialler {
                     name: blueprint.folders[caller.leaf.folder].name.to_owned(),
-                    identity: pair.map(credential).transpose()?,
+                    identity,
+                    credential,
                     trust: self.files.trust_of(caller).and_then(|loaded| loaded.id),
                 }
             }
@@ -164,8 +166,9 @@ impl LocalHost {
             let origin = Origin::foreign(format!("a probe certificate from ca/{client_ca}"));
             dialler.identity = Identity::new(origin, chain).map(|mut identity| {
                 identity.is_probe = true;
-                (judge.add_identity(identity), credential)
+                judge.add_identity(identity)
             });
+            dialler.credential = Some(credential);
         }
         let folder = format!(
             "ca/{}/",

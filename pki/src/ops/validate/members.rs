@@ -110,7 +110,7 @@ pub(super) async fn find_strays(
                 Host::Ip(address),
                 (address, url.port).into(),
                 None,
-                like.dialler.credential(),
+                like.dialler.credential.clone(),
             );
             dials.push((url.clone(), dial));
         }
@@ -223,7 +223,7 @@ impl Question {
             call.host.clone(),
             call.address,
             None,
-            call.dialler.credential(),
+            call.dialler.credential.clone(),
         );
         dial.asking(match self {
             Self::PeerPort => "GET /members",

@@ -56,7 +56,7 @@ impl<'a> Session<'a> {
             },
             address,
         ): (&Target, IpAddr)| {
-            let credential = self.diallers[*service].credential();
+            let credential = self.diallers[*service].credential.clone();
             Dial::new(
                 endpoint.host.clone(),
                 (address, endpoint.port).into(),
@@ -71,10 +71,10 @@ impl<'a> Session<'a> {
     pub(super) async fn look_up_sources(&self, judge: &mut Judge<'_>, sources: Vec<IpAddr>) {
         let dialler =
             Roster::of(self.blueprint.cluster).map(|roster| &self.diallers[roster.peer_service]);
-        let Some((ours, _)) = dialler.and_then(|dialler| dialler.identity.as_ref()) else {
+        let Some(ours) = dialler.and_then(|dialler| dialler.identity) else {
             return;
         };
-        let leaf = judge.identity(*ours).leaf().clone();
+        let leaf = judge.identity(ours).leaf().clone();
         for source in distinct(sources) {
             let found = self
                 .options

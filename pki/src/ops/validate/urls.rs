@@ -62,7 +62,7 @@ pub(super) async fn run(options: &Validation, urls: &[Url]) -> Result<Report, Er
             },
         }
     }
-    let credential = dialler.identity.as_ref().map(|(_, credential)| credential);
+    let credential = dialler.credential.as_ref();
     let dials = targets.iter().map(|(url, address)| {
         Dial::new(
             url.host.clone(),
