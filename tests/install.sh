@@ -33,6 +33,41 @@ install_from_debian() {
     done
 }
 
+# Debian 12 has only etcd 3.4. 3.5 comes from the unstable suite of the machine's own mirror, with
+# package lists of its own, and is unpacked: the system's packages and sources stay as they are.
+install_etcd_3_5() {
+    local folder=$cache/etcd-3.5 work
+    [[ ! -x $folder/bin/etcd ]] || return 0
+    if ! have apt-get dpkg; then
+        say "to run every test, put etcd and etcdctl 3.5 into $folder/bin"
+        return
+    fi
+    say "unpacking etcd 3.5 into $folder"
+    mkdir -p "$cache"
+    work=$(mktemp -d "$cache/.etcd.XXXXXX")
+    if (cd "$work" && unpack_etcd) && [[ $("$work/usr/bin/etcd" --version) == "etcd Version: 3.5."* ]]; then
+        mkdir -p "$folder"
+        mv -T "$work/usr/bin" "$folder/bin"
+    else
+        say "could not get etcd 3.5; put etcd and etcdctl 3.5 into $folder/bin"
+    fi
+    rm -rf "$work"
+}
+
+unpack_etcd() {
+    local mirror file
+    # shellcheck disable=SC2016 # apt expands it.
+    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -v -m1 security)
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror sid main" >sources.list
+    mkdir -p lists/partial
+    local apt=(apt-get -qq -o "Dir::Etc::sourcelist=$PWD/sources.list" -o Dir::Etc::sourceparts=/dev/null
+        -o "Dir::State::lists=$PWD/lists" -o "Dir::Cache=$PWD" -o "APT::Sandbox::User=$(id -un)")
+    "${apt[@]}" update && "${apt[@]}" download etcd-server/sid etcd-client/sid || return
+    for file in *.deb; do
+        dpkg -x "$file" . || return
+    done
+}
+
 install_from_conda_forge() {
     local entry folder programs packages
     for entry in "${conda[@]}"; do

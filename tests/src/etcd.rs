@@ -31,8 +31,16 @@ impl Etcd {
         Self::run(host, command.envs(variables))
     }
 
+    /// Like [`Self::start`], with etcd 3.4. The test must need `etcd-3.4`.
     #[track_caller]
-    pub(crate) fn run(host: &Host, command: Command) -> Self {
+    pub fn start_3_4(host: &Host, folder: impl AsRef<Path>) -> Self {
+        let command = host.command("etcd-3.4").env_file("etcd.env");
+        Self::run(host, command.dir(folder))
+    }
+
+    /// Starts any etcd `command`, on an empty data folder.
+    #[track_caller]
+    pub fn run(host: &Host, command: Command) -> Self {
         let data = Scratch::new();
         let command = command.env("ETCD_DATA_DIR", data.path(host.name()));
         Self {

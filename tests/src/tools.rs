@@ -22,6 +22,8 @@ pub fn available(needs: &[&str]) -> bool {
     let is_met = |need: &str| match need {
         NAMESPACES => lab::is_possible(),
         OPERATOR => operator_binary().is_file(),
+        // Without 3.5 the tests must not pass on 3.4 in its place.
+        "etcd" => find("etcd").is_some_and(|etcd| etcd.parent() != etcd_3_4()),
         program => find(program).is_some(),
     };
     let missing: Vec<&str> = needs.iter().copied().filter(|need| !is_met(need)).collect();
@@ -42,20 +44,37 @@ pub fn available(needs: &[&str]) -> bool {
     false
 }
 
-/// The path of a program: on `PATH` first, then among what `tests/run` installed.
+/// The path of a program: on `PATH` first, then among what `tests/run` installed. For etcd and
+/// etcdctl it is the other way round; `etcd-3.4` and `etcdctl-3.4` name the older ones on `PATH`.
 #[track_caller]
 pub fn tool(name: &str) -> PathBuf {
     find(name).unwrap_or_else(|| panic!("{name} is not installed; tests/run installs it"))
 }
 
 pub(crate) fn find(name: &str) -> Option<PathBuf> {
+    if let Some(program) = name.strip_suffix("-3.4") {
+        return Some(etcd_3_4()?.join(program)).filter(|path| path.is_file());
+    }
     (search_path().into_iter())
         .map(|folder| folder.join(name))
         .find(|path| path.is_file())
 }
 
+/// The folder that holds etcd 3.4.
+fn etcd_3_4() -> Option<&'static Path> {
+    static FOLDER: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
+        search_path().into_iter().find(|folder| {
+            let mut etcd = std::process::Command::new(folder.join("etcd"));
+            let said = etcd.arg("--version").env_clear().output();
+            said.is_ok_and(|said| said.stdout.starts_with(b"etcd Version: 3.4."))
+        })
+    });
+    FOLDER.as_deref()
+}
+
 pub(crate) fn search_path() -> Vec<PathBuf> {
-    let mut folders: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
+    let mut folders = vec![cache().join("etcd-3.5/bin")];
+    folders.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
     folders.extend(["/usr/sbin", "/sbin"].map(PathBuf::from));
     if let Ok(installed) = fs::read_dir(cache()) {
         folders.extend(installed.flatten().map(|entry| entry.path().join("bin")));
