@@ -3,8 +3,9 @@
 
 use super::advice::{IN_TURN, issue_and_copy};
 use super::client_cert::Call;
+use super::versions::{GRPC_ONLY_CRL, Support};
 use super::{IdentityId, Judge, TrustId, reissue_fix};
-use crate::base::text::{hex, list};
+use crate::base::text::{count, hex, list};
 use crate::model::profile::Protocol;
 use crate::report::{Code, Finding, Fix, Severity};
 use crate::x509::{DistinguishedName, Purpose};
@@ -137,10 +138,22 @@ fn ignores_revocation(
     trust: TrustId,
 ) -> Option<Finding> {
     let (ours, trust) = (judge.identity(ours), judge.trust(trust));
-    trust
-        .revoked
-        .as_ref()
-        .filter(|list| list.contains(ours.leaf()))?;
+    let revoked = trust.revoked.as_ref()?;
+    let version = judge.etcd.version_of(call.server);
+    let reading = match call.observation.is_grpc_only() {
+        true => GRPC_ONLY_CRL.support(version),
+        false => Support::Works,
+    };
+    if !revoked.contains(ours.leaf()) {
+        let serials = revoked.serials().count();
+        let headline = format!(
+            "{} accepts revoked clients: it ignores a list of {}",
+            call.server,
+            count(serials, "serial")
+        );
+        return (serials > 0 && reading == Support::Fails)
+            .then(|| grpc_only(Finding::warning(Code::Revoked, headline), call));
+    }
     let copy = issue_and_copy(&[&trust.origin]);
     let is_stores = copy.is_some();
     let copy = copy.unwrap_or_else(|| "give it the current revocation list".into());
@@ -157,5 +170,22 @@ fn ignores_revocation(
          open, or after adding that setting, restart {}; {IN_TURN}",
         call.server
     ), is_stores));
-    Some(finding)
+    Some(match reading {
+        Support::Works => finding,
+        _ => grpc_only(finding, call),
+    })
+}
+
+/// No new list helps where none is read.
+fn grpc_only(finding: Finding, call: &Call) -> Finding {
+    let (server, releases) = (call.server, GRPC_ONLY_CRL.fails_in);
+    finding
+        .detail(format!(
+            "{} speaks only gRPC, and etcd {releases} reads no revocation list on such a port",
+            call.target
+        ))
+        .fix(format!(
+            "see that {server} has the current list; then upgrade its etcd, or remove its \
+             --listen-client-http-urls, and restart {server}; {IN_TURN}. Failing both, rotate the CA"
+        ))
 }

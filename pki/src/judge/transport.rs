@@ -1,4 +1,5 @@
-//! `unreachable`, `not-tls` and `handshake-stalled`: dials that ended before either side's verdict.
+//! `unreachable`, `not-tls`, `tls-mismatch` and `handshake-stalled`: dials that ended before
+//! either side's verdict.
 
 use std::io::ErrorKind;
 use std::net::IpAddr;
@@ -16,12 +17,16 @@ pub(crate) fn code(observation: &Observation) -> Option<Code> {
         | Ending::NotDialled(_)
         | Ending::Blocked(_)
         | Ending::NeverCame(_) => Code::Unreachable,
-        Ending::HandshakeStalled | Ending::ReplyStalled | Ending::ReplyEndless => {
-            Code::HandshakeStalled
-        }
+        Ending::HandshakeStalled
+        | Ending::LargePacketsLost
+        | Ending::ReplyStalled
+        | Ending::ReplyEndless => Code::HandshakeStalled,
         Ending::BadSignature => Code::KeyMismatch,
         Ending::Unparsable | Ending::ChainTooLarge => Code::CertMalformed,
         Ending::NotTls | Ending::Failed(_) => Code::NotTls,
+        Ending::Foreign(Some(502..=504)) => Code::Unreachable,
+        Ending::Foreign(_) => Code::NotTls,
+        Ending::Alert(Alert::PROTOCOL_VERSION) => Code::TlsMismatch,
         Ending::Alert(Alert::INTERNAL_ERROR) if observation.chain.is_empty() => Code::KeyMismatch,
         Ending::Alert(_) | Ending::ClosedInHandshake if observation.asked_for.is_none() => {
             Code::NotTls
@@ -65,6 +70,29 @@ pub(crate) fn finding(code: Code, server: &str, targets: &[String], ending: &End
             format!("{server} accepts TCP but does not finish the handshake"),
             "etcd's client port hangs until the member has had a quorum, which expired or refused peer certificates prevent: validate the peer ports too, and mend what they show; otherwise check the MTU along the path",
         ),
+        Ending::LargePacketsLost => (
+            format!(
+                "large packets to or from {server} are lost, so the MTU is probably too high for the path"
+            ),
+            "lower the MTU of the interfaces at both ends to what the path carries, or raise it on each switch and tunnel between them; `ping -M do -s SIZE` finds the limit",
+        ),
+        Ending::Foreign(Some(status @ 502..=504)) => (
+            format!("{server} cannot be reached: a proxy in its place answers HTTP {status}"),
+            "check the proxy's backends. One that ends TLS also hides the caller's certificate from them",
+        ),
+        Ending::Foreign(status) => (
+            match status {
+                Some(status) => {
+                    format!("{server} answers HTTP {status}, but not as this service does")
+                }
+                None => format!("{server} finishes the handshake, but its answer is not HTTP"),
+            },
+            "check the port, and what listens there",
+        ),
+        Ending::Alert(Alert::PROTOCOL_VERSION) => (
+            format!("{server} shares no TLS version with its caller"),
+            "let both take TLS 1.2 or 1.3, and restart the one that changes; in etcd and Kubernetes, see --tls-min-version and --tls-max-version",
+        ),
         Ending::ReplyStalled => (
             format!("{server} finishes the handshake but does not answer"),
             "check the server's load and log; etcd's peer port waits for DNS when the caller's address is not in its certificate",
@@ -105,9 +133,16 @@ pub(crate) fn finding(code: Code, server: &str, targets: &[String], ending: &End
     finding.logged_as = match ending {
         Ending::Alert(alert) => Some(alert.logged_as()),
         Ending::NotTls => Some("tls: first record does not look like a TLS handshake".into()),
-        Ending::HandshakeStalled => Some("net/http: TLS handshake timeout".into()),
+        Ending::HandshakeStalled | Ending::LargePacketsLost => {
+            Some("net/http: TLS handshake timeout".into())
+        }
         _ => None,
     };
+    if *ending == Ending::LargePacketsLost {
+        finding = finding.detail(
+            "a hello as long as Go's post-quantum one gets no answer, except in small packets",
+        );
+    }
     finding.detail(format!("dialled {}", list(targets)))
 }
 

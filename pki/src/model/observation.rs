@@ -32,6 +32,11 @@ impl Observation {
         serde_json::from_slice(&self.reply.body).ok()
     }
 
+    /// Whether the port took us in gRPC, and speaks no HTTP/1.1.
+    pub(crate) fn is_grpc_only(&self) -> bool {
+        self.protocol.as_deref() == Some(b"h2")
+    }
+
     /// Only etcd answers `/version` like this.
     pub(crate) fn etcd_version(&self) -> Option<String> {
         let reply: serde_json::Value = serde_json::from_slice(&self.reply.body).ok()?;
@@ -61,6 +66,8 @@ pub(crate) struct PeerReport {
 pub(crate) enum Ending {
     /// It sent data after the handshake, with this status if that was HTTP.
     Answered(Option<u16>),
+    /// The same, but it is not what the service says: junk, or another program's reply.
+    Foreign(Option<u16>),
     /// No TCP connection, for the system's reason.
     NoConnection(ErrorKind),
     /// The same, to a node that is known to be rehearsing.
@@ -74,6 +81,8 @@ pub(crate) enum Ending {
     NotTls,
     #[default]
     HandshakeStalled,
+    /// The handshake stalls, except in small packets.
+    LargePacketsLost,
     /// It finished the handshake, and then no reply.
     ReplyStalled,
     /// Its reply went on past the limit.
@@ -93,7 +102,9 @@ pub(crate) enum Ending {
 pub(crate) struct Alert(pub(crate) u8);
 
 impl Alert {
+    pub(crate) const BAD_CERTIFICATE: Self = Self(42);
     pub(crate) const UNKNOWN_CA: Self = Self(48);
+    pub(crate) const PROTOCOL_VERSION: Self = Self(70);
     pub(crate) const INTERNAL_ERROR: Self = Self(80);
 
     /// As Go logs it.

@@ -1,25 +1,17 @@
-//! One TLS connection, taken as far as proof that the server accepted us.
+//! One call to a server, taken as far as proof that it accepted us.
 
-use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
-use rustls::pki_types::ServerName;
-use rustls::{CertificateError, InvalidMessage};
-use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout_at};
-use tokio_rustls::TlsConnector;
 
-use super::http;
-use super::tls::{Credential, Recorder};
+use super::connection::{Manner, connect};
+use super::grpc::Method;
+use super::tls::Credential;
 use crate::base::name::Host;
 use crate::base::progress::Stage;
-use crate::model::observation::{Alert, Ending, Observation};
+use crate::model::observation::{Ending, Observation};
 use crate::model::profile::{Protocol, Service};
 
 #[derive(Clone, Debug)]
@@ -28,33 +20,62 @@ pub(crate) struct Dial {
     pub(crate) host: Host,
     pub(crate) address: SocketAddr,
     pub(crate) credential: Option<Credential>,
-    /// Sent after the handshake, which alone proves nothing.
-    request: Vec<u8>,
-    /// The application protocols to offer; none but in a rehearsal.
+    /// Whether it offers TLS 1.2, and TLS 1.3. Both by default, as in Go.
+    pub(crate) versions: (bool, bool),
+    /// The application protocols of a rehearsal. Never h2: etcd's peer port would pick it, and
+    /// not speak it.
     pub(crate) protocols: Vec<Vec<u8>>,
+    /// For a path that is known to lose large ones.
+    pub(crate) in_small_packets: bool,
+    /// Sent after the handshake, which alone proves nothing.
+    pub(super) request: Vec<u8>,
+    pub(super) expects: Expects,
+    /// The same question, for a port that turns out to speak only gRPC.
+    method: Option<Method>,
+}
+
+/// What a reply must be like to come from the service that was meant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Expects {
+    Anything,
+    Http,
+    /// The JSON of etcd's `/version`.
+    Version,
 }
 
 impl Dial {
-    /// Without a `service`, it asks as one would ask etcd.
+    /// Without a `service`, it asks as one would ask etcd, and takes any server's reply.
     pub(crate) fn new(
         host: Host,
         address: SocketAddr,
         service: Option<&Service>,
         credential: Option<Credential>,
     ) -> Self {
+        let protocol = service.map(|service| service.protocol);
         let probe = service.and_then(|service| service.probe.as_deref());
         let mut dial = Self {
             host,
             address,
             credential,
-            request: Vec::new(),
+            versions: (true, true),
             protocols: Vec::new(),
+            in_small_packets: false,
+            request: Vec::new(),
+            expects: Expects::Anything,
+            method: None,
         };
-        if service.is_some_and(|service| service.protocol == Protocol::Tls) {
+        if protocol == Some(Protocol::Tls) {
             dial.request = probe.unwrap_or_default().into();
             return dial;
         }
-        dial.asking(&format!("GET {}", probe.unwrap_or("/version")))
+        dial = dial.asking(&format!("GET {}", probe.unwrap_or("/version")));
+        if probe.is_none() && protocol.is_some_and(Protocol::is_etcd) {
+            dial.expects = Expects::Version;
+        }
+        if matches!(protocol, None | Some(Protocol::EtcdClient)) {
+            dial.method = Some(Method::Status);
+        }
+        dial
     }
 
     /// Makes this HTTP request, like `GET /members`, with no body.
@@ -62,7 +83,16 @@ impl Dial {
         const HEADERS: &str = "User-Agent: certspan\r\nContent-Length: 0\r\nConnection: close";
         let host = self.host.with_port(self.address.port());
         self.request = format!("{request} HTTP/1.1\r\nHost: {host}\r\n{HEADERS}\r\n\r\n").into();
+        (self.expects, self.method) = (Expects::Http, None);
         self
+    }
+
+    /// Asks etcd's client port for its members. The reply is the JSON gateway's.
+    pub(crate) fn asking_for_members(self) -> Self {
+        Self {
+            method: Some(Method::MemberList),
+            ..self.asking("POST /v3/cluster/member/list")
+        }
     }
 }
 
@@ -94,106 +124,124 @@ pub(crate) async fn dial_all(dials: Vec<Dial>, timeout: Duration) -> Vec<Observa
     }
 }
 
-async fn dial(dial: Dial, timeout: Duration) -> Observation {
-    let deadline = Instant::now() + timeout;
-    let unconnected = |ending| Observation {
-        ending,
-        ..Observation::default()
-    };
-    let stream = match timeout_at(deadline, TcpStream::connect(dial.address)).await {
-        Ok(Ok(stream)) => stream,
-        Ok(Err(error))
-            if matches!(
-                Errno::from_io_error(&error),
-                Some(Errno::MFILE | Errno::NFILE)
-            ) =>
-        {
-            return unconnected(Ending::NotDialled(error.to_string()));
+/// Connects again where one connection cannot tell two causes apart.
+async fn dial(mut dial: Dial, timeout: Duration) -> Observation {
+    let mut seen = connect(&dial, Manner::Request, timeout).await;
+    if seen.ending == Ending::HandshakeStalled && !dial.in_small_packets {
+        // Brief, so that a silent server costs little more than one timeout.
+        dial.in_small_packets = true;
+        let small = connect(&dial, Manner::Request, timeout / 5).await;
+        if small.chain.is_empty() {
+            return seen;
         }
-        Ok(Err(error)) => return unconnected(Ending::NoConnection(error.kind())),
-        Err(_) => return unconnected(Ending::NoConnection(io::ErrorKind::TimedOut)),
-    };
-    let _ = stream.set_nodelay(true);
-    let source = stream
-        .local_addr()
-        .ok()
-        .map(|local| local.ip().to_canonical());
-    let recorder = Recorder::new(dial.credential.clone());
-    let mut observation = Observation {
-        source,
-        ..Observation::default()
-    };
-    let ending = converse(stream, &dial, &recorder, deadline, &mut observation).await;
-    tracing::debug!(address = %dial.address, ?ending, "dialled");
-    let seen = recorder.seen().clone();
-    Observation {
-        chain: seen.chain,
-        asked_for: seen.asked_for,
-        tls: seen.tls,
-        ending,
-        ..observation
+        // It may only have woken up meanwhile, as etcd does once it has a quorum.
+        dial.in_small_packets = false;
+        seen = connect(&dial, Manner::Request, timeout).await;
+        if seen.ending == Ending::HandshakeStalled {
+            let ending = Ending::LargePacketsLost;
+            return Observation { ending, ..small };
+        }
     }
-}
-
-async fn converse(
-    stream: TcpStream,
-    dial: &Dial,
-    recorder: &Arc<Recorder>,
-    deadline: Instant,
-    seen: &mut Observation,
-) -> Ending {
-    let connector = match recorder.config() {
-        Ok(mut config) => {
-            config.alpn_protocols.clone_from(&dial.protocols);
-            TlsConnector::from(Arc::new(config))
-        }
-        Err(error) => return Ending::NotDialled(error.to_string()),
+    // A gRPC-only port closes on a caller that offers no h2, just as etcd does on a revoked one.
+    // Older ones answer in HTTP/2, and etcd's gRPC proxy has no `/version`.
+    let may_want_grpc = seen.protocol.is_none()
+        && matches!(
+            seen.ending,
+            Ending::ClosedAfterHandshake | Ending::Foreign(None | Some(404))
+        );
+    let Some(method) = dial.method.filter(|_| may_want_grpc) else {
+        return seen;
     };
-    let name = ServerName::try_from(dial.host.to_string()).unwrap_or(dial.address.ip().into());
-    let mut tls = match timeout_at(deadline, connector.connect(name, stream)).await {
-        Ok(Ok(tls)) => tls,
-        Ok(Err(error)) => return classify(&error).unwrap_or(Ending::ClosedInHandshake),
-        Err(_) => return Ending::HandshakeStalled,
-    };
-    seen.protocol = tls.get_ref().1.alpn_protocol().map(<[u8]>::to_vec);
-    let exchange = async {
-        // If the server has already hung up, its alert is still there to be read.
-        let _ = tls.write_all(&dial.request).await;
-        let _ = tls.flush().await;
-        let reply = http::read(&mut tls).await;
-        let _ = tls.shutdown().await;
-        reply
-    };
-    match timeout_at(deadline, exchange).await {
-        Ok(Ok((ending, reply))) => {
-            seen.reply = reply;
-            ending
-        }
-        Ok(Err(error)) => classify(&error).unwrap_or(Ending::ClosedAfterHandshake),
-        // With nothing asked, silence is all that an accepted client hears.
-        Err(_) if dial.request.is_empty() => Ending::Answered(None),
-        Err(_) => Ending::ReplyStalled,
+    let second = connect(&dial, Manner::Grpc(method), timeout).await;
+    match second.ending {
+        Ending::Answered(_) if seen.ending == Ending::Foreign(Some(404)) => Observation {
+            protocol: None,
+            ..second
+        },
+        // With no verdict from the second, the first one's close proves nothing.
+        Ending::Answered(_)
+        | Ending::NotDialled(_)
+        | Ending::HandshakeStalled
+        | Ending::ReplyStalled => second,
+        _ => seen,
     }
-}
-
-/// None if the connection simply ended.
-fn classify(error: &io::Error) -> Option<Ending> {
-    use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage as Invalid};
-    Some(match error.get_ref()?.downcast_ref::<rustls::Error>()? {
-        AlertReceived(alert) => Ending::Alert(Alert((*alert).into())),
-        InvalidCertificate(CertificateError::BadSignature) => Ending::BadSignature,
-        InvalidCertificate(_) => Ending::Unparsable,
-        Invalid(
-            InvalidMessage::HandshakePayloadTooLarge | InvalidMessage::CertificatePayloadTooLarge,
-        ) => Ending::ChainTooLarge,
-        Invalid(InvalidMessage::InvalidContentType | InvalidMessage::UnknownProtocolVersion) => {
-            Ending::NotTls
-        }
-        other => Ending::Failed(other.to_string()),
-    })
 }
 
 /// For the resolver, the runtime and the caller.
 const SPARE_FILES: u64 = 96;
 /// More would spend each other's timeouts waiting for a core.
 const MOST_AT_ONCE: u64 = 256;
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use rustls::ServerConfig;
+    use rustls::sign::SingleCertAndKey;
+    use rustls::version::{TLS12, TLS13};
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpListener;
+    use tokio_rustls::TlsAcceptor;
+
+    use super::*;
+    use crate::base::timestamp::Timestamp;
+    use crate::judge::transport;
+    use crate::report::Code;
+    use crate::x509::crypto::{KeyAlgorithm, PrivateKey};
+    use crate::x509::{DistinguishedName, Template, mint};
+
+    async fn serve(version: &'static rustls::SupportedProtocolVersion) -> SocketAddr {
+        let key = PrivateKey::generate(KeyAlgorithm::EcdsaP256).unwrap();
+        let template = Template {
+            subject: DistinguishedName::new("server", &[]),
+            sans: Vec::new(),
+            purposes: Vec::new(),
+            authority: None,
+            not_before: Timestamp::now(),
+            not_after: Timestamp::now(),
+        };
+        let leaf = mint(&template, key.public_key(), None, &key).unwrap();
+        let pair = Credential::new("server", &[leaf], &key).unwrap().0;
+        let config = ServerConfig::builder_with_provider(super::super::tls::provider())
+            .with_protocol_versions(&[version])
+            .unwrap()
+            .with_no_client_auth()
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(pair)));
+        let acceptor = TlsAcceptor::from(Arc::new(config));
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(async move {
+            while let Ok((stream, _)) = listener.accept().await {
+                if let Ok(mut tls) = acceptor.accept(stream).await {
+                    tls.read_buf(&mut Vec::with_capacity(1024)).await.unwrap();
+                    tls.write_all(b"HTTP/1.1 204 \r\n\r\n").await.unwrap();
+                    let _ = tls.shutdown().await;
+                }
+            }
+        });
+        address
+    }
+
+    #[tokio::test]
+    async fn a_dial_offers_only_its_versions() {
+        for (server, versions, agreed) in [
+            (&TLS12, (true, true), Some("1.2")),
+            (&TLS12, (true, false), Some("1.2")),
+            (&TLS12, (false, true), None),
+            (&TLS13, (true, true), Some("1.3")),
+            (&TLS13, (false, true), Some("1.3")),
+            (&TLS13, (true, false), None),
+        ] {
+            let address = serve(server).await;
+            let mut one = Dial::new(Host::Ip(address.ip()), address, None, None);
+            one.versions = versions;
+            let seen = dial(one, Duration::from_secs(60)).await;
+            let code = agreed.is_none().then_some(Code::TlsMismatch);
+            assert_eq!(
+                (seen.tls, transport::code(&seen)),
+                (agreed, code),
+                "{seen:?}"
+            );
+        }
+    }
+}

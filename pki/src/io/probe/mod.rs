@@ -1,7 +1,9 @@
 //! Dialling and listening. rustls carries the bytes; nothing here gives a verdict on a server.
 
 mod client_verifier;
+mod connection;
 mod dial;
+mod grpc;
 mod http;
 mod rendezvous;
 mod resolve;

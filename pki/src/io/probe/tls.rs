@@ -7,6 +7,7 @@ use rustls::client::{ResolvesClientCert, Resumption};
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
 use rustls::sign::CertifiedKey;
+use rustls::version::{TLS12, TLS13};
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, NamedGroup, SignatureScheme as Wire,
 };
@@ -66,10 +67,13 @@ impl Recorder {
         Arc::new(Self { credential, seen })
     }
 
-    /// Offers TLS 1.3 and 1.2, as Go does, and no ALPN: etcd's peer port would pick h2 and not speak it.
-    pub(super) fn config(self: &Arc<Self>) -> Result<ClientConfig, rustls::Error> {
+    pub(super) fn config(
+        self: &Arc<Self>,
+        (offers_1_2, offers_1_3): (bool, bool),
+    ) -> Result<ClientConfig, rustls::Error> {
+        let versions = [offers_1_3.then_some(&TLS13), offers_1_2.then_some(&TLS12)];
         let mut config = ClientConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()?
+            .with_protocol_versions(&Vec::from_iter(versions.into_iter().flatten()))?
             .dangerous()
             .with_custom_certificate_verifier(self.clone())
             .with_client_cert_resolver(self.clone());

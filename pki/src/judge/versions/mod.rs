@@ -30,6 +30,15 @@ pub(super) const PEM_CRL: Difference = Difference {
     fails_in: "3.6 and later",
 };
 
+/// A client port that `--listen-client-http-urls` leaves to gRPC reads no CRL: GHSA-3wh4-j44w-pg92.
+#[cfg(feature = "net")]
+pub(super) const GRPC_ONLY_CRL: Difference = Difference {
+    go: None,
+    works: &[v(3, 5, 32)..v(3, 6, 0), v(3, 6, 13)..LAST],
+    fails: &[FIRST..v(3, 5, 32), v(3, 6, 0)..v(3, 6, 13)],
+    fails_in: "before 3.5.32 and 3.6.13",
+};
+
 /// `x509.ParseCertificate`: a negative serial, or a critical key identifier or AIA extension.
 const STRICTER_PARSER: Difference = Difference {
     go: Some("1.23"),

@@ -214,13 +214,13 @@ impl Caller {
             .observations
             .iter()
             .position(|observation| observation.protocol.is_some());
+        let way = way.map(|index| {
+            let mut dial = dials[index].clone();
+            dial.in_small_packets = visit.observations[index].ending == Ending::LargePacketsLost;
+            dial
+        });
         while !progress.borrow().is_over() && Instant::now() < self.deadline {
-            let asked = self
-                .call(
-                    peer,
-                    way.iter().map(|index| dials[*index].clone()).collect(),
-                )
-                .await;
+            let asked = self.call(peer, Vec::from_iter(way.clone())).await;
             if asked
                 .iter()
                 .any(|seen| seen.ending == Ending::NoConnection(ErrorKind::ConnectionRefused))
