@@ -1,6 +1,7 @@
 //! `member-drift`: etcd's stored membership differs between members, or from the cluster file.
 
 mod against_file;
+mod namesakes;
 
 use std::collections::BTreeMap;
 
@@ -14,7 +15,9 @@ pub(crate) fn check(survey: &Survey, roster: Option<Roster>) -> Vec<Finding> {
     let Some(view) = survey.main_view() else {
         return Vec::new();
     };
-    let mut findings = match (disagreement(survey, view), roster) {
+    let disagreement = disagreement(survey, view);
+    let is_agreed = disagreement.is_none();
+    let mut findings = match (disagreement, roster) {
         // No repair is safe before it is known whose list is right.
         (Some(disagreement), _) => vec![disagreement],
         (None, Some(roster)) => against_file::check(survey, view, roster),
@@ -22,6 +25,9 @@ pub(crate) fn check(survey: &Survey, roster: Option<Roster>) -> Vec<Finding> {
             .filter_map(|member| without_file(survey, view, member))
             .collect(),
     };
+    if is_agreed {
+        namesakes::check(survey, view, roster, &mut findings);
+    }
     if findings.is_empty() {
         return findings;
     }
