@@ -1,4 +1,5 @@
-//! `client-cert-required`, `client-cert-refused` and `trust-not-loaded`: why a server turned us away.
+//! `client-cert-required`, `client-cert-refused`, `name-not-allowed` and `trust-not-loaded`: why a
+//! server turned us away.
 
 use super::advice::IN_TURN;
 use super::versions::Support;
@@ -50,6 +51,10 @@ pub(crate) fn admission(seen: &Observation, protocol: Option<Protocol>) -> Admis
         Ending::Answered(Some(401)) if matches!(protocol, None | Some(Protocol::Kubernetes)) => {
             Admission::Refused
         }
+        // So does nginx. A 400 for any other reason is `Ending::Foreign`.
+        Ending::Answered(Some(400 | 495 | 496)) if protocol != Some(Protocol::Tls) => {
+            Admission::Refused
+        }
         Ending::Answered(_) => Admission::Accepted,
         _ => Admission::Refused,
     }
@@ -57,22 +62,31 @@ pub(crate) fn admission(seen: &Observation, protocol: Option<Protocol>) -> Admis
 
 /// Why the server refused this call; nothing if it did not.
 pub(crate) fn refusal(judge: &mut Judge, call: &Call) -> Vec<CauseId> {
-    if let Some((report, ours)) = call.observation.peer_report().zip(call.ours)
-        && !report.accepted
-    {
-        judge.lookups.reverse.insert(report.source, report.pointers);
-        let usage = SourceUse {
-            to: call.server.to_owned(),
-            target: call.target.clone(),
-            matters: true,
-        };
-        return vec![judge.source(ours, report.source, usage)];
+    let usage = || SourceUse {
+        to: call.server.to_owned(),
+        target: call.target.clone(),
+        matters: true,
+    };
+    let mut source = call.observation.source;
+    if let Some((report, ours)) = call.observation.peer_report().zip(call.ours) {
+        source = Some(report.source);
+        if !report.accepted || !report.pointers.is_empty() {
+            judge.lookups.reverse.insert(report.source, report.pointers);
+        }
+        if !report.accepted {
+            return vec![judge.source(ours, report.source, usage())];
+        }
     }
     match admission(call.observation, call.protocol) {
         Admission::Refused => {}
         Admission::Undecided => return Vec::new(),
         Admission::Accepted | Admission::NotAsked => {
             loaded_trust::check(judge, call);
+            if let (Some(Protocol::EtcdPeer), Some(ours), Some(source)) =
+                (call.protocol, call.ours, source)
+            {
+                judge.source_if_unsteady(ours, source, usage);
+            }
             return Vec::new();
         }
     }
@@ -111,12 +125,7 @@ pub(crate) fn refusal(judge: &mut Judge, call: &Call) -> Vec<CauseId> {
             &super::Lookups::default(),
         )
     {
-        let usage = SourceUse {
-            to: call.server.to_owned(),
-            target: call.target.clone(),
-            matters: true,
-        };
-        causes.push(judge.source(ours, source, usage));
+        causes.push(judge.source(ours, source, usage()));
     }
     if causes.is_empty() {
         // It did refuse, so what only some releases refuse is the likely cause. etcd reads its CRL
@@ -144,13 +153,40 @@ pub(crate) fn refusal(judge: &mut Judge, call: &Call) -> Vec<CauseId> {
     }
     let is_about_trust = matches!(
         call.observation.ending,
-        Ending::Alert(Alert::UNKNOWN_CA | Alert(42)) | Ending::Answered(_)
+        Ending::Alert(Alert::UNKNOWN_CA | Alert::BAD_CERTIFICATE) | Ending::Answered(_)
     );
     let finding = match call.trust {
         Some(trust) if is_about_trust => not_loaded(judge, call, ours, trust),
         _ => refused(judge, call, ours),
     };
     vec![judge.state_once(call.server, finding)]
+}
+
+/// `servers` take certificates from the CA of `refused`, but none with its names.
+pub(crate) fn name_not_allowed(
+    servers: &[&str],
+    protocol: Protocol,
+    refused: &Identity,
+) -> Finding {
+    let (leaf, file, servers_named) = (refused.leaf(), &refused.origin.name, list(servers));
+    let name = leaf.subject().common_name().unwrap_or_default();
+    let hostname = match leaf.sans().next() {
+        Some(san) => format!("add {san} to"),
+        None => format!("reissue {file} with a SAN that is in"),
+    };
+    let change = match protocol {
+        Protocol::EtcdPeer => format!(
+            "add {name:?} to --peer-cert-allowed-cn, or {hostname} --peer-cert-allowed-hostname, whichever is set"
+        ),
+        _ => format!("{hostname} --client-cert-allowed-hostname"),
+    };
+    let headline = format!("the names in {file} are not allowed on {servers_named}");
+    Finding::error(Code::NameNotAllowed, headline)
+        .detail("a probe certificate with its names was refused, and one from the same CA with other names was not")
+        .about([file])
+        .about(servers)
+        .logged_as("client certificate authentication failed")
+        .fix(format!("{change}; then restart {servers_named}; {IN_TURN}"))
 }
 
 /// The certificate covers the address that we called from, so the server saw another.
@@ -245,9 +281,15 @@ fn with_evidence(mut finding: Finding, call: &Call) -> Finding {
             list(&names)
         ));
     }
+    if let Ending::Answered(Some(status @ (400 | 495 | 496))) = call.observation.ending {
+        finding = finding.detail(format!(
+            "it finished the handshake, and refused with HTTP {status}, as nginx does"
+        ));
+    }
     finding.logged_as = match call.observation.ending {
         Ending::Alert(alert) => Some(alert.logged_as()),
-        Ending::Answered(_) => Some("Unauthorized".into()),
+        Ending::Answered(Some(401)) => Some("Unauthorized".into()),
+        Ending::Answered(_) => None,
         _ => Some("EOF".into()),
     };
     finding

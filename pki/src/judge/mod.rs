@@ -44,6 +44,8 @@ mod settings;
 mod sides;
 mod stale_endpoint;
 #[cfg(feature = "net")]
+pub(crate) mod stored_url;
+#[cfg(feature = "net")]
 pub(crate) mod transport;
 mod unknown_issuer;
 mod usage_missing;
@@ -69,6 +71,8 @@ pub(crate) use loaded::ClusterFiles;
 #[cfg(feature = "net")]
 pub(crate) use loaded::Loaded;
 pub(crate) use material::{Identity, KnownCa, Trust};
+#[cfg(feature = "net")]
+pub(crate) use peer_source::covers_pointer;
 pub(crate) use peer_source::{Lookups, SourceUse, accepts_source};
 #[cfg(feature = "net")]
 pub(crate) use predict::Prediction;

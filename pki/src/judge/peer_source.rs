@@ -9,7 +9,7 @@ use crate::base::groups::Groups;
 use crate::base::name::Host;
 use crate::base::text::{join, list};
 use crate::model::cluster::Description;
-use crate::report::{Code, Finding};
+use crate::report::{Code, Finding, Severity};
 use crate::x509::Certificate;
 use crate::x509::verify::verify_host;
 
@@ -35,21 +35,55 @@ pub(crate) struct SourceUse {
 pub(crate) fn accepts_source(leaf: &Certificate, source: IpAddr, lookups: &Lookups) -> bool {
     let (addresses, names) = (leaf.ip_addresses(), leaf.dns_names());
     let pointers = lookups.reverse.get(&source).map_or(&[][..], Vec::as_slice);
-    let matches = |name: &String| match name.strip_prefix('*').filter(|rest| rest.starts_with('.'))
-    {
-        Some(suffix) => pointers.iter().any(|pointer| pointer.ends_with(suffix)),
-        None => {
-            pointers.contains(name)
-                || name.parse() == Ok(source)
-                || (lookups.forward.get(&name.to_ascii_lowercase()))
-                    .is_some_and(|a| a.contains(&source))
-        }
+    let leads_there = |name: &String| {
+        let found = lookups.forward.get(&name.to_ascii_lowercase());
+        name.parse() == Ok(source) || found.is_some_and(|found| found.contains(&source))
     };
     (addresses.is_empty() && names.is_empty())
         || addresses
             .iter()
             .any(|address| address.to_canonical() == source)
-        || names.iter().any(matches)
+        || pointers.iter().any(|name| covers_pointer(leaf, name))
+        || names.iter().any(leads_there)
+}
+
+/// Unlike in a handshake, case matters, and a wildcard stands for any number of labels.
+pub(crate) fn covers_pointer(leaf: &Certificate, pointer: &str) -> bool {
+    (leaf.dns_names().iter()).any(|name| match name.strip_prefix('*') {
+        Some(suffix) if suffix.starts_with('.') => pointer.ends_with(suffix),
+        _ => name == pointer,
+    })
+}
+
+/// The covered PTR names of `source` and the others, if the verdict hangs on which comes first.
+fn rival_pointers<'l>(
+    leaf: &Certificate,
+    source: IpAddr,
+    lookups: &'l Lookups,
+) -> Option<(Vec<&'l String>, Vec<&'l String>)> {
+    let (covered, others): (Vec<_>, Vec<_>) =
+        (lookups.reverse.get(&source)?.iter()).partition(|name| covers_pointer(leaf, name));
+    let without = Lookups {
+        forward: lookups.forward.clone(),
+        ..Lookups::default()
+    };
+    (!covered.is_empty() && !others.is_empty() && !accepts_source(leaf, source, &without))
+        .then_some((covered, others))
+}
+
+#[cfg(feature = "net")]
+impl Judge<'_> {
+    /// Notes a call that was accepted, or would be, only by the luck of a reverse lookup.
+    pub(crate) fn source_if_unsteady(
+        &mut self,
+        who: IdentityId,
+        source: IpAddr,
+        usage: impl FnOnce() -> SourceUse,
+    ) {
+        if rival_pointers(self.identity(who).leaf(), source, &self.lookups).is_some() {
+            self.source(who, source, usage());
+        }
+    }
 }
 
 /// The causes that this check explains, each with its identity and address. A gap that no
@@ -115,9 +149,15 @@ fn finding(judge: &Judge, who: IdentityId, source: IpAddr, usage: &SourceUse) ->
         &[identity],
         &format!("reissue it with {source} as an IP SAN"),
     );
-    let mut finding = Finding::error(
+    let rivals = rival_pointers(leaf, source, &judge.lookups);
+    let (severity, when) = match rivals {
+        Some(_) => (Severity::Warning, ", now and then"),
+        None => (Severity::Error, ""),
+    };
+    let mut finding = Finding::new(
         Code::PeerSourceUncovered,
-        format!("{} will refuse {from} as a peer", usage.to),
+        severity,
+        format!("{} will refuse {from} as a peer{when}", usage.to),
     )
     .detail(format!(
         "{from} reaches {} from {source}{network},",
@@ -140,16 +180,27 @@ fn finding(judge: &Judge, who: IdentityId, source: IpAddr, usage: &SourceUse) ->
     if let Some(whose) = judge.cluster.and_then(|cluster| whose(cluster, source)) {
         finding = finding.detail(whose);
     }
-    if let Some(pointers) = judge
-        .lookups
-        .reverse
-        .get(&source)
-        .filter(|names| !names.is_empty())
-    {
-        finding = finding.detail(format!(
-            "the PTR name of {source} is {}, which matches none of them",
-            list(pointers)
-        ));
+    let pointers = judge.lookups.reverse.get(&source);
+    if let Some((covered, others)) = rivals {
+        let (covered, others) = (list(covered), list(others));
+        finding.fix = format!(
+            "remove the PTR record of {source} for {others}; or {}",
+            finding.fix
+        );
+        finding = finding
+            .detail(format!(
+                "{source} has several PTR names: {covered} is covered, and {others} is not"
+            ))
+            .detail("an etcd that uses the C library's resolver sees only the one that comes first")
+            .evidence("pointers", pointers);
+    } else if let Some(pointers) = pointers.filter(|names| !names.is_empty()) {
+        finding = finding.detail(match pointers.as_slice() {
+            [one] => format!("the PTR name of {source} is {one}, which matches none of them"),
+            all => format!(
+                "the PTR names of {source} are {}, and none matches",
+                list(all)
+            ),
+        });
     }
     finding.logged_as = match leaf.dns_names() {
         [] => verify_host(leaf, &source.to_string()).err(),

@@ -17,8 +17,11 @@ use crate::io::probe::{Credential, Dial, Resolver, dial_all};
 use crate::model::blueprint::Blueprint;
 use crate::model::cluster::Cluster;
 use crate::model::inventory::Inventory;
+use crate::model::observation::{Ending, Observation};
+use crate::ops::validate::look_alike::{self, Retry, may_be_for_its_name};
 use crate::ops::validate::probe_credential;
 use crate::report::{Skipped, Step};
+use crate::x509::read_certificates;
 
 /// What [`rotate_ca`] should do. Start from the default, and set fields.
 #[derive(Debug)]
@@ -154,7 +157,15 @@ async fn ask<'m>(
             }
         }
     }
-    let mut seen: HashMap<_, _> = (asked.into_iter().zip(dial_all(dials, timeout).await))
+    let mut observations = dial_all(dials.clone(), timeout).await;
+    let put = Vec::from_iter(
+        asked
+            .iter()
+            .map(|(index, _)| requirements[*index])
+            .zip(dials),
+    );
+    try_callers_names(change, &put, &mut observations, timeout).await?;
+    let mut seen: HashMap<_, _> = (asked.into_iter().zip(observations))
         .collect::<Groups<_, _>>()
         .into_iter()
         .collect();
@@ -175,6 +186,65 @@ async fn ask<'m>(
         }
     }
     Ok(answers)
+}
+
+/// An etcd that allows only certain names refuses a plain probe from any CA, which shows nothing
+/// of its trust. Such a dial gives way to one with a real caller's names that got further.
+async fn try_callers_names(
+    change: &Change<'_>,
+    dials: &[(Requirement<'_>, Dial)],
+    observations: &mut [Observation],
+    timeout: Duration,
+) -> Result<(), Error> {
+    let (routes, mut models) = (&change.blueprint.routes, HashMap::new());
+    let is_in_doubt = |requirement: &Requirement, seen| {
+        !matches!(requirement.kind, Kind::Serves(_))
+            && may_be_for_its_name(routes[requirement.service].protocol, seen)
+    };
+    let all = dials.iter().zip(&*observations);
+    let doubtful = all.clone().enumerate();
+    let doubtful =
+        Vec::from_iter(doubtful.filter(|(_, ((asked, _), seen))| is_in_doubt(asked, seen)));
+    for service in distinct(doubtful.iter().map(|(_, ((asked, _), _))| asked.service)) {
+        let served = all
+            .clone()
+            .filter(|((asked, _), _)| asked.service == service);
+        let served = served.filter_map(|(_, seen)| seen.chain.first().cloned());
+        let stored = routes[service].callers.iter().filter_map(|caller| {
+            let spec = change.blueprint.leaf(caller.leaf);
+            let file = (spec.packaging).certificates_in(change.inventory.file(spec.path())?);
+            read_certificates(file.bytes())
+                .certificates
+                .into_iter()
+                .next()
+        });
+        models.insert(service, distinct(stored.chain(served)));
+    }
+    let (mut places, mut retries) = (Vec::new(), Vec::new());
+    for (place, ((asked, dial), refused)) in doubtful {
+        for model in models.get(&asked.service).into_iter().flatten() {
+            places.push(place);
+            retries.push(Retry {
+                dial: dial.clone(),
+                protocol: routes[asked.service].protocol,
+                refused,
+                issuer: asked.issuer(),
+                model,
+            });
+        }
+    }
+    let attempts = look_alike::dial(&retries, timeout).await?;
+    for (place, attempt) in places.into_iter().zip(attempts) {
+        let is_settled = matches!(observations[place].ending, Ending::Answered(_));
+        if let Some(mut attempt) = attempt.filter(|_| !is_settled) {
+            // A close may be for the address that we came from, so it is no verdict on the CA.
+            if attempt.observation.ending == Ending::ClosedAfterHandshake {
+                attempt.observation.ending = Ending::ReplyStalled;
+            }
+            observations[place] = attempt.observation;
+        }
+    }
+    Ok(())
 }
 
 fn addresses(host: &Host, names: &HashMap<String, Vec<IpAddr>>) -> Vec<IpAddr> {

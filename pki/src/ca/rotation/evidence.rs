@@ -8,7 +8,7 @@ use crate::ca::authority::Issuer;
 use crate::judge::client_cert::{Admission, admission};
 use crate::judge::{Identity, Judge, Origin, Trust};
 use crate::model::blueprint::Blueprint;
-use crate::model::observation::Observation;
+use crate::model::observation::{Ending, Observation};
 use crate::model::profile::{Protocol, Service};
 use crate::model::topology::Route;
 use crate::report::{Code, Finding, Skipped};
@@ -120,7 +120,15 @@ impl Answer<'_> {
         let shows = |wanted| admissions.contains(&wanted);
         let (is_met, is_breached) = match self.requirement.kind {
             Kind::Accepts(_) => (shows(Admission::Accepted), shows(Admission::Refused)),
-            Kind::Refuses(_) => (shows(Admission::Refused), shows(Admission::Accepted)),
+            // etcd closes without an alert only once the chain has passed.
+            Kind::Refuses(_) => {
+                let has_passed = |seen: &Observation| seen.ending == Ending::ClosedAfterHandshake;
+                let is_in_doubt = service.protocol.is_etcd() && self.seen.iter().any(has_passed);
+                (
+                    shows(Admission::Refused) && !is_in_doubt,
+                    shows(Admission::Accepted),
+                )
+            }
             Kind::Serves(_) => {
                 let from_it = self.served_from_issuer(judge);
                 (from_it.contains(&true), from_it.contains(&false))

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 
 use crate::base::groups::distinct;
-use crate::judge::{Lookups, accepts_source};
+use crate::judge::{Lookups, accepts_source, covers_pointer};
 use crate::x509::Certificate;
 
 #[derive(Clone, Debug, Default)]
@@ -39,27 +39,41 @@ impl Resolver {
             names.map(|name| name.to_ascii_lowercase()).collect(),
             timeout,
         );
-        let (forward, pointer) = tokio::join!(forward, self.pointer(source, timeout));
+        let (forward, mut pointers) = tokio::join!(forward, self.pointers(source, timeout));
         lookups.forward = forward;
-        lookups.reverse.insert(source, Vec::from_iter(pointer));
+        if accepts_source(leaf, source, &lookups) {
+            return lookups;
+        }
+        // Go's own resolver also takes the aliases in the hosts file, and the C library's does not.
+        if matches!(self, Self::System) && !pointers.iter().all(|name| covers_pointer(leaf, name)) {
+            let hosts = std::fs::read_to_string("/etc/hosts").unwrap_or_default();
+            pointers.extend(names_in(&hosts, source));
+        }
+        pointers.sort();
+        pointers.dedup();
+        lookups.reverse.insert(source, pointers);
         lookups
     }
 
-    async fn pointer(&self, address: IpAddr, timeout: Duration) -> Option<String> {
+    /// The system gives one name at a time, and DNS servers take turns with theirs.
+    async fn pointers(&self, address: IpAddr, timeout: Duration) -> Vec<String> {
+        const SAMPLES: usize = 16;
         if let Self::Fixed(hosts) = self {
-            return hosts
-                .iter()
-                .filter(|(_, known)| known.contains(&address))
-                .map(|(name, _)| name.clone())
-                .min();
+            let names = hosts.iter().filter(|(_, known)| known.contains(&address));
+            return names.map(|(name, _)| name.clone()).collect();
         }
-        let lookup = tokio::task::spawn_blocking(move || dns_lookup::lookup_addr(&address));
-        let name = tokio::time::timeout(timeout, lookup)
-            .await
-            .ok()?
-            .ok()?
-            .ok()?;
-        Some(name.trim_end_matches('.').to_owned()).filter(|name| name.parse::<IpAddr>().is_err())
+        let deadline = tokio::time::Instant::now() + timeout;
+        let mut names = Vec::new();
+        while names.len() < SAMPLES {
+            let lookup = tokio::task::spawn_blocking(move || dns_lookup::lookup_addr(&address));
+            match tokio::time::timeout_at(deadline, lookup).await {
+                Ok(Ok(Ok(name))) if name.parse::<IpAddr>().is_err() => {
+                    names.push(name.trim_end_matches('.').to_owned());
+                }
+                _ => break,
+            }
+        }
+        names
     }
 
     /// Leaves out the names that do not resolve within `timeout`.
@@ -89,4 +103,13 @@ impl Resolver {
             }
         }
     }
+}
+
+/// Every name that a hosts file gives `address`.
+fn names_in(hosts: &str, address: IpAddr) -> impl Iterator<Item = String> {
+    let lines = hosts.lines().filter_map(move |line| {
+        let mut words = line.split('#').next()?.split_whitespace();
+        (words.next()?.parse() == Ok(address)).then_some(words)
+    });
+    (lines.flatten()).map(|name| name.trim_end_matches('.').to_owned())
 }

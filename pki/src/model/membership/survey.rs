@@ -28,6 +28,22 @@ impl Answer {
         (self.view.answered_by).map_or_else(|| self.is_at(member), |id| id == member.id)
     }
 
+    /// The member that gave it, if that can be told.
+    #[cfg(feature = "net")]
+    pub(crate) fn member(&self) -> Option<&Member> {
+        let members = self.view.members.iter();
+        let is_there = |member: &&Member| member.urls().any(|url| self.is_on_port_of(url));
+        (members.clone().find(|member| self.is_from(member)))
+            .or_else(|| members.clone().find(is_there))
+            .or(self.view.members.first().filter(|_| members.len() == 1))
+    }
+
+    /// Whether `url` leads to the same server, with TLS or without.
+    #[cfg(feature = "net")]
+    pub(crate) fn is_on_port_of(&self, url: &Url) -> bool {
+        (self.urls.iter()).any(|own| (&own.host, own.port) == (&url.host, url.port))
+    }
+
     pub(crate) fn is_at(&self, member: &Member) -> bool {
         member.urls().any(|url| self.urls.contains(url))
     }

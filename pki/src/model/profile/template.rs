@@ -49,6 +49,12 @@ impl Templates {
         }
     }
 
+    /// Whether any of them tells a server where to listen.
+    #[cfg(feature = "net")]
+    pub(crate) fn set_listen_addresses(&self) -> bool {
+        (self.environment.templates()).any(|(_, template)| template.source().contains(".listen"))
+    }
+
     pub(super) fn compile(&mut self, field: Field) -> Option<Template> {
         self.compile_source(field, field.verbatim()?.to_owned())
     }

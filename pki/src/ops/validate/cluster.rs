@@ -4,6 +4,7 @@ use super::calls::{Call, Judged};
 use super::predict::Dials;
 use super::session::Session;
 use super::targets::{self, Target};
+use super::unbound::Unbound;
 use super::{Validation, members};
 use crate::base::error::Error;
 use crate::base::text::list;
@@ -34,7 +35,7 @@ pub(super) async fn run(
         let why = "this host is no node, and has no CA to judge by; name the store with --dir, the node with --node, or give --cacert";
         return Err(Error::NothingToCheck { why: why.into() });
     }
-    let targets =
+    let mut targets =
         targets::choose(options, &blueprint, &session.local_host, urls, &mut judge).await?;
     let dials = session.dials(&targets);
     if dials.is_empty() && !judge.has_error() {
@@ -42,7 +43,8 @@ pub(super) async fn run(
             why: "no endpoint is left to dial".into(),
         });
     }
-    let observations = dial_all(dials, options.timeout).await;
+    let mut observations = dial_all(dials, options.timeout).await;
+    let unbound = Unbound::take(cluster, &mut targets, &mut observations);
     session
         .look_up_sources(
             &mut judge,
@@ -52,7 +54,9 @@ pub(super) async fn run(
                 .collect::<Vec<_>>(),
         )
         .await;
-    let calls = session.calls(&mut judge, &targets, observations);
+    let mut calls = session.calls(&mut judge, &targets, observations);
+    (session.try_callers_names(&mut judge, &targets, &mut calls)).await?;
+    (session.try_uncovered_sources(&judge, &targets, &calls)).await?;
 
     let mut survey = members::survey(&mut judge, &calls, options.timeout).await;
     let is_narrowed = !(urls.is_empty() && options.only.is_empty() && options.networks.is_empty());
@@ -60,6 +64,7 @@ pub(super) async fn run(
         members::find_strays(&mut survey, roster, &calls, options.timeout).await;
     }
     check_settings(&mut judge, Some(&blueprint), &settings, &survey);
+    unbound.judge(&mut judge, &survey, &settings);
     let judged = session.conclude(&mut judge, &calls);
 
     if urls.is_empty() {

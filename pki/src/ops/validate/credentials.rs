@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::base::error::Error;
+use crate::base::name::Host;
 use crate::base::timestamp::Timestamp;
 use crate::ca::authority::Issuer;
 use crate::io::probe::Credential;
@@ -14,7 +15,7 @@ use crate::model::topology::{Bundle, FileRef, NamedBy, Origin, Pair, Routes, Slo
 use crate::x509::crypto::{KeyAlgorithm, PrivateKey};
 use crate::x509::{BACKDATE, Certificate, DistinguishedName, Purpose, Template, mint, read_key};
 
-const PROBE_NAME: &str = "certspan-probe";
+pub(super) const PROBE_NAME: &str = "certspan-probe";
 const PROBE_LIFE: Duration = Duration::from_secs(300);
 
 /// One side of every dial to one service.
@@ -106,14 +107,22 @@ impl Given {
 /// A live credential, so it is brief, has no groups and is never written down. With no SANs, etcd
 /// takes it from any address.
 pub(crate) fn probe_credential(issuer: &Issuer) -> Result<(Vec<Certificate>, Credential), Error> {
+    probe_named(issuer, PROBE_NAME, Vec::new())
+}
+
+pub(super) fn probe_named(
+    issuer: &Issuer,
+    common_name: &str,
+    sans: Vec<Host>,
+) -> Result<(Vec<Certificate>, Credential), Error> {
     const WHAT: &str = "a probe certificate";
     let (key, now) = (
         PrivateKey::generate(KeyAlgorithm::EcdsaP256).map_err(Error::crypto(WHAT))?,
         Timestamp::now(),
     );
     let template = Template {
-        subject: DistinguishedName::new(PROBE_NAME, &[]),
-        sans: Vec::new(),
+        subject: DistinguishedName::new(common_name, &[]),
+        sans,
         purposes: vec![Purpose::Client],
         authority: None,
         not_before: now.minus(BACKDATE),

@@ -147,6 +147,13 @@ impl LocalHost {
         Ok(dialler)
     }
 
+    /// The CA that the callers of `service` come from. That its key is not at hand is no fault.
+    pub(super) fn probe_issuer(&self, blueprint: &Blueprint, service: usize) -> Option<Issuer> {
+        let profile = &blueprint.cluster.profile;
+        let ca = profile.bundles[profile.services[service].trust].cas[0];
+        Issuer::load(&self.store, &profile.cas[ca].name, CURRENT, None).ok()?
+    }
+
     fn probe(
         &self,
         blueprint: &Blueprint,
@@ -160,8 +167,7 @@ impl LocalHost {
             name: "this host".into(),
             ..Dialler::default()
         };
-        // A CA whose key is not at hand is no fault here.
-        if let Ok(Some(issuer)) = Issuer::load(&self.store, client_ca, CURRENT, None) {
+        if let Some(issuer) = self.probe_issuer(blueprint, route.service) {
             let (chain, credential) = probe_credential(&issuer)?;
             let origin = Origin::foreign(format!("a probe certificate from ca/{client_ca}"));
             dialler.identity = Identity::new(origin, chain).map(|mut identity| {

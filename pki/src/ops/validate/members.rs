@@ -1,4 +1,4 @@
-//! Asking each etcd member for its own member list: the peer port first, the JSON gateway second.
+//! Asking each etcd member for its own member list: the peer port first, the client port second.
 
 use std::io::ErrorKind;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use crate::base::name::Host;
 use crate::base::text::{list, printable};
 use crate::base::url::Url;
 use crate::io::probe::{Dial, dial_all};
-use crate::judge::Judge;
+use crate::judge::{Judge, stored_url};
 use crate::model::membership::{Answer, Member, Roster, Survey, View};
 use crate::model::observation::{Ending, Observation};
 use crate::model::profile::Protocol;
@@ -28,7 +28,8 @@ pub(super) async fn survey(judge: &mut Judge<'_>, calls: &[Call<'_>], timeout: D
         note_state(&mut survey, call.url(), &call.observation);
         // Behind a shared address, there is no telling who answers.
         let is_one_member = roster.is_none_or(|roster| roster.holder(call.host).is_some());
-        if is_one_member && call.observation.etcd_version().is_some() && is_trusted(judge, call) {
+        let is_etcd = call.observation.etcd_version().is_some() || call.observation.is_grpc_only();
+        if is_one_member && is_etcd && is_trusted(judge, call) {
             servers.add(call.link.to.as_str(), call);
         }
     }
@@ -158,7 +159,8 @@ fn is_trusted(judge: &mut Judge, call: &Call) -> bool {
 }
 
 fn urls_of(roster: Option<Roster>, asked: &Call, calls: &[&Call]) -> Vec<Url> {
-    let mut urls: Vec<Url> = calls.iter().map(|call| call.url()).collect();
+    let at_address = |call: &Call| Url::https(Host::Ip(call.address.ip()), call.address.port());
+    let mut urls = Vec::from_iter(calls.iter().flat_map(|call| [call.url(), at_address(call)]));
     if let Some((roster, node)) =
         roster.and_then(|roster| Some((roster, roster.holder(asked.host)?)))
     {
@@ -169,15 +171,18 @@ fn urls_of(roster: Option<Roster>, asked: &Call, calls: &[&Call]) -> Vec<Url> {
 
 /// Stored URLs are what peers and clients really dial, so the member's certificates need them.
 fn check_stored_urls(judge: &mut Judge, answer: &Answer, calls: &[&Call]) {
-    let Some(member) = answer
-        .view
-        .members
-        .iter()
-        .find(|member| answer.is_from(member))
-    else {
+    let roster = judge.cluster.and_then(Roster::of);
+    if roster.is_none() && answer.view.answered_by.is_none() {
+        for call in calls {
+            let leaf = call.observation.chain.first();
+            let finding = leaf.and_then(|leaf| stored_url::check(answer, &call.url(), leaf));
+            finding.map(|finding| judge.state_once(&answer.who, finding));
+        }
+        return;
+    }
+    let Some(member) = (answer.view.members.iter()).find(|member| answer.is_from(member)) else {
         return;
     };
-    let roster = judge.cluster.and_then(Roster::of);
     // One that the cluster file does not know is `member-drift`, whose repair removes it.
     let is_to_stay = |url: &&Url| {
         let is_known = |roster: Roster| {
@@ -225,10 +230,10 @@ impl Question {
             None,
             call.dialler.credential.clone(),
         );
-        dial.asking(match self {
-            Self::PeerPort => "GET /members",
-            Self::Gateway => "POST /v3/cluster/member/list",
-        })
+        match self {
+            Self::PeerPort => dial.asking("GET /members"),
+            Self::Gateway => dial.asking_for_members(),
+        }
     }
 
     fn read(self, observation: &Observation) -> Option<View> {

@@ -4,13 +4,16 @@ mod calls;
 mod cluster;
 mod credentials;
 mod local_host;
+pub(crate) mod look_alike;
 mod members;
 mod predict;
 mod preflight;
+mod probing;
 mod served;
 mod session;
 mod settings;
 mod targets;
+mod unbound;
 mod urls;
 
 use std::net::IpAddr;

@@ -7,7 +7,8 @@ use super::calls::{Call, Judged};
 use super::session::Session;
 use super::targets::Target;
 use crate::base::groups::distinct;
-use crate::judge::{Judge, Prediction};
+use crate::judge::{Judge, Prediction, SourceUse};
+use crate::model::profile::Protocol;
 use crate::model::topology::PlannedLink;
 use crate::report::Verdict;
 
@@ -74,6 +75,28 @@ impl<'s> Session<'s> {
                     continue;
                 }
                 link.sources = sources(&link, calls).unwrap_or(link.sources);
+                let server = &target.endpoint.to;
+                let key = (target.service, server.clone(), caller.leaf);
+                if let Some(cause) = self.habits.names_refused.get(&key) {
+                    let address = target.addresses.first().copied();
+                    let mut entry = routes.entry(from, target.service, link.endpoint, address);
+                    entry.verdict = Verdict::Refused;
+                    judge.link(entry, vec![*cause]);
+                    continue;
+                }
+                if routes[target.service].protocol == Protocol::EtcdPeer {
+                    if self.habits.take_any_source.contains(server) {
+                        link.sources.clear();
+                    }
+                    let who = files.identity(caller.leaf);
+                    for (who, source) in link.sources.iter().filter_map(|s| Some((who?, *s))) {
+                        judge.source_if_unsteady(who, source, || SourceUse {
+                            to: server.clone(),
+                            target: link.endpoint.host.with_port(link.endpoint.port),
+                            matters: true,
+                        });
+                    }
+                }
                 let mut prediction = Prediction::of(judge, routes, files, &link, &served);
                 prediction.is_partial |= is_in_doubt;
                 prediction.address = target.addresses.first().copied();

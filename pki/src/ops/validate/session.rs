@@ -6,6 +6,7 @@ use super::Validation;
 use super::calls::{Call, Judged, judge_all};
 use super::credentials::Dialler;
 use super::local_host::LocalHost;
+use super::probing::Habits;
 use super::served::Served;
 use super::targets::Target;
 use crate::base::error::Error;
@@ -23,6 +24,7 @@ pub(super) struct Session<'a> {
     pub(super) local_host: LocalHost,
     /// By service.
     pub(super) diallers: Vec<Dialler>,
+    pub(super) habits: Habits,
     served: Served,
 }
 
@@ -43,6 +45,7 @@ impl<'a> Session<'a> {
             blueprint,
             local_host,
             diallers,
+            habits: Habits::default(),
             served: Served::default(),
         })
     }

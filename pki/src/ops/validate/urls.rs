@@ -1,6 +1,6 @@
 //! Validating bare URLs, with nothing known but the credentials given.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::calls::{Call, judge_all};
 use super::credentials::Dialler;
@@ -11,7 +11,9 @@ use crate::base::groups::distinct;
 use crate::base::name::Host;
 use crate::base::url::Url;
 use crate::io::probe::{Dial, dial_all};
-use crate::judge::{Identity, Judge, Origin, Trust, check_settings};
+use crate::judge::{Identity, Judge, Origin, SourceUse, Trust, check_settings};
+use crate::model::membership::Survey;
+use crate::model::observation::Ending;
 use crate::report::{Basis, Link, Report, Severity, Verdict};
 
 pub(super) async fn run(options: &Validation, urls: &[Url]) -> Result<Report, Error> {
@@ -109,10 +111,47 @@ pub(super) async fn run(options: &Validation, urls: &[Url]) -> Result<Report, Er
         let causes = Vec::from_iter(stale.get(&call.url()).copied());
         judge.link(call.link, causes);
     }
+    look_up_sources(options, &mut judge, &calls, &survey).await;
     judge_all(&mut judge, &calls);
     let mut report = judge.finish("validate");
     members::record(&mut report, &survey);
     Ok(report)
+}
+
+/// Gives the judge the DNS answers for etcd's source rule, for each call that may have met it.
+async fn look_up_sources(
+    options: &Validation,
+    judge: &mut Judge<'_>,
+    calls: &[Call<'_>],
+    survey: &Survey,
+) {
+    let mut asked = HashSet::new();
+    for call in calls {
+        // A port that refuses us now and then may have done so when it was asked for its members.
+        let answer = (survey.answers.iter()).find(|answer| answer.who == call.link.to);
+        let is_peer_port = answer.map_or(call.address.port() == USUAL_PEER_PORT, |answer| {
+            answer.view.answered_by.is_none()
+        });
+        let Some((ours, source)) = (call.dialler.identity.zip(call.observation.source))
+            .filter(|_| is_peer_port || call.observation.ending == Ending::ClosedAfterHandshake)
+        else {
+            continue;
+        };
+        if asked.insert(source) {
+            let leaf = judge.identity(ours).leaf().clone();
+            let found = options.resolver.for_source(&leaf, source, options.timeout);
+            let found = found.await;
+            judge.lookups.forward.extend(found.forward);
+            judge.lookups.reverse.extend(found.reverse);
+        }
+        if is_peer_port {
+            judge.source_if_unsteady(ours, source, || SourceUse {
+                to: call.link.to.clone(),
+                target: call.host.with_port(call.address.port()),
+                matters: true,
+            });
+        }
+    }
 }
 
 fn entry(url: &Url) -> Link {
@@ -131,3 +170,5 @@ fn entry(url: &Url) -> Link {
         findings: Vec::new(),
     }
 }
+
+const USUAL_PEER_PORT: u16 = 2380;
