@@ -25,6 +25,6 @@ impl Stage {
     }
 
     fn tell(&self, done: usize) {
-        tracing::trace!(stage = self.name, done, total = self.total);
+        tracing::trace!(target: "certspan::progress", stage = self.name, done, total = self.total);
     }
 }
