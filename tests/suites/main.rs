@@ -3,6 +3,7 @@
 mod audit;
 mod bootstrap;
 mod day_two;
+mod dials;
 mod installer;
 mod lab;
 mod manual;

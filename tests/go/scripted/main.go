@@ -27,6 +27,7 @@ var (
 var behaviours = map[string]func(net.Conn){
 	"stall": func(c net.Conn) { io.Copy(io.Discard, c) },
 	"close": func(c net.Conn) { c.Read(make([]byte, 4096)) },
+	"junk":  func(c net.Conn) { c.Read(make([]byte, 4096)); io.WriteString(c, "\x00\xffjunk\r\n") },
 	// The start of a long TLS record, and then a byte at a time.
 	"drip-handshake": func(c net.Conn) { repeat(c, "\x16\x03\x03\x3f\x00", []byte{0}, 50*time.Millisecond) },
 	"drip-reply":     func(c net.Conn) { repeat(c, "HTTP/1.1 200 OK\r\nX: ", []byte("x"), 50*time.Millisecond) },

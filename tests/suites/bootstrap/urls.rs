@@ -96,7 +96,7 @@ fn a_finished_handshake_is_not_taken_for_acceptance() {
         .says("not an https URL");
 }
 
-/// This etcd cannot be held to TLS 1.2, as etcd 3.5.0 to 3.5.7 are.
+/// etcd 3.5.0 to 3.5.7 stop at TLS 1.2.
 #[test]
 fn each_tls_version_shows_acceptance_and_refusal() {
     let site = Site::issued(lab!("openssl"));

@@ -8,6 +8,6 @@ mod membership;
 mod proxies;
 mod rehearsal;
 mod removal;
-mod site;
+pub mod site;
 mod sources;
 mod transport;

@@ -16,7 +16,7 @@ fn nat_between_running_members() {
         .finding("peer-source-uncovered")
         .says("NAT")
         .has("fix", "extra-sans");
-    members[1].wait_for_log("rejected connection from \"10.2.0.101:");
+    members[1].wait_for_log("\"remote-addr\":\"10.2.0.101:");
 
     site.describe(&(node(1, "extra-sans = [\"10.2.0.101\"]") + &node(2, "")));
     site.issue();
