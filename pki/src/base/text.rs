@@ -75,6 +75,25 @@ pub(crate) fn decode(bytes: &[u8]) -> Cow<'_, str> {
     encoding_rs::UTF_8.decode(bytes).0
 }
 
+/// Which UTF-16 it is, by its byte-order mark or by the zeros between its first ASCII letters.
+pub(crate) fn utf16(start: &[u8]) -> Option<&'static encoding_rs::Encoding> {
+    match start {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, 1..=0x7f, 0, ..] => Some(encoding_rs::UTF_16LE),
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, 0, 1..=0x7f, ..] => Some(encoding_rs::UTF_16BE),
+        _ => None,
+    }
+}
+
+pub(crate) fn is_utf32(start: &[u8]) -> bool {
+    matches!(
+        start,
+        [0xff, 0xfe, 0, 0, ..]
+            | [0, 0, 0xfe, 0xff, ..]
+            | [1..=0x7f, 0, 0, 0, 1..=0x7f, 0, 0, 0, ..]
+            | [0, 0, 0, 1..=0x7f, 0, 0, 0, 1..=0x7f, ..]
+    )
+}
+
 /// Like `split` at each `\n`, but many bytes at a time.
 pub(crate) fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut start = 0;

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use super::{Basis, Code, Finding, Link, Policy, Report, Severity, Skipped, Verdict};
 use crate::base::error::Error;
 use crate::base::groups::{Groups, distinct};
-use crate::base::text::{decode, list};
+use crate::base::text::{is_utf32, list, utf16};
 
 impl Report {
     /// Reads what `--format json` printed. `file` is its name, for errors.
@@ -16,7 +16,12 @@ impl Report {
             cause,
             help: "give the standard output of a certspan command run with --format json".into(),
         };
-        let mut report: Self = serde_json::from_str(&decode(json.as_ref()))
+        let json = json.as_ref();
+        if is_utf32(json) {
+            return Err(unusable("it is saved as UTF-32, not UTF-8".into()));
+        }
+        let (text, ..) = utf16(json).unwrap_or(encoding_rs::UTF_8).decode(json);
+        let mut report: Self = serde_json::from_str(&text)
             .map_err(|error| unusable(format!("it is not a report: {error}")))?;
         if report.schema != 1 {
             return Err(unusable(format!(

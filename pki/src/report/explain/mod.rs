@@ -1,4 +1,4 @@
-//! What a finding's code means, and what may lie behind a line in a log.
+//! What a finding's code means, and what may lie behind a line in a log, or a whole log.
 //!
 //! ```
 //! let text = certspan::explain::explain("x509: certificate signed by unknown authority")?;
@@ -6,13 +6,16 @@
 //! # Ok::<(), certspan::Error>(())
 //! ```
 
+mod log;
+mod matching;
 mod page;
 mod registry;
 
 use std::fmt::Write;
 
+pub use log::{LogCause, LogSummary, explain_log};
 pub use page::manual_page;
-use registry::{CODES, Entry, LINES, Line};
+use registry::{CODES, Entry, Line};
 
 use crate::base::error::Error;
 use crate::base::text;
@@ -20,7 +23,7 @@ use crate::report::Code;
 
 /// Explains a finding's code, or text from the log of Go, etcd, Kubernetes, OpenSSL or rustls.
 pub fn explain(text: &str) -> Result<String, Error> {
-    let text = normalise(text);
+    let text = matching::normalise(text);
     // As a report prints it, too: `error[expired]: ...`.
     let bracketed = (text
         .split_once("]:")
@@ -33,9 +36,10 @@ pub fn explain(text: &str) -> Result<String, Error> {
     if let Some(entry) = named {
         return Ok(describe_code(entry));
     }
-    let lines = matching_lines(&text);
+    let lines = matching::find(&text);
     if !lines.is_empty() {
-        return Ok(text::join(lines.into_iter().map(describe_line), "\n"));
+        let described = lines.into_iter().map(|(_, line)| describe_line(line));
+        return Ok(text::join(described, "\n"));
     }
     let help = match text::nearest(&text, CODES.iter().map(|entry| entry.code.name())) {
         Some(code) => format!("did you mean `{code}`?"),
@@ -60,35 +64,6 @@ pub fn list() -> String {
     text
 }
 
-/// In lower case and on one line, since logs get wrapped and retyped.
-fn normalise(text: &str) -> String {
-    text::join(text.split_whitespace(), " ")
-        .replace('\u{2019}', "'")
-        .to_lowercase()
-}
-
-fn matching_lines(text: &str) -> Vec<&'static Line> {
-    let holds = |pattern: &String| {
-        (pattern
-            .split('*')
-            .try_fold(text, |rest, part| Some(rest.split_once(part)?.1)))
-        .is_some()
-    };
-    let found: Vec<_> = LINES
-        .iter()
-        .filter(|line| line.texts.iter().any(holds))
-        .collect();
-    let is_outdone = |line: &Line| {
-        (found.iter())
-            .any(|other| (line.vague && !other.vague) || other.hides.as_ref() == line.codes.first())
-    };
-    found
-        .iter()
-        .copied()
-        .filter(|line| !is_outdone(line))
-        .collect()
-}
-
 fn describe_code(entry: &Entry) -> String {
     let Entry {
         code, detail, fix, ..
@@ -110,9 +85,14 @@ fn describe_code(entry: &Entry) -> String {
 }
 
 fn describe_line(line: &Line) -> String {
-    let mut text = format!("{}\nPossible causes:\n", wrap(&line.means));
-    text.extend(line.codes.iter().copied().map(row));
-    let _ = writeln!(text, "\nTo find out, run:\n  {}", line.run.command());
+    let mut text = wrap(&line.means);
+    if !line.codes.is_empty() {
+        text.push_str("\nPossible causes:\n");
+        text.extend(line.codes.iter().copied().map(row));
+    }
+    if let Some(run) = line.run {
+        let _ = writeln!(text, "\nTo find out, run:\n  {}", run.command());
+    }
     text
 }
 

@@ -38,6 +38,7 @@ finding, however many connections it breaks.
 
 `certspan explain CODE` prints an entry of this page. `certspan explain 'LOG LINE'` lists what may
 be behind a line from a log, and the command that tells the causes apart.
+`certspan explain --log FILE` does that for [a whole log](logs.md).
 
 | Code | Cause |
 |---|---|

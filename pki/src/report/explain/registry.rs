@@ -20,14 +20,21 @@ pub(super) struct Entry {
 #[serde(deny_unknown_fields)]
 pub(super) struct Line {
     pub(super) texts: Vec<String>,
+    /// Texts that rule it out.
+    #[serde(default)]
+    pub(super) unless: Vec<String>,
     pub(super) means: String,
-    /// The likeliest first.
+    /// The likeliest first. None for a line that only looks like a fault of TLS.
     pub(super) codes: Vec<Code>,
-    pub(super) run: Run,
-    /// The first code of a more general line that the same text also matches.
-    pub(super) hides: Option<Code>,
+    pub(super) run: Option<Run>,
+    /// The first codes of later, more general lines that the same text also matches.
+    #[serde(default)]
+    pub(super) hides: Vec<Code>,
     #[serde(default)]
     pub(super) vague: bool,
+    /// It means this when someone asks about it, but is too common to count in a whole log.
+    #[serde(default)]
+    pub(super) lone: bool,
 }
 
 /// The command that tells a line's causes apart.
@@ -36,9 +43,11 @@ pub(super) struct Line {
 pub(super) enum Run {
     Audit,
     Compare,
+    Doctor,
     Validate,
     Node,
     Preflight,
+    Webhooks,
 }
 
 impl Run {
@@ -50,11 +59,13 @@ impl Run {
             Self::Compare => {
                 "certspan audit FOLDER...    # the certificate folders of the nodes concerned"
             }
+            Self::Doctor => "certspan doctor    # as root, on the nodes concerned",
             Self::Validate => {
                 "certspan validate https://HOST:PORT --cacert CA --cert CERT --key KEY"
             }
             Self::Node => "certspan validate -f CLUSTER-FILE    # on one of the nodes",
             Self::Preflight => "certspan preflight -f CLUSTER-FILE    # on that node",
+            Self::Webhooks => "certspan doctor --kubeconfig FILE",
         }
     }
 }
@@ -63,7 +74,8 @@ impl Entry {
     /// A sample of each log line that it may be behind.
     pub(super) fn log_texts(&self) -> impl Iterator<Item = String> {
         (LINES.iter().filter(|line| line.codes.contains(&self.code)))
-            .filter_map(|line| Some(line.texts.first()?.replace('*', " ... ")))
+            .filter_map(|line| line.texts.first())
+            .map(|text| text.trim_matches(['^', '$']).replace('*', " ... "))
     }
 }
 
@@ -101,9 +113,14 @@ mod tests {
         assert!(!LINES.is_empty());
         for line in LINES.iter() {
             for text in &line.texts {
+                let sample = match text.strip_prefix('^') {
+                    Some(start) => start.to_owned(),
+                    None => format!("failed: {text}"),
+                };
                 let explanation =
-                    crate::report::explain::explain(&format!("failed: {text}")).unwrap();
-                assert!(explanation.contains(line.codes[0].name()), "{text}");
+                    crate::report::explain::explain(sample.trim_end_matches('$')).unwrap();
+                let first = line.codes.first().map_or("", |code| code.name());
+                assert!(explanation.contains(first), "{text}");
             }
         }
     }
