@@ -31,7 +31,7 @@ pub use files::{Scratch, copy_folder};
 pub use kube::ApiServer;
 pub use lab::{Host, Lab};
 pub use process::{Outcome, Process};
-pub use report::{Finding, Report};
+pub use report::{Finding, Report, assert_explains_to};
 pub use tools::{
     NAMESPACES, OPERATOR, available, certspan_binary, go_program, operator_binary, repository, tool,
 };

@@ -17,6 +17,10 @@ impl Report {
     pub(crate) fn new(outcome: Outcome) -> Self {
         let json = outcome.json();
         assert!(json["findings"].is_array(), "not a report\n{outcome}");
+        for json in json["findings"].as_array().into_iter().flatten() {
+            let finding = Finding { json };
+            assert_explains_to(finding.text("logged_as"), finding.text("code"));
+        }
         Self { json, outcome }
     }
 
@@ -92,6 +96,17 @@ impl Report {
     pub fn list(&self, name: &str) -> &[Value] {
         self.json[name].as_array().map_or(&[], Vec::as_slice)
     }
+}
+
+/// Whoever finds a "logged as" line in a log must be led back to the code that printed it. Every
+/// report that a test reads is held to this.
+#[track_caller]
+pub fn assert_explains_to(line: &str, code: &str) {
+    let explanation = certspan::explain::explain(line).unwrap_or_default();
+    assert!(
+        line.is_empty() || explanation.contains(&format!("\n  {code} ")),
+        "{line:?} does not explain to {code}: see pki/src/report/explain/logs.toml"
+    );
 }
 
 impl fmt::Display for Report {

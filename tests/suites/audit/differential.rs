@@ -128,6 +128,10 @@ pub fn our_verdict(case: &Case) -> Verdict {
         .purpose(purpose)
         .run(Timestamp::from_unix(*NOW))
         .unwrap();
+    for finding in &report.findings {
+        let line = finding.logged_as.as_deref().unwrap_or_default();
+        certspan_tests::assert_explains_to(line, finding.code.name());
+    }
     let errors = report
         .findings
         .iter()
