@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::advice::{IN_TURN, names};
-use super::{Explained, Judge, Refusal, ids, presenters, reissue_fix};
+use super::kubelet::{is_rotated, kubelet_renewal};
+use super::{Explained, Identity, Judge, Refusal, ids, presenters, reissue_fix};
 use crate::base::groups::Groups;
 use crate::base::text::{count, list};
 use crate::base::timestamp::{DAY, Timestamp, describe_span};
@@ -71,7 +72,7 @@ fn outside_its_life(judge: &Judge, certificate: &Certificate, refusals: &[Refusa
     let finding = if first.fault.kind == FaultKind::Expired {
         Finding::error(Code::Expired, format!("{what} expired {} ago", describe_span(judge.at.since(end))))
             .fix(match is_leaf {
-                true => reissue_fix(&presenters, "renew it").after("if this host's clock is right,"),
+                true => reissue_fix(&presenters, &renewal(&[first.identity])).after("if this host's clock is right,"),
                 false => format!(
                     "if this host's clock is right, renew the CA with the same name and key, which keeps its leaves valid, \
                      put it in every bundle, and restart; {IN_TURN}. New leaves alone will not help, and a new key cuts \
@@ -108,25 +109,22 @@ fn due(judge: &Judge) -> Vec<Finding> {
             // On a tie the CA is to blame, since renewing the leaf would gain nothing.
             let first_to_end = path.iter().rev().min_by_key(|c| c.not_after())?;
             let is_leaf = first_to_end == identity.leaf() && !first_to_end.is_ca();
-            let life = first_to_end.not_after().since(first_to_end.not_before());
-            let notice = match judge.renew_before() {
-                None if !is_leaf => Some(CA_NOTICE.min(life / 3)),
-                None if identity.origin.folder.is_none() && life.as_secs() > 2 * DAY => {
-                    Some(FOREIGN_NOTICE)
-                }
-                given => given,
-            };
+            let notice = notice(judge, identity, first_to_end, is_leaf);
             let key = (first_to_end.not_after(), (!is_leaf).then_some(first_to_end));
             (judge.at >= renewal_time(first_to_end.not_before(), first_to_end.not_after(), notice))
-                .then_some((key, &identity.origin))
+                .then_some((key, identity))
         })
         .collect();
-    let explain = |((end, ca), origins): ((Timestamp, Option<&Certificate>), Vec<_>)| {
+    let explain = |((end, ca), due): ((Timestamp, Option<&Certificate>), Vec<&Identity>)| {
+        let origins = Vec::from_iter(due.iter().map(|identity| &identity.origin));
         let (left, leaves) = (describe_span(end.since(judge.at)), list(names(&origins)));
         let finding = match ca {
             None => Finding::warning(Code::ExpiresSoon, format!("{leaves}: {left} left"))
                 .about(names(&origins))
-                .fix(reissue_fix(&origins, "renew it")),
+                .fix(reissue_fix(&origins, &match due.iter().all(|one| is_rotated(&one.origin.name)) {
+                    true => format!("the kubelet should have renewed it by now, and its log says why it has not. Failing that, {}", renewal(&due)),
+                    false => renewal(&due),
+                })),
             Some(ca) => Finding::warning(Code::ExpiresSoon, format!("the CA {} has {left} left", ca.subject()))
                 .detail(format!("renewing leaves cannot extend {leaves}"))
                 .about(judge.known.iter().find(|known| known.certificate == *ca).map(|known| &known.origin))
@@ -139,8 +137,33 @@ fn due(judge: &Judge) -> Vec<Finding> {
     groups.into_iter().map(explain).collect()
 }
 
+/// How long before its end `certificate` is due. None is the last third of its life.
+fn notice(
+    judge: &Judge,
+    identity: &Identity,
+    certificate: &Certificate,
+    is_leaf: bool,
+) -> Option<Duration> {
+    let life = certificate.not_after().since(certificate.not_before());
+    let is_foreign = identity.origin.folder.is_none();
+    match judge.renew_before() {
+        _ if is_leaf && is_rotated(&identity.origin.name) => Some(FOREIGN_NOTICE.min(life / 10)),
+        // The cluster file's notice was not chosen for another tool's short-lived certificate.
+        Some(given) if !is_foreign || given <= life - life / 3 => Some(given),
+        _ if !is_leaf => Some(CA_NOTICE.min(life / 3)),
+        _ => Some(FOREIGN_NOTICE).filter(|notice| is_foreign && *notice < life / 3),
+    }
+}
+
+/// How to renew leaves that are not the store's.
+fn renewal(leaves: &[&Identity]) -> String {
+    let fixes = (leaves.iter()).map(|one| kubelet_renewal(&one.origin.name, one.leaf()));
+    let first = (fixes.collect::<Option<Vec<_>>>()).and_then(|fixes| fixes.into_iter().next());
+    first.unwrap_or_else(|| "renew it".into())
+}
+
 /// A year is time enough to rotate a CA; a third of ten years would be noise.
 const CA_NOTICE: Duration = Duration::from_secs(365 * DAY);
 
-/// Other tools renew late and by their own rules. Only a life of a day or two gets less notice.
+/// Other tools renew late and by their own rules. A life of under 90 days gets less notice.
 const FOREIGN_NOTICE: Duration = Duration::from_secs(30 * DAY);

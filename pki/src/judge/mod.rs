@@ -20,11 +20,13 @@ mod dates;
 pub(crate) mod files;
 #[cfg(feature = "net")]
 pub(crate) mod host_addresses;
+mod kubelet;
 mod loaded;
 #[cfg(feature = "net")]
 mod loaded_trust;
 mod material;
 mod member_drift;
+mod name_encoding;
 mod name_illegal;
 mod new_rules;
 mod other_nodes_cert;
@@ -65,6 +67,7 @@ pub(crate) use crate::model::topology::Origin;
 pub(crate) use advice::addresses_first;
 pub(crate) use advice::reissue_fix;
 pub(crate) use dates::renewal_time;
+pub(crate) use kubelet::kubelet_renewal;
 pub(crate) use loaded::ClusterFiles;
 #[cfg(feature = "net")]
 pub(crate) use loaded::Loaded;

@@ -4,7 +4,8 @@
 use super::advice::{IN_TURN, holders, names};
 use super::sides::{FIND_THE_CA, StoreStatus, wrong_store};
 use super::{
-    Explained, Identity, Judge, KnownCa, Origin, Refusal, ids, presenters, reissue_fix, verifiers,
+    Explained, Identity, Judge, KnownCa, Origin, Refusal, ids, name_encoding, presenters,
+    reissue_fix, verifiers,
 };
 use crate::base::groups::{Groups, distinct};
 use crate::base::text::list;
@@ -27,6 +28,9 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
         })
         .collect();
     let explain = |((code, issuer, name), refusals): ((Code, Option<&str>, _), Vec<Refusal>)| {
+        if let Some(finding) = name_encoding::finding(judge, &refusals) {
+            return (finding, ids(&refusals));
+        }
         let (presenters, verifiers) = (presenters(&refusals), verifiers(&refusals));
         let (leaves, bundles) = (list(names(&presenters)), list(names(&verifiers)));
         let roots = refusals.iter().flat_map(|refusal| &refusal.trust.roots);
@@ -73,7 +77,10 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
             .evidence("trusted", &trusted)
             .fix(fix);
         let odd = odd.map(|odd| format!("the odd one out: {odd}"));
-        (odd.iter().fold(finding, Finding::detail), ids(&refusals))
+        let remarks = name_encoding::lookalike(&refusals[0])
+            .into_iter()
+            .chain(odd);
+        (remarks.fold(finding, Finding::detail), ids(&refusals))
     };
     groups.into_iter().map(explain).collect()
 }

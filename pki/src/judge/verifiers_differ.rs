@@ -9,19 +9,16 @@ use crate::model::blueprint::MAX_CHAIN_BYTES;
 use crate::model::profile::Protocol;
 use crate::model::topology::is_authority;
 use crate::report::{Code, Finding, Fix, Severity};
-use crate::x509::verify::{Objection, ROOT_NOT_TRUSTED};
+use crate::x509::Certificate;
+use crate::x509::verify::{Objection, ROOT_NOT_TRUSTED, STRICT_OPENSSL};
 
 pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
     let groups: Groups<_, _> = (judge.objections.iter())
-        .map(|(who, objection)| (objection, &judge.identity(*who).origin))
+        .map(|(who, objection)| (cause(objection), (objection, &judge.identity(*who).origin)))
         .collect();
-    let objections = groups.into_iter().map(|(objection, origins)| {
-        let Objection {
-            by,
-            certificate,
-            reason,
-            ..
-        } = objection;
+    let objections = groups.into_iter().map(|(_, group)| {
+        let (objections, origins): (Vec<&Objection>, Vec<_>) = group.into_iter().unzip();
+        let Objection { by, reason, .. } = objections[0];
         let headline = format!(
             "{} will refuse {}, though Go accepts the chain",
             join(*by, " and "),
@@ -31,15 +28,20 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
         let is_chosen = *reason == ROOT_NOT_TRUSTED && origins.iter().all(|o| o.folder.is_some());
         let mut services = judge.cluster.iter().flat_map(|c| &c.profile.services);
         let (severity, fix) = match (is_chosen, services.any(|s| s.protocol == Protocol::Tls)) {
-            (false, _) => (Severity::Warning, mend(objection, &origins)),
+            (false, _) => (Severity::Warning, mend(&objections, &origins)),
             (true, true) => (Severity::Warning, WITH_ROOT.into()),
             (true, false) => (Severity::Note, GIVE_ROOT.into()),
         };
-        Finding::new(Code::VerifiersDiffer, severity, headline)
-            .detail(format!("{} {reason}", certificate.subject()))
-            .about(names(&origins))
-            .evidence("verifiers", by)
-            .fix(fix.after("if such a client must connect,"))
+        let flaws =
+            (objections.iter()).map(|one| format!("{} {}", one.certificate.subject(), one.reason));
+        let finding = Finding::new(Code::VerifiersDiffer, severity, headline);
+        (distinct(flaws)
+            .iter()
+            .take(8)
+            .fold(finding, Finding::detail))
+        .about(names(&origins))
+        .evidence("verifiers", by)
+        .fix(fix.after("if such a client must connect,"))
     });
     let sizes = judge.identities.iter().filter_map(too_large);
     objections
@@ -48,8 +50,23 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
         .collect()
 }
 
-fn mend(objection: &Objection, origins: &[&Origin]) -> Fix {
-    let fix = objection.fix;
+/// The strict mode refuses what a tool leaves out of all that it makes. So one CA is one finding
+/// whatever it lacks, and one omission is one finding however many leaves have it.
+fn cause(objection: &Objection) -> (&[&str], Option<&Certificate>, Option<&str>) {
+    let (is_strict, is_ca) = (
+        objection.by == STRICT_OPENSSL,
+        is_authority(&objection.certificate),
+    );
+    (
+        objection.by,
+        (!is_strict || is_ca).then_some(&objection.certificate),
+        (!is_strict || !is_ca).then_some(objection.reason),
+    )
+}
+
+fn mend(objections: &[&Objection], origins: &[&Origin]) -> Fix {
+    let objection = objections[0];
+    let fix = distinct(objections.iter().map(|one| one.fix)).join("; ");
     if objection.reason == ROOT_NOT_TRUSTED {
         "give that client the root too, in a bundle of its own; a server that trusts the root lets \
          in all that the root signs"

@@ -40,7 +40,7 @@ impl DistinguishedName {
     /// Also gives Go's refusal to parse it.
     pub(super) fn parse(der: &[u8]) -> (Self, Option<&'static str>) {
         let (mut common_name, mut organizations) = (None, Vec::new());
-        let refusal = visit(der, |oid, value| match oid {
+        let refusal = visit(der, |Attribute { oid, value, .. }| match oid {
             COMMON_NAME => common_name = Some(value.into()),
             ORGANIZATION => organizations.push(value.into()),
             _ => {}
@@ -65,18 +65,40 @@ impl DistinguishedName {
     pub(crate) fn organizations(&self) -> Vec<&str> {
         self.0.organizations.iter().map(AsRef::as_ref).collect()
     }
+
+    /// What is left when case, spacing, order and encoding are set aside.
+    pub(crate) fn words(&self) -> Vec<String> {
+        let mut words =
+            self.parts(|part| text::join(part.to_string().to_lowercase().split_whitespace(), ""));
+        words.sort_unstable();
+        words
+    }
+
+    /// As it displays, with each value's ASN.1 type, and `+` between the parts of one RDN.
+    pub(crate) fn with_encoding(&self) -> String {
+        let parts = self.parts(|part| {
+            let kind = TYPES.iter().find(|(tag, _)| *tag == part.tag);
+            let separator = if part.starts_set { ", " } else { " + " };
+            format!(
+                "{part} ({}){separator}",
+                kind.map_or("other", |(_, name)| name)
+            )
+        });
+        (text::join(parts.iter().rev(), "").trim_end_matches(", ")).to_owned()
+    }
+
+    fn parts(&self, show: impl Fn(&Attribute) -> String) -> Vec<String> {
+        let mut parts = Vec::new();
+        // What is left of a broken name is still worth showing.
+        let _ = visit(self.der(), |part| parts.push(show(&part)));
+        parts
+    }
 }
 
 /// Most specific part first, as Go and RFC 4514 write it, and safe to print.
 impl fmt::Display for DistinguishedName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut parts = Vec::new();
-        // What is left of a broken name is still worth showing.
-        let _ = visit(self.der(), |oid, value| {
-            let label = LABELS.iter().find(|(known, _)| *known == oid);
-            let label = label.map_or_else(|| der::oid_text(oid), |(_, label)| (*label).into());
-            parts.push(format!("{label}={}", text::printable(&value)));
-        });
+        let parts = self.parts(|part| part.to_string());
         match parts.is_empty() {
             true => f.pad("(empty name)"),
             false => f.pad(&text::join(parts.iter().rev(), ",")),
@@ -84,12 +106,28 @@ impl fmt::Display for DistinguishedName {
     }
 }
 
-fn visit(der: &[u8], mut each: impl FnMut(&[u8], String)) -> Result<(), &'static str> {
+struct Attribute<'a> {
+    oid: &'a [u8],
+    value: String,
+    tag: u8,
+    starts_set: bool,
+}
+
+impl fmt::Display for Attribute<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let label = LABELS.iter().find(|(known, _)| *known == self.oid);
+        let label = label.map_or_else(|| der::oid_text(self.oid), |(_, label)| (*label).into());
+        write!(f, "{label}={}", text::printable(&self.value))
+    }
+}
+
+fn visit(der: &[u8], mut each: impl FnMut(Attribute)) -> Result<(), &'static str> {
     const BROKEN: &str = "x509: invalid RDNSequence";
     let mut outcome = Ok(());
     let mut sets = Reader::new(der).sequence().ok_or(BROKEN)?;
     while !sets.is_empty() {
         let mut set = sets.enter(SET).ok_or(BROKEN)?;
+        let mut starts_set = true;
         while !set.is_empty() {
             let mut attribute = set.sequence().ok_or(BROKEN)?;
             let oid = attribute.oid().ok_or(BROKEN)?;
@@ -98,7 +136,12 @@ fn visit(der: &[u8], mut each: impl FnMut(&[u8], String)) -> Result<(), &'static
                 outcome = Err("x509: invalid RDNSequence: invalid attribute value");
                 String::from_utf8_lossy(value.content).into()
             });
-            each(oid, decoded);
+            each(Attribute {
+                oid,
+                value: decoded,
+                tag: value.tag,
+                starts_set: std::mem::take(&mut starts_set),
+            });
         }
     }
     outcome
@@ -134,6 +177,14 @@ const PRINTABLE: u8 = 0x13;
 const T61: u8 = 0x14;
 const IA5: u8 = 0x16;
 const BMP: u8 = 0x1e;
+const TYPES: [(u8, &str); 6] = [
+    (UTF8, "UTF8String"),
+    (NUMERIC, "NumericString"),
+    (PRINTABLE, "PrintableString"),
+    (T61, "T61String"),
+    (IA5, "IA5String"),
+    (BMP, "BMPString"),
+];
 
 const COMMON_NAME: &[u8] = b"\x55\x04\x03";
 const ORGANIZATION: &[u8] = b"\x55\x04\x0a";

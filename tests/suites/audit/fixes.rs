@@ -88,7 +88,7 @@ const KUBEADM: &[Case] = &[
         "ca-constraint",
         "cd pki; again etcd/ca $(with 'nameConstraints=permitted;DNS:b')",
         "signed again with room for it, with the same name and key",
-        "cd pki; again etcd/ca -clrext $(with basicConstraints=critical,CA:TRUE)",
+        "cd pki; again etcd/ca -clrext $(with 'basicConstraints=critical,CA:TRUE\nkeyUsage=keyCertSign')",
     ),
     (
         "weak-signature",

@@ -76,7 +76,7 @@ fn each_single_corruption_gives_just_its_finding() {
         let found = (report.codes("error"), report.codes("warning"));
         assert_eq!(found, (vec![code], vec![]), "{script}\n{report}");
     }
-    let report = corrupted("resign apiserver ca -days 5").audit(".");
+    let report = corrupted("resign apiserver ca -days 5").audit(". --at +4d");
     report
         .assert_findings(&[], &["expires-soon"])
         .finding("expires-soon")

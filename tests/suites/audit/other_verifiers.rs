@@ -31,9 +31,24 @@ fn warnings_about_openssl_are_true() {
     cases.retain(|(case, _)| !case.twists.contains(&"dates"));
     let verdicts = cases
         .par_iter()
-        .map(|(case, _)| openssl_verdict(case).err())
+        .map(|(case, _)| openssl_verdict(case, &[]).err())
         .collect();
     compare("OpenSSL", &cases, verdicts);
+}
+
+#[test]
+fn warnings_about_the_strict_mode_are_true() {
+    require!("openssl");
+    // Python sets both flags. What it refuses without the strict one is another test's.
+    let is_passed = |case: &Case| openssl_verdict(case, &["-partial_chain"]).is_ok();
+    let cases: Vec<_> = (accepted_by_go(400).into_par_iter())
+        .filter(|(case, _)| case.purpose != "client" && is_passed(case))
+        .collect();
+    let verdicts = cases
+        .par_iter()
+        .map(|(case, _)| openssl_verdict(case, &["-partial_chain", "-x509_strict"]).err())
+        .collect();
+    compare("Python", &cases, verdicts);
 }
 
 #[test]
@@ -101,7 +116,7 @@ fn compare(verifier: &str, cases: &[(Case, Vec<String>)], refusals: Vec<Option<S
     for ((case, messages), refusal) in cases.iter().zip(refusals) {
         let names_it = |text: &&String| {
             text.split_once("will refuse")
-                .is_some_and(|(who, _)| who.contains(verifier))
+                .is_some_and(|(who, _)| who.split(" and ").any(|one| one.starts_with(verifier)))
         };
         match (messages.iter().find(names_it), refusal) {
             (Some(_), Some(_)) => foreseen += 1,
@@ -162,7 +177,7 @@ fn rustls_verdict(case: &Case) -> Result<(), String> {
     }
 }
 
-fn openssl_verdict(case: &Case) -> Result<(), String> {
+fn openssl_verdict(case: &Case, flags: &[&str]) -> Result<(), String> {
     let scratch = Scratch::new();
     scratch.write("chain.pem", &case.chain);
     scratch.write("roots.pem", &case.roots);
@@ -170,7 +185,8 @@ fn openssl_verdict(case: &Case) -> Result<(), String> {
     let options = "verify -auth_level 2 -trusted roots.pem -untrusted chain.pem -attime";
     let mut verify = Command::new("openssl")
         .args(options.split(' '))
-        .arg(NOW.to_string());
+        .arg(NOW.to_string())
+        .args(flags);
     // Its clients strip brackets and a trailing dot first.
     let host = case.host.trim_matches(['[', ']', '.']);
     if !host.is_empty() {

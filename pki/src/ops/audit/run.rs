@@ -8,7 +8,7 @@ use crate::base::error::Error;
 use crate::base::text;
 use crate::base::timestamp::Timestamp;
 use crate::judge::files::Review;
-use crate::judge::{ClusterFiles, Judge, check_settings, predict};
+use crate::judge::{ClusterFiles, Judge, check_settings, kubelet_renewal, predict};
 use crate::model::blueprint::{Blueprint, Location};
 use crate::model::files::Files;
 use crate::model::settings::Settings;
@@ -107,7 +107,10 @@ fn advise_renewal(survey: &Survey, finding: &mut Finding) {
             .ok()
     };
     let leaf = finding.subjects.first().and_then(by_path);
-    let site = leaf.and_then(|index| survey.leaves[index].site);
+    let leaf = leaf.map(|index| &survey.leaves[index]).filter(|leaf| {
+        (leaf.certificate()).is_none_or(|own| kubelet_renewal(&leaf.item.path, own).is_none())
+    });
+    let site = leaf.and_then(|leaf| leaf.site);
     let advice = site.and_then(|site| survey.sites[site].layout.renew.as_ref());
     if let (Code::Expired | Code::ExpiresSoon, Some(advice)) = (finding.code, advice) {
         finding.fix = format!("{}; {advice}", finding.fix);

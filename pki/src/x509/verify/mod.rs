@@ -14,7 +14,7 @@ mod policy;
 
 pub(crate) use fault::{Constraint, Fault, FaultKind};
 pub(crate) use host::{covers, verify_host};
-pub(crate) use others::{Objection, ROOT_NOT_TRUSTED, host_objection, objections};
+pub(crate) use others::{Objection, ROOT_NOT_TRUSTED, STRICT_OPENSSL, host_objection, objections};
 
 use std::cmp::Reverse;
 

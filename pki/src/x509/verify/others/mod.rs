@@ -1,6 +1,10 @@
-//! Where Go 1.19, OpenSSL 3 or rustls would not agree with current Go.
+//! Where Go 1.19, OpenSSL 3, Python or rustls would not agree with current Go.
 //!
 //! The end-to-end tests hold each rule against the real verifier.
+
+mod strict;
+
+pub(crate) use strict::STRICT_OPENSSL;
 
 use super::{Verdict, name_constraints};
 use crate::base::name::Host;
@@ -36,6 +40,7 @@ pub(crate) fn objections(verdict: &Verdict, purpose: Option<Purpose>) -> Vec<Obj
 
 fn objections_to(path: &[Certificate], purpose: Option<Purpose>) -> Vec<Objection> {
     let mut found = Vec::new();
+    let strict = strict::rules(path, purpose);
     for (depth, certificate) in path.iter().enumerate() {
         let place = Place {
             certificate,
@@ -43,7 +48,7 @@ fn objections_to(path: &[Certificate], purpose: Option<Purpose>) -> Vec<Objectio
             issuer: path.get(depth + 1),
             purpose,
         };
-        let broken = RULES.iter().filter(|rule| (rule.applies)(&place));
+        let broken = (RULES.iter().chain(strict)).filter(|rule| (rule.applies)(&place));
         found.extend(broken.map(|rule| Objection {
             by: rule.by,
             certificate: certificate.clone(),
