@@ -24,15 +24,15 @@ pub(crate) struct Args {
     #[arg(value_name = "PATH", group = "inputs")]
     paths: Vec<PathBuf>,
 
-    /// Hold every leaf to the CAs in this file
+    /// Hold every leaf to the CAs in this file or kubeconfig
     #[arg(long, value_name = "FILE", requires = "inputs")]
     cacert: Option<PathBuf>,
 
-    /// A certificate file to judge together with --key
-    #[arg(long, value_name = "FILE", requires = "key", group = "inputs")]
+    /// A certificate file to judge together with --key, or a kubeconfig
+    #[arg(long, value_name = "FILE", group = "inputs")]
     cert: Option<PathBuf>,
 
-    /// The key of --cert
+    /// The key of --cert [default: the one in that file]
     #[arg(long, value_name = "FILE", requires = "cert")]
     key: Option<PathBuf>,
 
@@ -92,8 +92,8 @@ fn request(audit: Audit, args: &Args) -> Result<Audit, Error> {
     if let Some(path) = &args.cacert {
         audit = audit.cacert(path);
     }
-    if let Some((certificate, key)) = args.cert.as_ref().zip(args.key.as_ref()) {
-        audit = audit.pair(certificate, key);
+    if let Some(certificate) = &args.cert {
+        audit = audit.pair(certificate, args.key.as_ref().unwrap_or(certificate));
     }
     if let Some(purpose) = args.purpose {
         audit = audit.purpose(match purpose {

@@ -153,7 +153,7 @@ impl Kubeconfig {
         self.users.first()?.key.as_ref()
     }
 
-    fn trust(&self) -> Option<&Credential> {
+    pub(crate) fn trust(&self) -> Option<&Credential> {
         self.clusters.first()?.trust.as_ref()
     }
 

@@ -38,6 +38,10 @@ pub(super) const DER: Flaw = (
     "it is DER, not PEM",
     "convert it to PEM with `openssl x509 -inform der` (`openssl pkey` for a key)",
 );
+pub(super) const PKCS7: Flaw = (
+    "it is PKCS#7, a container that Go does not open",
+    "unpack it with `openssl pkcs7 -print_certs`, adding `-inform der` if it is not text",
+);
 pub(super) const UTF16: Flaw = (
     "it is saved as UTF-16",
     "save it as ASCII, or as UTF-8 without a byte-order mark",

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use x509_parser::prelude::{FromDer, X509CertificationRequest};
 
-use super::damage::{Damage, DamageKind, Flaw};
+use super::damage::{Damage, DamageKind, Flaw, PKCS7};
 use super::pem::{Block, blocks};
 use super::signature::Signed;
 use super::{Certificate, ParseError, RevocationList};
@@ -72,6 +72,10 @@ pub(crate) fn read_certificates(bytes: &[u8]) -> CertificateFile {
 fn certificates_in(blocks: &[Block]) -> CertificateFile {
     let (mut file, mut seen) = (CertificateFile::default(), HashSet::new());
     for block in blocks {
+        if block.is_pkcs7() {
+            file.unparsable.push(Damage::armour(block.line, PKCS7));
+            continue;
+        }
         let flaw = match block.label.as_str() {
             "CERTIFICATE" | "" => block.has_headers.then_some(HEADERS),
             "TRUSTED CERTIFICATE" | "X509 CERTIFICATE" => Some(LABEL),

@@ -20,6 +20,24 @@ pub(super) struct Block {
     pub(super) damage: Option<Damage>,
 }
 
+impl Block {
+    /// Known by its content too, since Windows labels it `CERTIFICATE`.
+    pub(super) fn is_pkcs7(&self) -> bool {
+        const SIGNED_DATA: &[u8] = b"\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x07\x02";
+        // One that only carries certificates ends in an empty set of signers.
+        let carries_certificates = |der: &[u8]| {
+            (Reader::new(der).read(SEQUENCE)).is_some_and(|fields| {
+                fields.starts_with(SIGNED_DATA) && fields.ends_with(b"\x31\0")
+            })
+        };
+        self.label == "PKCS7"
+            || self
+                .der
+                .as_ref()
+                .is_some_and(|der| carries_certificates(der))
+    }
+}
+
 pub(super) fn blocks(bytes: &[u8]) -> Vec<Block> {
     let mut found = unwrap(bytes, 0);
     if found.is_empty() {

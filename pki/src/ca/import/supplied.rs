@@ -33,7 +33,7 @@ impl SuppliedCa {
     pub fn parse(file: &str, certificates: &[u8]) -> Result<Self, Error> {
         let found = read_certificates(certificates);
         let cause = match found.unparsable.first() {
-            Some(damage) => format!("line {}: {}", damage.line, damage.cause),
+            Some(damage) => format!("line {}: {}; {}", damage.line, damage.cause, damage.repair),
             None if found.certificates.is_empty() => "it holds no certificate".into(),
             None => {
                 return Ok(Self {

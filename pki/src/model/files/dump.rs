@@ -5,7 +5,7 @@ use serde_json::Value;
 use zeroize::Zeroizing;
 
 use super::item::{Content, Found, Item, Known};
-use super::paths;
+use super::{embedded, paths};
 use crate::base::document;
 use crate::model::kubeconfig::{self, Credential, Fields, Kubeconfig};
 use crate::x509::{Damage, DamageKind};
@@ -51,12 +51,24 @@ struct Metadata {
     namespace: Value,
 }
 
+impl Object {
+    /// Whether it is, or lists, something that [`Reader::object`] passes over.
+    fn has_other_kinds(&self, kind_of_list: &str) -> bool {
+        let kind = self.kind.as_str().unwrap_or(kind_of_list);
+        let kind_of_items = kind.strip_suffix("List").unwrap_or_default();
+        match &self.items {
+            Some(items) => items.iter().any(|item| item.has_other_kinds(kind_of_items)),
+            None => !matches!(kind, "Secret" | "ConfigMap" | "Config"),
+        }
+    }
+}
+
 pub(super) fn starts_like_a_dump(start: &[u8]) -> bool {
     let text = document::decode(start);
     text.contains("apiVersion") && (text.contains("items") || text.contains("kind"))
 }
 
-/// Adds the values in `file` to `found`, if it is a kubeconfig or a dump.
+/// Adds the values in `file` to `found`, if it is a kubeconfig, a dump, or has PEM embedded.
 pub(super) fn read(file: &Item, bytes: &[u8], found: &mut Found, known: Known) -> Option<Content> {
     if bytes.starts_with(b"-----") || file.path.matches(NESTED).count() > 1 {
         return None;
@@ -64,8 +76,10 @@ pub(super) fn read(file: &Item, bytes: &[u8], found: &mut Found, known: Known) -
     let text = Zeroizing::new(document::decode(bytes));
     let has = |word: &str| text.contains(word);
     let is_dump = has("kind") && has("apiVersion") && (has("Secret") || has("ConfigMap"));
+    let mut reader = Reader { file, found, known };
     if !is_dump && !(has("clusters") && (has("users") || has("certificate-authority"))) {
-        return None;
+        let has_values = embedded::may_be_in(file, &text) && embedded::read(&mut reader, &text);
+        return has_values.then_some(Content::Document);
     }
     let objects = match document::parse_all::<Object>(&text) {
         Ok(objects) => objects,
@@ -82,10 +96,13 @@ pub(super) fn read(file: &Item, bytes: &[u8], found: &mut Found, known: Known) -
             )));
         }
     };
-    let mut reader = Reader { file, found, known };
+    let has_others = objects.iter().any(|object| object.has_other_kinds(""));
     objects
         .into_iter()
         .for_each(|object| reader.object(object, ""));
+    if has_others && embedded::may_be_in(file, &text) {
+        embedded::read(&mut reader, &text);
+    }
     Some(Content::Document)
 }
 
@@ -174,7 +191,7 @@ impl Reader<'_> {
         Some(path)
     }
 
-    fn value(&mut self, mut item: Item, text: &str, is_encoded: bool) {
+    pub(super) fn value(&mut self, mut item: Item, text: &str, is_encoded: bool) {
         if !is_encoded {
             return self
                 .found
@@ -191,7 +208,7 @@ impl Reader<'_> {
     }
 
     /// A name may hold anything, but stays one step of the path.
-    fn below(&self, names: &[&str]) -> String {
+    pub(super) fn below(&self, names: &[&str]) -> String {
         let step = |name: &&str| match *name {
             "" | "." | ".." => "_".to_owned(),
             name => name.replace('/', "%2F"),

@@ -217,6 +217,11 @@ impl Found {
             item.content = content;
         } else {
             item.fill(bytes);
+            if item.holds_nothing() && paths::has_extension(&item.path, &PKCS7_FILES) {
+                let mut item = Item::at(item.path, item.exposure);
+                item.content = Content::Unread;
+                return Self::skipped(item, PKCS7_ADVICE.into());
+            }
             let is_quoted = !item.file.damage.is_empty()
                 || !item.file.unparsable.is_empty()
                 || !item.key_damage.is_empty()
@@ -287,9 +292,6 @@ fn key_store(path: &str, bytes: &[u8]) -> Option<&'static str> {
         }
         _ if paths::has_extension(path, &["p12", "pfx"]) => Some(PKCS12_ADVICE),
         _ if paths::has_extension(path, &["jks", "jceks", "keystore"]) => Some(JAVA),
-        _ if paths::has_extension(path, &["p7b", "p7c"]) => {
-            Some("it is PKCS#7; unpack it with `openssl pkcs7 -print_certs`")
-        }
         _ => None,
     }
 }
@@ -300,6 +302,9 @@ pub(crate) const MAX_DUMP_BYTES: u64 = 512 << 20;
 pub(crate) const HEAD: usize = 64 << 10;
 
 const PKCS12_ADVICE: &str = "it is a PKCS#12 key store; unpack it with `openssl pkcs12 -nokeys`";
+const PKCS7_ADVICE: &str = "it is PKCS#7; unpack it with `openssl pkcs7 -print_certs`, adding `-inform der` if it is not text";
+/// Under any other name, something may be meant to load it, and so it is a finding.
+const PKCS7_FILES: [&str; 4] = ["p7b", "p7c", "p7s", "spc"];
 const JAVA: &str = "it is a Java key store; unpack it with `keytool -list -rfc`";
 
 /// PEM inside these is a quotation, which nothing will load as it stands.

@@ -4,6 +4,7 @@
 //! that file's, so that the same checks and layouts serve them all.
 
 mod dump;
+mod embedded;
 mod item;
 pub(crate) mod paths;
 
@@ -66,6 +67,33 @@ impl Files {
     pub(crate) fn starting_with(&self, prefix: String) -> impl Iterator<Item = &Item> {
         (self.items.range(prefix.clone()..).map(|(_, item)| item))
             .take_while(move |item| item.path.starts_with(&prefix))
+    }
+
+    /// The CAs that `--cacert` means by `path`: the file itself, a kubeconfig's current cluster's,
+    /// or the only bundle inside any other document.
+    pub(crate) fn trust_in(&self, path: &str) -> Option<&Item> {
+        let file = self.items.get(path)?;
+        if file.content != Content::Document {
+            return Some(file);
+        }
+        if let Some(config) = self.kubeconfigs.get(path) {
+            return self.items.get(&config.clusters.first()?.0);
+        }
+        let is_bundle = |item: &&Item| item.certificates().first().is_some_and(|one| one.is_ca());
+        let mut bundles = self
+            .starting_with(format!("{path}{NESTED}"))
+            .filter(is_bundle);
+        let first = bundles.next()?;
+        (bundles.all(|other| other.certificates() == first.certificates())).then_some(first)
+    }
+
+    /// The paths that `--cert` and `--key` mean: for a kubeconfig, those of its current user.
+    pub(crate) fn pair_in(&self, certificate: String, key: String) -> (String, String) {
+        let user = |path: &str| self.kubeconfigs.get(path)?.users.first().cloned();
+        (
+            user(&certificate).map_or(certificate, |(own, _)| own),
+            user(&key).and_then(|(_, own)| own).unwrap_or(key),
+        )
     }
 
     /// Whether `path` is known not to exist, and was not merely left out.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use crate::base::groups::Groups;
 use crate::model::files::{Files, NESTED, paths};
 
 /// Each copy's path, with its original's. A name alone is not enough: `backup.crt` may be in use.
@@ -19,7 +20,8 @@ impl<'a> Backups<'a> {
             let key = (paths::parent(path), without_marks(words(path))?);
             Some((path, *by_words.get(&key)?))
         };
-        Self(all.iter().copied().filter_map(original).collect())
+        let copies = all.iter().copied().filter_map(original);
+        Self(copies.chain(superseded(&all)).collect())
     }
 
     /// The copy that `path` is, or lies in.
@@ -34,6 +36,41 @@ impl<'a> Backups<'a> {
     }
 }
 
+/// What a program has replaced and left lying, each with the one that it reads now.
+fn superseded<'a>(all: &[&'a str]) -> Vec<(&'a str, &'a str)> {
+    let versions = all.iter().filter_map(|path| {
+        let (series, age) = version(path)?;
+        Some(((paths::parent(path), series), (age, *path)))
+    });
+    let mut found = Vec::new();
+    for (_, mut versions) in Groups::from_iter(versions) {
+        versions.sort_unstable();
+        if let Some((_, latest)) = versions.pop() {
+            found.extend(versions.into_iter().map(|(_, path)| (path, latest)));
+        }
+    }
+    found
+}
+
+/// The series that `path` belongs to, and its place in that.
+fn version(path: &str) -> Option<(&str, u64)> {
+    let name = paths::file_name(path);
+    // OpenShift's `etcd-pod-7`.
+    if paths::file_name(paths::parent(path)) == "static-pod-resources" {
+        let (series, revision) = name.rsplit_once("-pod-")?;
+        return Some((series, revision.parse().ok()?));
+    }
+    // `current` is an absolute link, which a copy may have lost. The latest date then stands for it.
+    ["kubelet-client-", "kubelet-server-"]
+        .into_iter()
+        .find_map(
+            |series| match name.strip_prefix(series)?.strip_suffix(".pem")? {
+                "current" => Some((series, u64::MAX)),
+                date => Some((series, date.replace('-', "").parse().ok()?)),
+            },
+        )
+}
+
 fn words(path: &str) -> Vec<String> {
     let name = paths::file_name(path).to_ascii_lowercase();
     (name.replace('~', ".bak").split(['.', '-', '_']))
@@ -45,7 +82,12 @@ fn words(path: &str) -> Vec<String> {
 fn without_marks(mut words: Vec<String>) -> Option<Vec<String>> {
     let count = words.len();
     let is_number = |word: &String| word.bytes().all(|byte| byte.is_ascii_digit());
-    let is_date = |word: &String| is_number(word) && word.len() >= 4 && word.starts_with("20");
+    // k3s names its copies by the Unix time.
+    let is_date = |word: &String| {
+        is_number(word)
+            && ((word.len() >= 4 && word.starts_with("20"))
+                || (word.len() == 10 && word.starts_with('1')))
+    };
     let is_mark = |word: &String| MARKS.contains(&word.trim_end_matches(char::is_numeric));
     // `etcd-backup.crt` is a backup job's certificate, so these count only at the end.
     let is_last_mark = |word: &String| is_mark(word) || is_date(word) || word == "backup";
@@ -74,6 +116,7 @@ mod tests {
             ("ca.crt.BAK2", Some("ca.crt")),
             ("pki-2024-01-31", Some("pki")),
             ("etcd-1.backup.20240131", Some("etcd-1")),
+            ("tls-1706659200", Some("tls")),
             ("etcd-backup.crt", None),
             ("etcd-2", None),
             ("backup", None),

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::layout::omits_node_names;
 use super::survey::{Leaf, Survey};
 use crate::base::groups::{Groups, distinct};
 use crate::base::name::Host;
@@ -11,6 +12,7 @@ use crate::model::cluster::Description;
 use crate::model::profile::{Protocol, SanSource};
 use crate::model::topology::{Expectation, Wanted};
 use crate::x509::Certificate;
+use crate::x509::verify::covers;
 
 /// None for a client's certificate, and for one that points to no one node.
 pub(super) fn node_of(cluster: &Description, leaf: &Leaf) -> Option<usize> {
@@ -108,6 +110,12 @@ pub(super) fn expectation(cluster: &Description, owner: usize, leaf: &Leaf) -> E
             .sans
             .contains(&SanSource::Names)
     });
+    // One that has some of its node's names was not made by such an installer, and needs them all.
+    let is_nameless = leaf.certificate().is_some_and(|certificate| {
+        omits_node_names(leaf.layout, certificate)
+            && !(node.hosts()).any(|host| host.ip().is_none() && covers(certificate, &host))
+    });
+    let has_names = has_names && !is_nameless;
     let own = node.hosts().filter(|host| has_names || host.ip().is_some());
     let shared = (cluster
         .shared

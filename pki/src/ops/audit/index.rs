@@ -12,12 +12,16 @@ pub(super) struct Index<'a> {
     backups: Backups<'a>,
     /// By folder, and without backups.
     bundles: HashMap<&'a str, Vec<&'a Item>>,
-    /// The distinct CAs of each name at or below each folder.
-    authorities: HashMap<(&'a str, &'a DistinguishedName), Vec<Held<'a>>>,
+    /// The distinct CAs of each name at or below each folder: all of them, and by key identifier.
+    authorities: HashMap<(&'a str, &'a DistinguishedName, KeyId<'a>), Vec<Held<'a>>>,
+    /// The CAs in bundles, by what a name says however it is encoded.
+    by_words: HashMap<Vec<String>, Vec<Held<'a>>>,
     /// The lists that each serial is on.
     revoked: HashMap<&'a [u8], Vec<&'a Item>>,
     keys_by_stem: HashMap<(&'a str, String), Vec<&'a Item>>,
 }
+
+type KeyId<'a> = Option<&'a [u8]>;
 
 /// A certificate, and a file that has it.
 #[derive(Clone, Copy)]
@@ -33,6 +37,7 @@ impl<'a> Index<'a> {
             backups,
             bundles: HashMap::new(),
             authorities: HashMap::new(),
+            by_words: HashMap::new(),
             revoked: HashMap::new(),
             keys_by_stem: HashMap::new(),
         };
@@ -66,18 +71,17 @@ impl<'a> Index<'a> {
     }
 
     fn add_authority(&mut self, held: Held<'a>) {
+        let (name, key_id) = (
+            held.certificate.subject(),
+            held.certificate.subject_key_id(),
+        );
         for folder in paths::above(&held.item.path) {
-            let known = self
-                .authorities
-                .entry((folder, held.certificate.subject()))
-                .or_default();
-            if known.len() < NAMESAKES
-                && known
-                    .iter()
-                    .all(|other| other.certificate != held.certificate)
-            {
-                known.push(held);
+            for key_id in [None].into_iter().chain(key_id.map(Some)) {
+                held.add_to(self.authorities.entry((folder, name, key_id)).or_default());
             }
+        }
+        if is_bundle(held.item) && !self.is_backup(held.item) {
+            held.add_to(self.by_words.entry(name.words()).or_default());
         }
     }
 
@@ -108,14 +112,40 @@ impl<'a> Index<'a> {
             .or_else(|| named().find(is_beside))
             .or_else(|| named().find(signs))
             .or_else(|| named().next().filter(|_| is_on_disk));
+        // Among more namesakes than are tried, one that did not sign is no evidence of anything.
+        if found.is_some_and(|guess| !signs(&guess) && self.is_one_of_many(leaf, guess)) {
+            return None;
+        }
+        let found = found.map(|(_, held)| held).or_else(|| self.renamed(leaf));
         match found {
-            Some((_, held)) => Some(self.root_above(held)),
+            Some(held) => Some(self.root_above(held)),
             None if is_on_disk => (TRUST_FILES.iter())
                 .filter_map(|name| self.files.items.get(&paths::join(folder, name)))
                 .find(|item| is_bundle(item))
                 .or_else(|| self.sole_bundle(leaf)),
             None => None,
         }
+    }
+
+    fn is_one_of_many(&self, leaf: &'a Item, (child, held): (&'a Certificate, Held<'a>)) -> bool {
+        let is_above = |folder: &&str| paths::above(&leaf.path).any(|own| own == *folder);
+        let shared = paths::above(&held.item.path).find(is_above);
+        (shared.and_then(|folder| self.authorities.get(&(folder, child.issuer(), None))))
+            .is_some_and(|known| known.len() == NAMESAKES)
+    }
+
+    /// A CA whose key signed `leaf`, and whose name the signing tool wrote in another way.
+    fn renamed(&self, leaf: &Item) -> Option<Held<'a>> {
+        let top = (leaf.certificates().iter().rev()).find(|one| !one.is_self_issued())?;
+        let signs = |held: &&Held<'_>| {
+            held.item.path != leaf.path
+                && top.check_signature(held.certificate.public_key()).is_ok()
+        };
+        self.by_words
+            .get(&top.issuer().words())?
+            .iter()
+            .find(signs)
+            .copied()
     }
 
     /// The only bundle beside a leaf, if its name fits: `etcd-ca.pem` for `etcd-server.pem`.
@@ -160,8 +190,19 @@ impl<'a> Index<'a> {
         path: &'a str,
         certificate: &'a Certificate,
     ) -> impl Iterator<Item = Held<'a>> {
+        // As in Go, those with the key identifier that it names come first.
+        let key_ids = certificate
+            .authority_key_id()
+            .map(Some)
+            .into_iter()
+            .chain([None]);
         paths::above(path)
-            .filter_map(|folder| self.authorities.get(&(folder, certificate.issuer())))
+            .flat_map(move |folder| {
+                key_ids
+                    .clone()
+                    .map(move |id| (folder, certificate.issuer(), id))
+            })
+            .filter_map(|key| self.authorities.get(&key))
             .flatten()
             .copied()
     }
@@ -205,6 +246,14 @@ impl<'a> Index<'a> {
     }
 }
 
+impl Held<'_> {
+    fn add_to(self, known: &mut Vec<Self>) {
+        if known.len() < NAMESAKES && known.iter().all(|one| one.certificate != self.certificate) {
+            known.push(self);
+        }
+    }
+}
+
 /// Whether it holds CAs only.
 pub(super) fn is_bundle(item: &Item) -> bool {
     !item.certificates().is_empty()
@@ -234,7 +283,13 @@ fn stem(path: &str) -> (&str, String) {
     (paths::parent(path), Vec::from_iter(words).join("-"))
 }
 
-const TRUST_FILES: [&str; 4] = ["ca.crt", "ca.pem", "ca-bundle.crt", "cacert.pem"];
+const TRUST_FILES: [&str; 5] = [
+    "ca.crt",
+    "ca.pem",
+    "ca-bundle.crt",
+    "cacert.pem",
+    "caBundle",
+];
 const CA_NAMES: [&str; 5] = ["root-ca", "rootca", "trusted-ca", "cacert", "ca"];
 
 /// Go tries no more than this many either.

@@ -7,9 +7,10 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::Usage;
+use super::{Usage, scattered};
 use crate::model::files::{Files, Item, paths};
 use crate::model::topology::{FileKind, FileRef, NamedBy};
+use crate::x509::Certificate;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -29,6 +30,8 @@ pub(super) struct Layout {
     /// No Kubernetes server sees its certificates.
     #[serde(default)]
     pub(super) etcd_only: bool,
+    /// Set if its installer certifies no node's name. It is a SAN that all of its certificates have.
+    nameless_mark: Option<String>,
     pub(super) cas: Vec<CaRule>,
     pub(super) leaves: Vec<LeafRule>,
     #[serde(default)]
@@ -102,6 +105,8 @@ pub(super) struct KeyPairRule {
 pub(super) struct Site<'a> {
     pub(super) layout: &'static Layout,
     pub(super) folder: String,
+    /// Where else its files are, if it is a namespace that was saved in several files.
+    parts: Vec<&'a str>,
     pub(super) leaves: Vec<Placed<'a>>,
     files: &'a Files,
 }
@@ -130,14 +135,32 @@ pub(super) fn recognise(files: &Files) -> Vec<Site<'_>> {
                 .filter_map(|path| folder_of(path, &marks[0]));
             folders.extend(BTreeSet::from_iter(candidates).into_iter().filter(has_all));
         }
-        for folder in folders.into_iter().filter(|folder| taken.insert(*folder)) {
-            let leaves = layout.leaves.iter().flat_map(|rule| {
-                find(files, folder, &rule.file).map(move |(item, variable)| Placed {
-                    rule,
-                    item,
-                    variable,
-                })
-            });
+        let sets = scattered::namespaces(files, &folders);
+        for folder in folders {
+            if !taken.insert(folder) {
+                continue;
+            }
+            let set = sets.iter().find(|set| set.contains(&folder));
+            let parts = Vec::from_iter(
+                set.into_iter()
+                    .flatten()
+                    .copied()
+                    .filter(|part| taken.insert(*part)),
+            );
+            // An object that was saved twice is still one.
+            let mut names = HashSet::new();
+            let mut leaves = Vec::new();
+            for rule in &layout.leaves {
+                for part in [&folder].into_iter().chain(&parts) {
+                    let found = find(files, part, &rule.file)
+                        .filter(|(item, _)| names.insert(&item.path[part.len()..]));
+                    leaves.extend(found.map(|(item, variable)| Placed {
+                        rule,
+                        item,
+                        variable,
+                    }));
+                }
+            }
             let is_key = |leaf: &Placed<'_>| {
                 leaf.item
                     .path
@@ -146,7 +169,9 @@ pub(super) fn recognise(files: &Files) -> Vec<Site<'_>> {
             sites.push(Site {
                 layout,
                 folder: folder.to_owned(),
+                parts,
                 leaves: leaves
+                    .into_iter()
                     .filter(|leaf| !is_key(leaf) && placed.insert(&leaf.item.path))
                     .collect(),
                 files,
@@ -154,6 +179,16 @@ pub(super) fn recognise(files: &Files) -> Vec<Site<'_>> {
         }
     }
     sites
+}
+
+/// Whether a certificate, found in this layout or in none, is from an installer that certifies
+/// addresses and no node's name.
+pub(super) fn omits_node_names(layout: Option<&Layout>, certificate: &Certificate) -> bool {
+    let mut marks = LAYOUTS
+        .iter()
+        .filter_map(|layout| layout.nameless_mark.as_ref());
+    layout.is_some_and(|layout| layout.nameless_mark.is_some())
+        || marks.any(|mark| certificate.dns_names().contains(mark))
 }
 
 impl Layout {
@@ -185,7 +220,12 @@ impl<'a> Site<'a> {
     }
 
     pub(super) fn path(&self, file: &str) -> String {
-        paths::join(&self.folder, file)
+        let own = paths::join(&self.folder, file);
+        let mut elsewhere = self.parts.iter().map(|part| paths::join(part, file));
+        match self.has(&own) {
+            true => own,
+            false => elsewhere.find(|path| self.has(path)).unwrap_or(own),
+        }
     }
 
     pub(super) fn item(&self, file: &str) -> Option<&'a Item> {

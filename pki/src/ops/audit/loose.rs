@@ -14,7 +14,9 @@ use crate::x509::{Certificate, Purpose};
 /// The first review is of the survey's own topology.
 pub(super) fn check(judge: &mut Judge, survey: &Survey, reviews: &[Review]) {
     for (copy, original) in &survey.left_out {
-        let why = format!("it looks like a backup of {original}; name it to have it judged");
+        let why = format!(
+            "it looks like a backup or an earlier version of {original}; name it to have it judged"
+        );
         judge.skip(*copy, why);
     }
     let Some(review) = reviews.first() else {

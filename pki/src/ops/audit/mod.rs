@@ -21,6 +21,7 @@ mod layout;
 mod loose;
 mod routes;
 mod run;
+mod scattered;
 mod store;
 mod survey;
 mod topology;
@@ -147,8 +148,7 @@ impl Audit {
         let files = sources::read(self.inputs.iter().chain(&self.cacert).chain(key))?;
         if let Some(path) = self.cacert.as_ref().map(Input::path)
             && !files
-                .items
-                .get(&path)
+                .trust_in(&path)
                 .is_some_and(|item| item.content.is_bare())
         {
             let skipped = files.skipped.iter().find(|(what, _)| *what == path);
@@ -156,7 +156,7 @@ impl Audit {
                 cause: skipped
                     .map_or("it is not a file of certificates", |(_, why)| why)
                     .into(),
-                help: "give --cacert a file of CAs in PEM or DER".into(),
+                help: "give --cacert a file of CAs in PEM or DER, a kubeconfig, or a document with one bundle".into(),
                 path,
             });
         }

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::backups::Backups;
 use super::index::{Index, is_bundle};
-use super::layout::{self, LeafRule, Site};
+use super::layout::{self, Layout, LeafRule, Site};
 use super::{Audit, Usage, coverage};
 use crate::base::groups::Groups;
 use crate::base::progress::Stage;
@@ -41,6 +41,7 @@ pub(super) struct Leaf<'a> {
     pub(super) hosts: Vec<&'a str>,
     /// The site that it belongs to, by index.
     pub(super) site: Option<usize>,
+    pub(super) layout: Option<&'static Layout>,
     pub(super) rule: Option<&'static LeafRule>,
     /// What its layout's `*` stands for.
     pub(super) variable: &'a str,
@@ -98,7 +99,7 @@ impl<'a> Survey<'a> {
             .iter()
             .map(|site| (site.folder.clone(), site.layout.family())))
         .collect();
-        let trusted = (audit.cacert.as_ref()).and_then(|input| files.items.get(&input.path()));
+        let trusted = (audit.cacert.as_ref()).and_then(|input| files.trust_in(&input.path()));
         // A file that the user asks about by name is judged as they say, wherever it lies.
         let mut asked: HashSet<_> = (audit
             .inputs
@@ -126,6 +127,7 @@ impl<'a> Survey<'a> {
             .leaves
             .retain(|leaf| !lies_in(left_out, &leaf.item.path));
         survey.pair_the_named();
+        let pair = (audit.pair.as_ref()).map(|(own, key)| files.pair_in(own.path(), key.path()));
         for leaf in &mut survey.leaves {
             leaf.trust = trusted.or(leaf.trust);
             leaf.usage = audit.purpose.map(Usage::from).or(leaf.usage);
@@ -133,10 +135,10 @@ impl<'a> Survey<'a> {
             if audit.purpose.is_some() || (may_be_dialled && !audit.hosts.is_empty()) {
                 leaf.hosts = audit.hosts.iter().map(String::as_str).collect();
             }
-            if let Some((certificate, key)) = &audit.pair
-                && certificate.path() == leaf.item.path
+            if let Some((certificate, key)) = &pair
+                && *certificate == leaf.item.path
             {
-                leaf.key = Some(key.path());
+                leaf.key = Some(key.clone());
             }
             leaf.node = survey
                 .cluster
@@ -176,6 +178,7 @@ impl<'a> Survey<'a> {
                     },
                     hosts: rule.hosts.iter().map(String::as_str).collect(),
                     site: Some(number),
+                    layout: Some(site.layout),
                     rule: Some(rule),
                     variable: placed.variable,
                     servers_trust: rule.servers.as_ref().and_then(|ca| site.bundle(ca)),
@@ -402,6 +405,7 @@ impl<'a> Leaf<'a> {
             trust: None,
             hosts: Vec::new(),
             site: None,
+            layout: None,
             rule: None,
             variable: "",
             node: None,

@@ -45,6 +45,10 @@ impl std::fmt::Debug for Given {
 impl Given {
     /// Puts what was given in the place of what `dialler` has.
     pub(super) fn apply(&self, judge: &mut Judge, dialler: &mut Dialler) -> Result<(), Error> {
+        self.unpacked()?.apply_files(judge, dialler)
+    }
+
+    fn apply_files(&self, judge: &mut Judge, dialler: &mut Dialler) -> Result<(), Error> {
         if self.cert.is_some() != self.key.is_some() {
             return Err(Error::argument("--cert and --key go together", "give both"));
         }

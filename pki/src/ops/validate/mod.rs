@@ -3,6 +3,7 @@
 mod calls;
 mod cluster;
 mod credentials;
+mod from_kubeconfig;
 mod local_host;
 mod members;
 mod predict;
