@@ -102,7 +102,7 @@ fn talos_serves_with_both_usages_and_needs_every_certificate_of_its_bundle() {
         .assert_findings(&["cert-malformed", "file-missing", "usage-missing"], &[]);
 }
 
-fn object(kind: &str, name: &str, values: &[(&str, String)]) -> Value {
+pub(super) fn object(kind: &str, name: &str, values: &[(&str, String)]) -> Value {
     let encode = |text: &String| {
         if kind == "Secret" {
             STANDARD.encode(text)
@@ -117,7 +117,7 @@ fn object(kind: &str, name: &str, values: &[(&str, String)]) -> Value {
     json!({"apiVersion": "v1", "kind": kind, "data": data, "metadata": {"name": name, "namespace": "openshift-etcd"}})
 }
 
-fn tls_secret(name: &str, leaf: &Draft, ca: &Draft) -> Value {
+pub(super) fn tls_secret(name: &str, leaf: &Draft, ca: &Draft) -> Value {
     object(
         "Secret",
         name,
