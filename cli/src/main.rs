@@ -28,6 +28,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Doctor(commands::doctor::Args),
     Demo(commands::demo::Args),
     Init(commands::init::Args),
     Plan(commands::plan::Args),
@@ -54,6 +55,7 @@ fn main() -> ExitCode {
         progress::show();
     }
     let outcome = match command {
+        Command::Doctor(args) => commands::doctor::run(&args),
         Command::Demo(args) => commands::demo::run(&args),
         Command::Init(args) => commands::init::run(&args),
         Command::Validate(args) => commands::validate::run(&args),
@@ -85,6 +87,7 @@ fn main() -> ExitCode {
 
 const EXAMPLES: &str = "\
 Examples:
+  sudo certspan doctor          what is wrong with the servers on this host
   certspan demo                 see it work, on loopback
   certspan init --network machine=10.1.0.0/24 --node cp1=10.1.0.11
   certspan issue --create-ca    write every node's folder under certs/

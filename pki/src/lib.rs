@@ -42,6 +42,7 @@
 //! |---|---|
 //! | describe a cluster in code | [`builder`] |
 //! | dial running endpoints (feature `net`, on by default) | `Validation`, `Watch` |
+//! | diagnose a cluster that any tool made (feature `net`) | `Doctor` |
 //! | judge any tool's files | [`audit::Audit`] |
 //! | keep a CA's key in a KMS or HSM | [`Signer`] |
 //! | write a Kubernetes operator | [`operator::Reconciler`] |
@@ -85,6 +86,8 @@ pub use model::cluster::{Cluster, builder};
 pub use model::draft::Draft;
 pub use model::inventory::Inventory;
 pub use model::profile::Profile;
+#[cfg(feature = "net")]
+pub use ops::doctor::Doctor;
 #[cfg(feature = "net")]
 pub use ops::rotate::{RotateOptions, rotate_ca};
 #[cfg(feature = "net")]

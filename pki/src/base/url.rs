@@ -61,6 +61,14 @@ impl Url {
         })
     }
 
+    /// The same scheme and port, on another host.
+    pub(crate) fn on(&self, host: Host) -> Self {
+        Self {
+            is_tls: self.is_tls,
+            ..Self::https(host, self.port)
+        }
+    }
+
     pub(crate) fn written_host(&self) -> &str {
         &self.written_host
     }

@@ -7,5 +7,6 @@ pub(crate) mod host;
 pub(crate) mod installed;
 #[cfg(feature = "net")]
 pub(crate) mod probe;
+pub(crate) mod servers;
 pub(crate) mod sources;
 pub(crate) mod store;

@@ -11,7 +11,7 @@ use crate::model::blueprint::{Blueprint, Location};
 use crate::model::files::Expected;
 use crate::model::inventory::{Inventory, RETIRED};
 use crate::model::state::State;
-use crate::model::topology::{Bundle, Caller, FileRef, Origin, Slot, is_authority};
+use crate::model::topology::{Bundle, Caller, FileRef, NamedBy, Origin, Slot, is_authority};
 use crate::x509::crypto::PrivateKey;
 use crate::x509::{Purpose, read_certificates};
 
@@ -45,6 +45,8 @@ pub(crate) struct LoadedPair {
     purposes: Vec<Option<Purpose>>,
     trust: Option<TrustId>,
     hosts: Vec<String>,
+    /// A server's setting names it, so its links say what is known of its trust.
+    is_set: bool,
 }
 
 impl LoadedPair {
@@ -61,7 +63,12 @@ impl LoadedPair {
         }
         let identity = judge.identity(self.who);
         // Where a profile names the CA, a bundle that gives none is a finding.
-        if let (None, None, Some(top)) = (self.trust, &identity.ca, identity.chain().last()) {
+        if let (None, None, false, Some(top)) = (
+            self.trust,
+            &identity.ca,
+            self.is_set,
+            identity.chain().last(),
+        ) {
             let what = format!("the trust in {}", identity.origin.name);
             let why = format!(
                 "no bundle with its CA, {}, was read; name one with --cacert",
@@ -137,7 +144,7 @@ impl ClusterFiles {
             added: HashMap::new(),
         };
         for (bundle, slot) in bundles.filter_map(|bundle| Some((bundle, bundle.slot?))) {
-            (self.bundles).insert(slot, trusts.loaded(judge, &bundle.file.path));
+            (self.bundles).insert(slot, trusts.loaded(judge, Some(bundle), &bundle.file.path));
         }
         let mut nodes = Groups::default();
         for presented in &review.leaves {
@@ -149,7 +156,12 @@ impl ClusterFiles {
                 let flaws = flaws_of(&flaws, &pair.certificate, &pair.key);
                 self.leaves.insert(slot, Loaded { id, flaws });
                 let own = pair.own_trust.as_ref().filter(|_| id.is_some());
-                (self.embedded).extend(own.map(|path| (slot, trusts.loaded(judge, path))));
+                (self.embedded).extend(own.map(|path| {
+                    (
+                        slot,
+                        trusts.loaded(judge, trusts.bundles.get(path.as_str()).copied(), path),
+                    )
+                }));
             }
             let Some(who) = id else { continue };
             (judge.etcd.identities).extend(pair.is_etcds.then_some(who));
@@ -159,6 +171,7 @@ impl ClusterFiles {
                 who,
                 trust,
                 slot: pair.slot,
+                is_set: pair.certificate.named_by == NamedBy::Server,
                 purposes: presented.purposes.clone(),
                 hosts: pair.hosts.iter().map(|host| (*host).to_owned()).collect(),
             });
@@ -252,6 +265,7 @@ impl ClusterFiles {
             slot: Some(slot),
             purposes: purposes.copied().map(Some).collect(),
             hosts: Vec::new(),
+            is_set: false,
         };
         pair.check(judge);
     }
@@ -280,7 +294,18 @@ struct Trusts<'a> {
 impl<'a> Trusts<'a> {
     /// None for a bundle with nothing in it, which is a finding of its own.
     fn get(&mut self, judge: &mut Judge, path: &'a str, list: Option<&'a str>) -> Option<TrustId> {
-        let (items, bundle) = (&self.review.files.items, self.bundles.get(path));
+        self.get_as(judge, self.bundles.get(path).copied(), path, list)
+    }
+
+    /// Two settings may name one file, each with its own list.
+    fn get_as(
+        &mut self,
+        judge: &mut Judge,
+        bundle: Option<&'a Bundle<'a>>,
+        path: &'a str,
+        list: Option<&'a str>,
+    ) -> Option<TrustId> {
+        let items = &self.review.files.items;
         let roots = Some(items.get(path)?.certificates()).filter(|roots| !roots.is_empty())?;
         let list = list.or(bundle.and_then(|bundle| Some(bundle.crl.as_ref()?.path.as_str())));
         Some(*self.added.entry((path, list)).or_insert_with(|| {
@@ -290,19 +315,23 @@ impl<'a> Trusts<'a> {
                 revoked: list
                     .and_then(|list| items.get(list)?.revocations.as_ref().map(Arc::clone)),
             });
-            // Of other tools' servers, only etcd reads a list. A profile says who reads its own.
-            let is_etcds =
-                bundle.is_some_and(|b| b.crl.is_some() && b.file.origin.folder.is_none());
-            judge.etcd.trusts.extend(is_etcds.then_some(id));
+            judge
+                .etcd
+                .trusts
+                .extend(bundle.filter(|bundle| bundle.is_etcds).map(|_| id));
             id
         }))
     }
 
-    fn loaded(&mut self, judge: &mut Judge, path: &'a str) -> Loaded<TrustId> {
-        let bundle = self.bundles.get(path);
+    fn loaded(
+        &mut self,
+        judge: &mut Judge,
+        bundle: Option<&'a Bundle<'a>>,
+        path: &'a str,
+    ) -> Loaded<TrustId> {
         Loaded {
             flaws: bundle.map_or_else(Vec::new, |b| flaws_of(self.flaws, &b.file, &b.crl)),
-            id: self.get(judge, path, None),
+            id: self.get_as(judge, bundle, path, None),
         }
     }
 }

@@ -126,6 +126,7 @@ fn was_dropped(judge: &Judge, name: &DistinguishedName) -> bool {
         .known
         .iter()
         .any(|ca| ca.certificate.subject() == name)
+        && bundles.clone().next().is_some()
         && bundles
             .flat_map(|(trust, _)| &trust.roots)
             .all(|ca| ca.subject() != name)

@@ -5,6 +5,8 @@
 //! breaks.
 
 mod advice;
+#[cfg(feature = "net")]
+pub(crate) mod api_bundles;
 pub(crate) mod bootstrap_network;
 mod ca_constraint;
 mod ca_key_differs;
@@ -42,6 +44,7 @@ mod san_missing;
 mod san_surplus;
 #[cfg(feature = "net")]
 pub(crate) mod served_differs;
+pub(crate) mod servers;
 mod settings;
 mod sides;
 mod stale_endpoint;
@@ -127,7 +130,7 @@ pub(crate) struct IdentityId(usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct TrustId(usize);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct CauseId(usize);
 
 enum Cause {
@@ -150,7 +153,6 @@ enum CauseKey {
     Name(IdentityId, Host),
     Source(IdentityId, IpAddr, bool),
     Borrowed(IdentityId),
-    #[cfg(feature = "net")]
     Stated(crate::report::Code, String),
 }
 
@@ -390,7 +392,6 @@ impl<'a> Judge<'a> {
     }
 
     /// Like [`Self::state`], but the first finding of its code about `subject` serves for all.
-    #[cfg(feature = "net")]
     pub(crate) fn state_once(&mut self, subject: &str, finding: Finding) -> CauseId {
         let key = CauseKey::Stated(finding.code, subject.to_owned());
         self.cause(key, || Cause::Stated(Box::new(finding)))
@@ -400,6 +401,37 @@ impl<'a> Judge<'a> {
     #[cfg(feature = "net")]
     pub(crate) fn is_about_the_server(&self, refusal: CauseId) -> bool {
         matches!(self.causes[refusal.0], Cause::Stated(_))
+    }
+
+    /// An error that was stated about one of these files.
+    #[cfg(feature = "net")]
+    fn error_about(&self, paths: &[&str]) -> Option<CauseId> {
+        self.causes().find_map(|(id, cause)| match cause {
+            Cause::Stated(finding)
+                if finding.severity == Severity::Error
+                    && finding.code != crate::report::Code::KeyExposed =>
+            {
+                (finding.subjects.iter())
+                    .any(|own| paths.contains(&own.as_str()))
+                    .then_some(id)
+            }
+            _ => None,
+        })
+    }
+
+    /// Why a call of `server`, or a peer's call to it, has failed.
+    #[cfg(feature = "net")]
+    pub(crate) fn broken_link_of(&self, server: &str) -> Option<CauseId> {
+        let is_its =
+            |link: &Link| link.from == server || (link.to == server && link.service == "etcd-peer");
+        self.links
+            .iter()
+            .filter(|(link, _)| is_its(link))
+            .find_map(|(_, causes)| causes.first().copied())
+    }
+
+    pub(crate) fn has_proxy_gap(&self) -> bool {
+        self.causes.iter().any(|cause| matches!(cause, Cause::Stated(finding) if finding.code == crate::report::Code::ProxyGap))
     }
 
     pub(crate) fn has_error(&self) -> bool {

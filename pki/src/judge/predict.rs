@@ -5,7 +5,7 @@ use super::{CauseId, ClusterFiles, IdentityId, Judge, SourceUse, TrustId, accept
 use crate::base::progress::Stage;
 use crate::model::profile::Protocol;
 use crate::model::topology::{Endpoint, Listener, PlannedLink, Routes};
-use crate::report::{Basis, Link, Verdict};
+use crate::report::{Link, Verdict};
 use crate::x509::Purpose;
 
 /// Judges every link, and every pair, from files alone.
@@ -20,7 +20,7 @@ pub(crate) fn predict(judge: &mut Judge, routes: &Routes, files: &ClusterFiles) 
 /// What is known of one link.
 #[derive(Debug, Default)]
 pub(crate) struct Prediction {
-    causes: Vec<CauseId>,
+    pub(super) causes: Vec<CauseId>,
     /// Whether something that it depends on was not at hand.
     pub(crate) is_partial: bool,
     /// Where a name was found to lead.
@@ -41,6 +41,7 @@ impl Prediction {
             let on_disk = files.leaves.get(&listener.leaf);
             // Behind a shared address, the next call may reach another listener than ours did.
             let unseen = match (served, link.endpoint.node) {
+                ([], _) if !link.terms.verifies_server => Some(None),
                 ([], _) => Some(prediction.using(on_disk)),
                 (_, None) => on_disk.and_then(|loaded| loaded.id).map(Some),
                 _ => None,
@@ -74,10 +75,14 @@ impl Prediction {
         (listener, served): (Listener, Option<IdentityId>),
     ) {
         let endpoint = link.endpoint;
-        let caller_trust = self.using(files.trust_of(link.caller));
-        self.verify(judge, served, caller_trust, Purpose::Server);
-        self.causes
-            .extend(served.and_then(|served| judge.name(served, &endpoint.host)));
+        if link.terms.verifies_server {
+            let caller_trust = self.using(files.trust_of(link.caller));
+            self.verify(judge, served, caller_trust, Purpose::Server);
+            (self.causes).extend(served.and_then(|served| judge.name(served, &endpoint.host)));
+        }
+        if !link.terms.verifies_caller {
+            return;
+        }
 
         let caller = self.using(files.leaves.get(&link.caller.leaf));
         let server_trust = self.using(files.bundles.get(&listener.trust));
@@ -132,18 +137,14 @@ impl Routes<'_> {
         let network = (self.cluster.zip(address.or(endpoint.host.ip())))
             .and_then(|(cluster, address)| cluster.network_of(address));
         Link {
-            from: from.to_owned(),
-            source: None,
-            to: endpoint.to.clone(),
-            service: self[service].name.to_owned(),
             network: network.map(|network| network.name.to_string()),
-            host: endpoint.host.to_string(),
-            address: None,
-            port: endpoint.port,
-            basis: Basis::Predicted,
-            verdict: Verdict::Unknown,
-            tls: None,
-            findings: Vec::new(),
+            ..Link::between(
+                from,
+                &endpoint.to,
+                self[service].name,
+                &endpoint.host,
+                endpoint.port,
+            )
         }
     }
 }

@@ -30,6 +30,7 @@ pub(crate) struct User {
     pub(crate) name: String,
     pub(crate) certificate: Option<Credential>,
     pub(crate) key: Option<Credential>,
+    pub(crate) token: Option<Zeroizing<String>>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -85,6 +86,7 @@ impl Kubeconfig {
             name: name.to_owned(),
             certificate: credential(entry, "client-certificate"),
             key: credential(entry, "client-key"),
+            token: text(entry, "token").map(Zeroizing::new),
         });
         Self {
             clusters: clusters.collect(),
@@ -137,6 +139,7 @@ impl Kubeconfig {
                 name: text(user)?,
                 certificate: Some(data(certificate)?),
                 key: Some(key),
+                token: None,
             }],
         })
     }
@@ -277,7 +280,7 @@ mod tests {
             let data = || Some(Credential::embedding(b"-----BEGIN"));
             let cluster = Cluster { name: name.clone(), server: name.clone(), tls_server_name: None, trust: data() };
             let key = if key_file { Some(Credential::File(name.clone())) } else { data() };
-            let user = User { name, certificate: data(), key };
+            let user = User { name, certificate: data(), key, token: None };
             let ours = render(&cluster, &user);
             let commented = [b"# mine\n", &ours[..]].concat();
             prop_assert!(Kubeconfig::as_rendered(&commented).is_none());

@@ -11,6 +11,7 @@ pub(crate) mod membership;
 pub(crate) mod observation;
 pub(crate) mod profile;
 pub(crate) mod proxy;
+pub(crate) mod servers;
 pub(crate) mod settings;
 pub(crate) mod state;
 pub(crate) mod topology;

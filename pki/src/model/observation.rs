@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::timestamp::Timestamp;
 use crate::x509::Certificate;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Observation {
     /// The address that the kernel picked.
     pub(crate) source: Option<IpAddr>,
@@ -16,7 +16,7 @@ pub(crate) struct Observation {
     pub(crate) chain: Vec<Certificate>,
     /// The DER names of the CAs that it takes; none if it asked for no certificate.
     pub(crate) asked_for: Option<Vec<Vec<u8>>>,
-    pub(crate) tls: Option<&'static str>,
+    pub(crate) tls: Option<String>,
     /// The application protocol that the server selected, if we offered any.
     pub(crate) protocol: Option<Vec<u8>>,
     pub(crate) reply: Reply,
@@ -44,7 +44,7 @@ impl Observation {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Reply {
     /// etcd's `X-Etcd-Cluster-Id` header.
     pub(crate) cluster_id: Option<String>,
@@ -62,18 +62,18 @@ pub(crate) struct PeerReport {
     pub(crate) clock: Timestamp,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Ending {
     /// It sent data after the handshake, with this status if that was HTTP.
     Answered(Option<u16>),
     /// The same, but it is not what the service says: junk, or another program's reply.
     Foreign(Option<u16>),
     /// No TCP connection, for the system's reason.
-    NoConnection(ErrorKind),
+    NoConnection(#[serde(with = "kind")] ErrorKind),
     /// The same, to a node that is known to be rehearsing.
-    Blocked(ErrorKind),
+    Blocked(#[serde(with = "kind")] ErrorKind),
     /// The same, to a node that never joined the rehearsal.
-    NeverCame(ErrorKind),
+    NeverCame(#[serde(with = "kind")] ErrorKind),
     /// The kernel has no route, so no connection was tried.
     NoRoute,
     /// Our own host could not dial, for the system's reason.
@@ -98,7 +98,7 @@ pub(crate) enum Ending {
     Failed(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Alert(pub(crate) u8);
 
 impl Alert {
@@ -126,5 +126,33 @@ impl Alert {
             other => return format!("remote error: tls: alert({other})"),
         };
         format!("remote error: tls: {name}")
+    }
+}
+
+/// By its name, for the reasons that the checks tell apart.
+mod kind {
+    use std::io::ErrorKind::{self, *};
+
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(super) fn serialize<S: Serializer>(kind: &ErrorKind, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(kind)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<ErrorKind, D::Error> {
+        let name = String::deserialize(from)?;
+        let known = [
+            ConnectionRefused,
+            ConnectionReset,
+            HostUnreachable,
+            NetworkUnreachable,
+            TimedOut,
+            AddrNotAvailable,
+            PermissionDenied,
+        ];
+        Ok(known
+            .into_iter()
+            .find(|kind| kind.to_string() == name)
+            .unwrap_or(Other))
     }
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Report;
 use crate::base::groups::Groups;
+use crate::base::name::Host;
 
 /// One directed connection that must work.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,6 +68,24 @@ pub enum Verdict {
 }
 
 impl Link {
+    /// As yet unjudged.
+    pub(crate) fn between(from: &str, to: &str, service: &str, host: &Host, port: u16) -> Self {
+        Self {
+            from: from.to_owned(),
+            source: None,
+            to: to.to_owned(),
+            service: service.to_owned(),
+            network: None,
+            host: host.to_string(),
+            address: None,
+            port,
+            basis: Basis::Predicted,
+            verdict: Verdict::Unknown,
+            tls: None,
+            findings: Vec::new(),
+        }
+    }
+
     /// Follows the findings to their new `places`. A caller may have removed some.
     pub(super) fn renumber(&mut self, places: &[usize]) {
         let moved = self.findings.iter().filter_map(|old| places.get(*old));

@@ -1,7 +1,7 @@
 //! The ways in which a saved file defeats Go's PEM reader, and their repairs.
 
 /// A place where Go would not read a file as it is saved.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Damage {
     pub(crate) line: usize,
     pub(crate) kind: DamageKind,
@@ -9,7 +9,7 @@ pub(crate) struct Damage {
     pub(crate) repair: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum DamageKind {
     /// Sound DER, which is a fault only where PEM is wanted.
     Der,

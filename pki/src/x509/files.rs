@@ -11,7 +11,7 @@ use super::{Certificate, ParseError, RevocationList};
 use crate::x509::crypto::der::Reader;
 use crate::x509::crypto::{KeyError, KeyKind, PrivateKey, PublicKey};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct CertificateFile {
     pub(crate) certificates: Vec<Certificate>,
     /// The certificate blocks that do not load.
@@ -20,6 +20,8 @@ pub(crate) struct CertificateFile {
     pub(crate) damage: Vec<Damage>,
     /// The certificates that Go would miss for that.
     pub(crate) unseen: HashSet<Certificate>,
+    /// The line and label of each sound block of another kind.
+    pub(crate) other_blocks: Vec<(usize, String)>,
 }
 
 #[derive(Clone, Debug)]
@@ -79,7 +81,11 @@ fn certificates_in(blocks: &[Block]) -> CertificateFile {
         let flaw = match block.label.as_str() {
             "CERTIFICATE" | "" => block.has_headers.then_some(HEADERS),
             "TRUSTED CERTIFICATE" | "X509 CERTIFICATE" => Some(LABEL),
-            _ => continue,
+            label => {
+                let is_seen = block.damage.is_none();
+                (file.other_blocks).extend(is_seen.then(|| (block.line, label.to_owned())));
+                continue;
+            }
         };
         let damage = (block.damage.clone()).or(flaw.map(|flaw| Damage::armour(block.line, flaw)));
         let Some(der) = &block.der else {

@@ -19,6 +19,7 @@ pub(crate) mod syntax;
 mod tests;
 mod validity;
 pub(crate) mod verify;
+mod wire;
 
 pub(crate) use certificate::{Certificate, Purpose};
 pub(crate) use damage::{Damage, DamageKind};

@@ -13,8 +13,8 @@ use crate::x509::crypto::der;
 
 #[derive(Clone, Debug)]
 pub(crate) struct RevocationList {
-    der: Vec<u8>,
-    encoding: Encoding,
+    pub(super) der: Vec<u8>,
+    pub(super) encoding: Encoding,
     issuer: DistinguishedName,
     this_update: Timestamp,
     number: u64,
@@ -23,7 +23,7 @@ pub(crate) struct RevocationList {
 }
 
 /// How a list's file is written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Encoding {
     Der,
     /// As Go's `ParseCRL` takes it: a sound block, at the file's first byte.

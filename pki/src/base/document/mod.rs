@@ -2,12 +2,14 @@
 
 mod reader;
 mod syntax;
+mod walk;
 
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
 
 pub(crate) use reader::{Field, Located, Mistakes, Table};
+pub(crate) use walk::parse_each;
 
 use crate::base::error::{Diagnostic, Error};
 use crate::base::text;

@@ -61,6 +61,7 @@ pub(super) fn package(
         trust: Some(Credential::embedding(trust.as_bytes())),
     };
     let user = kubeconfig::User {
+        token: None,
         name: spec.subject.common_name().unwrap_or(spec.name).to_owned(),
         certificate: Some(Credential::embedding(chain.as_bytes())),
         key: Some(key.map_or(Credential::File(key_path), |key| {

@@ -17,7 +17,10 @@ use tokio_rustls::TlsConnector;
 use super::dial::{Dial, Expects};
 use super::tls::Recorder;
 use super::{grpc, http};
+use crate::base::timestamp::Timestamp;
 use crate::model::observation::{Alert, Ending, Observation};
+use crate::x509::Purpose;
+use crate::x509::verify::{covers, verify};
 
 /// How the dial's question is put.
 #[derive(Clone, Copy)]
@@ -68,7 +71,7 @@ pub(super) async fn connect(dial: &Dial, manner: Manner, timeout: Duration) -> O
     Observation {
         chain: seen.chain,
         asked_for: seen.asked_for,
-        tls: seen.tls,
+        tls: seen.tls.map(str::to_owned),
         ending,
         ..observation
     }
@@ -82,6 +85,9 @@ async fn open(dial: &Dial) -> io::Result<TcpStream> {
     if dial.in_small_packets {
         // It is announced, so the server's packets are small too.
         SockRef::from(&socket).set_tcp_mss(SMALL_SEGMENT)?;
+    }
+    if let Some(source) = dial.source {
+        socket.bind((source, 0).into())?;
     }
     socket.connect(dial.address).await
 }
@@ -106,6 +112,15 @@ async fn converse(
         Ok(Err(error)) => return classify(&error).unwrap_or(Ending::ClosedInHandshake),
         Err(_) => return Ending::HandshakeStalled,
     };
+    if let Some(roots) = &dial.only_under {
+        let chain = recorder.seen().chain.clone();
+        let is_trusted = verify(&chain, roots, Some(Purpose::Server), Timestamp::now())
+            .faults
+            .is_empty();
+        if !is_trusted || !chain.first().is_some_and(|leaf| covers(leaf, &dial.host)) {
+            return Ending::NotDialled("the server is not trusted".into());
+        }
+    }
     let selected = tls.get_ref().1.alpn_protocol();
     seen.protocol = selected.filter(|name| *name != HTTP_1).map(<[u8]>::to_vec);
     let speaks_h2 = seen.is_grpc_only();

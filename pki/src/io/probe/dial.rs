@@ -1,6 +1,6 @@
 //! One call to a server, taken as far as proof that it accepted us.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
@@ -13,8 +13,9 @@ use crate::base::name::Host;
 use crate::base::progress::Stage;
 use crate::model::observation::{Ending, Observation};
 use crate::model::profile::{Protocol, Service};
+use crate::x509::Certificate;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct Dial {
     /// A name is sent as SNI, and an address is not, as in Go.
     pub(crate) host: Host,
@@ -27,6 +28,10 @@ pub(crate) struct Dial {
     pub(crate) protocols: Vec<Vec<u8>>,
     /// For a path that is known to lose large ones.
     pub(crate) in_small_packets: bool,
+    /// The address to call from, if the kernel is not to pick one.
+    pub(crate) source: Option<IpAddr>,
+    /// If set, the request goes only to a server that these CAs vouch for.
+    pub(super) only_under: Option<Vec<Certificate>>,
     /// Sent after the handshake, which alone proves nothing.
     pub(super) request: Vec<u8>,
     pub(super) expects: Expects,
@@ -53,6 +58,17 @@ impl Dial {
     ) -> Self {
         let protocol = service.map(|service| service.protocol);
         let probe = service.and_then(|service| service.probe.as_deref());
+        Self::speaking(protocol, probe, host, address, credential)
+    }
+
+    /// `probe` is what to send, in the place of the protocol's usual question.
+    pub(crate) fn speaking(
+        protocol: Option<Protocol>,
+        probe: Option<&str>,
+        host: Host,
+        address: SocketAddr,
+        credential: Option<Credential>,
+    ) -> Self {
         let mut dial = Self {
             host,
             address,
@@ -60,6 +76,8 @@ impl Dial {
             versions: (true, true),
             protocols: Vec::new(),
             in_small_packets: false,
+            source: None,
+            only_under: None,
             request: Vec::new(),
             expects: Expects::Anything,
             method: None,
@@ -85,6 +103,18 @@ impl Dial {
         self.request = format!("{request} HTTP/1.1\r\nHost: {host}\r\n{HEADERS}\r\n\r\n").into();
         (self.expects, self.method) = (Expects::Http, None);
         self
+    }
+
+    /// Gets `path`, with a bearer token if there is one, from a server that `roots` vouch for.
+    pub(crate) fn asking_as(self, path: &str, token: Option<&str>, roots: &[Certificate]) -> Self {
+        let mut dial = self.asking(&format!("GET {path}"));
+        if let Some(token) = token.filter(|token| token.bytes().all(|byte| byte.is_ascii_graphic()))
+        {
+            dial.request.truncate(dial.request.len() - 2);
+            (dial.request).extend(format!("Authorization: Bearer {token}\r\n\r\n").bytes());
+        }
+        dial.only_under = Some(roots.to_vec());
+        dial
     }
 
     /// Asks etcd's client port for its members. The reply is the JSON gateway's.
@@ -238,7 +268,7 @@ mod tests {
             let seen = dial(one, Duration::from_secs(60)).await;
             let code = agreed.is_none().then_some(Code::TlsMismatch);
             assert_eq!(
-                (seen.tls, transport::code(&seen)),
+                (seen.tls.as_deref(), transport::code(&seen)),
                 (agreed, code),
                 "{seen:?}"
             );

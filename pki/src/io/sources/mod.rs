@@ -43,13 +43,24 @@ fn follow_references(files: &mut Files) {
         if files.items.contains_key(&path) {
             continue;
         }
-        if let Some(Ok(mut found)) = walk::File::referenced(&path).map(|file| file.read()) {
-            found.kubeconfigs.clear();
-            files.add(found);
-        } else if Path::new(&paths::join(paths::parent(&path), ".")).is_dir() {
-            files.folders.insert(paths::parent(&path).to_owned());
-        }
+        let known = std::mem::take(&mut files.kubeconfigs);
+        add_referenced(files, &path);
+        files.kubeconfigs = known;
     }
+}
+
+/// Reads a file that a setting names, or notes that its folder lacks it.
+pub(crate) fn add_referenced(files: &mut Files, path: &str) {
+    if let Some(Ok(found)) = walk::File::referenced(path).map(|file| file.read()) {
+        files.add(found);
+    } else if Path::new(&paths::join(paths::parent(path), ".")).is_dir() {
+        files.folders.insert(paths::parent(path).to_owned());
+    }
+}
+
+/// A regular file's contents, cut short if it is past its limit.
+pub(crate) fn bytes(path: &str) -> std::io::Result<zeroize::Zeroizing<Vec<u8>>> {
+    Ok(walk::File::at(path.into(), false).bytes()?.0)
 }
 
 impl Input {

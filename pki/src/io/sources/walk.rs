@@ -91,7 +91,7 @@ impl File {
         (!is_absent).then(|| Self::at(path.into(), false))
     }
 
-    fn at(path: PathBuf, is_named: bool) -> Self {
+    pub(super) fn at(path: PathBuf, is_named: bool) -> Self {
         Self {
             is_link: path.is_symlink(),
             path,
@@ -125,7 +125,7 @@ impl File {
     }
 
     /// Stops early at a file that is past its limit.
-    fn bytes(&self) -> io::Result<(Zeroizing<Vec<u8>>, Metadata)> {
+    pub(super) fn bytes(&self) -> io::Result<(Zeroizing<Vec<u8>>, Metadata)> {
         let metadata = fs::metadata(&self.path)?;
         // A named pipe is how a shell hands over `<(kubectl get ...)`.
         let is_pipe = self.is_named && metadata.file_type().is_fifo();

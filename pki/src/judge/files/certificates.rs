@@ -32,6 +32,19 @@ pub(super) fn check(review: &Review, findings: &mut Findings) {
             _ => {}
         }
     }
+    for bundle in review
+        .topology
+        .bundles
+        .iter()
+        .filter(|bundle| bundle.is_etcds)
+    {
+        let item = review
+            .item(&bundle.file)
+            .filter(|item| !item.certificates().is_empty());
+        if let Some((line, label)) = item.and_then(|item| item.file.other_blocks.first()) {
+            findings.add(findings::stray_block(&bundle.file.origin, *line, label));
+        }
+    }
     // etcd refuses every client while its list is missing or damaged.
     for file in review
         .topology

@@ -53,6 +53,29 @@ pub(crate) fn damaged(
     }
 }
 
+/// `tlsutil.NewCertPool` parses each block as a certificate, whatever its label.
+pub(super) fn stray_block(origin: &Origin, line: usize, label: &str) -> Finding {
+    let logged = match label {
+        "X509 CRL" => "validity",
+        _ if label.ends_with("KEY") => "tbs certificate",
+        _ => "certificate",
+    };
+    let repair = format!(
+        "move the {label} block at line {line} out of it, into a file of its own if it is needed"
+    );
+    Finding::error(
+        Code::FileDamaged,
+        format!("etcd does not start with {}", origin.name),
+    )
+    .detail(format!(
+        "line {line}: a block labelled {label}, which etcd takes for a certificate"
+    ))
+    .about([&origin.name])
+    .evidence("line", line)
+    .logged_as(format!("x509: malformed {logged}"))
+    .fix(reissue_fix(&[origin], &repair))
+}
+
 pub(super) fn unusable(origin: &Origin, cause: &str) -> Finding {
     let headline = format!("{} cannot be used: {cause}", origin.name);
     Finding::error(Code::FileDamaged, headline)

@@ -62,7 +62,8 @@ impl<'a> Review<'a> {
         for (finding, breaks_links) in findings.all {
             let is_fatal = breaks_links && finding.severity == Severity::Error;
             let subjects = finding.subjects.clone();
-            let cause = judge.state(finding);
+            // A layout and a setting may both name the file.
+            let cause = judge.state_once(&finding.headline().to_owned(), finding);
             for name in subjects.into_iter().filter(|_| is_fatal) {
                 flaws.entry(name).or_default().push(cause);
             }

@@ -137,6 +137,13 @@ impl Etcd {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct EtcdVersion([u16; 3]);
 
+impl EtcdVersion {
+    /// Whether it is `first`, or a later release of the same line.
+    pub(super) fn is_later_patch_of(self, first: Self) -> bool {
+        self.0[..2] == first.0[..2] && self >= first
+    }
+}
+
 impl FromStr for EtcdVersion {
     type Err = Error;
 

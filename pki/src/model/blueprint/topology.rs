@@ -139,6 +139,7 @@ impl<'t> Placed<'t, '_> {
                 key: spec.ca_key.as_deref().map(|key| file(key, false)),
                 crl: spec.crl.as_deref().map(|crl| file(crl, true)),
                 role: Some(spec.name),
+                is_etcds: self.is_etcds(spec.name),
                 slot: Some(self.slot(index)),
                 ..Bundle::new(file(&spec.path, spec.reloads))
             });
@@ -250,6 +251,16 @@ impl<'t> Placed<'t, '_> {
             Location::Copy(dir) => paths::join(dir, self.folder.relative(in_store)),
             Location::Store | Location::Installed(_) => in_store.to_owned(),
         }
+    }
+
+    fn is_etcds(&self, bundle: &str) -> bool {
+        let profile = &self.blueprint.cluster.profile;
+        let mut services = profile
+            .services
+            .iter()
+            .filter(|service| service.protocol.is_etcd());
+        self.folder.node.is_some_and(|node| node.is_member())
+            && services.any(|service| profile.bundles[service.trust].name == bundle)
     }
 
     fn slot(&self, index: usize) -> Slot {

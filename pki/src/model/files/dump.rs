@@ -11,6 +11,7 @@ use crate::model::kubeconfig::{self, Credential, Fields, Kubeconfig};
 use crate::x509::{Damage, DamageKind};
 
 /// Where a kubeconfig keeps its credentials, as the paths of items.
+#[derive(serde::Serialize, Deserialize)]
 pub(crate) struct KubeconfigPaths {
     pub(crate) path: String,
     /// Each user's certificate and key.
@@ -135,18 +136,21 @@ impl Reader<'_> {
         let name = object.metadata.name.as_str().unwrap_or_default();
         for (values, is_encoded) in [(encoded, true), (plain, false)] {
             for (key, value) in values.as_object().into_iter().flatten() {
-                let item = Item::at(self.below(&[namespace, folder, name, key]), None);
+                let item = Item::at(
+                    below(&self.file.path, &[namespace, folder, name, key]),
+                    None,
+                );
                 self.value(item, value.as_str().unwrap_or_default(), is_encoded);
             }
         }
     }
 
     pub(super) fn kubeconfig(&mut self, config: &Kubeconfig) {
-        // Names are needed only to tell several entries apart.
-        let are_several = config.clusters.len() > 1 || config.users.len() > 1;
         let mut path = |credential: &Option<Credential>, name: &str, file| {
-            let place = Vec::from_iter(are_several.then_some(name).into_iter().chain([file]));
-            self.credential(credential.as_ref()?, &place)
+            self.credential(
+                credential.as_ref()?,
+                embedded_path(&self.file.path, config, name, file),
+            )
         };
         let clusters = config.clusters.iter().filter_map(|cluster| {
             let host = (cluster.tls_server_name.as_deref()).or_else(|| host_of(&cluster.server));
@@ -170,7 +174,7 @@ impl Reader<'_> {
     }
 
     /// The path of an embedded value, or of the file that stands for it.
-    fn credential(&mut self, credential: &Credential, place: &[&str]) -> Option<String> {
+    fn credential(&mut self, credential: &Credential, inner: String) -> Option<String> {
         let data = match credential {
             Credential::Data(data) => data.as_str(),
             // A kubeconfig inside a dump points to files in some pod.
@@ -179,7 +183,7 @@ impl Reader<'_> {
                 return Some(paths::join(paths::parent(&self.file.path), file));
             }
         };
-        let mut item = Item::at(self.below(place), self.file.exposure);
+        let mut item = Item::at(inner, self.file.exposure);
         let path = item.path.clone();
         if matches!(data, "DATA+OMITTED" | "REDACTED") {
             item.content = Content::Unread;
@@ -206,19 +210,27 @@ impl Reader<'_> {
             }
         }
     }
+}
 
-    /// A name may hold anything, but stays one step of the path.
-    pub(super) fn below(&self, names: &[&str]) -> String {
-        let step = |name: &&str| match *name {
-            "" | "." | ".." => "_".to_owned(),
-            name => name.replace('/', "%2F"),
-        };
-        format!(
-            "{}{NESTED}{}",
-            self.file.path,
-            Vec::from_iter(names.iter().map(step)).join("/")
-        )
+/// The path of the value `inner` of a kubeconfig's entry `name`.
+pub(crate) fn embedded_path(file: &str, config: &Kubeconfig, name: &str, inner: &str) -> String {
+    // Names are needed only to tell several entries apart.
+    match config.clusters.len() > 1 || config.users.len() > 1 {
+        true => below(file, &[name, inner]),
+        false => below(file, &[inner]),
     }
+}
+
+/// A name may hold anything, but stays one step of the path.
+pub(super) fn below(file: &str, names: &[&str]) -> String {
+    let step = |name: &&str| match *name {
+        "" | "." | ".." => "_".to_owned(),
+        name => name.replace('/', "%2F"),
+    };
+    format!(
+        "{file}{NESTED}{}",
+        Vec::from_iter(names.iter().map(step)).join("/")
+    )
 }
 
 /// As it is written, since Go checks a certificate against that.

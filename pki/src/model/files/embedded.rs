@@ -202,7 +202,7 @@ impl Search<'_, '_> {
 
 fn item_at(reader: &Reader, place: &[String]) -> Item {
     let place = Vec::from_iter(place.iter().map(String::as_str));
-    Item::at(reader.below(&place), None)
+    Item::at(super::dump::below(&reader.file.path, &place), None)
 }
 
 /// `-----BEGIN` in base64.

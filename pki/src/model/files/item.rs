@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 use super::dump::{self, KubeconfigPaths};
@@ -16,7 +17,7 @@ use crate::x509::crypto::der::{self, Reader};
 use crate::x509::crypto::{KeyError, PrivateKey, PublicKey};
 use crate::x509::{self, Certificate, CertificateFile, Damage, RevocationList};
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Item {
     pub(crate) path: String,
     /// The user named this very file.
@@ -34,16 +35,17 @@ pub(crate) struct Item {
     pub(crate) public_keys: Vec<PublicKey>,
     pub(crate) revocations: Option<Arc<RevocationList>>,
     /// Its text, if that may hold endpoint lists or proxy variables.
+    #[serde(skip)]
     pub(crate) settings: Option<Zeroizing<String>>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Exposure {
     pub(crate) mode: u32,
     pub(crate) is_mounted_secret: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Content {
     /// Whatever the item's fields say, which may be nothing.
     Plain,

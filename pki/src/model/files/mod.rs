@@ -12,13 +12,12 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use rayon::prelude::*;
 
-pub(crate) use dump::{KubeconfigPaths, NESTED};
+pub(crate) use dump::{KubeconfigPaths, NESTED, embedded_path};
 pub(crate) use item::{Content, Expected, Exposure, Found, HEAD, Item, Known, MAX_DUMP_BYTES};
 pub(crate) use item::{is_past_limit, limit, past_limit};
 
 use crate::base::progress::Stage;
 use crate::model::inventory::Inventory;
-use crate::model::settings::Settings;
 
 #[derive(Default)]
 pub(crate) struct Files {
@@ -99,14 +98,6 @@ impl Files {
     /// Whether `path` is known not to exist, and was not merely left out.
     pub(crate) fn lacks(&self, path: &str) -> bool {
         !self.items.contains_key(path) && self.folders.contains(paths::parent(path))
-    }
-
-    /// The endpoint lists and proxy variables in these of the files of up to 16 MiB.
-    pub(crate) fn settings(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Settings> {
-        (self.items.values().filter(|item| is_wanted(&item.path)))
-            .filter_map(|item| Some(Settings::read(&item.path, item.settings.as_ref()?)))
-            .flatten()
-            .collect()
     }
 
     pub(crate) fn add(&mut self, found: Found) {

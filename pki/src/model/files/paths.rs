@@ -24,6 +24,20 @@ pub(crate) fn join(folder: &str, name: &str) -> String {
     path
 }
 
+/// Like [`join`], where an empty `rest` gives the folder itself.
+pub(crate) fn under(folder: &str, rest: &str) -> String {
+    match rest {
+        "" => folder.to_owned(),
+        rest => join(folder, rest),
+    }
+}
+
+/// What follows `folder` in `path`, if it is that or lies in it.
+pub(crate) fn below<'p>(path: &'p str, folder: &str) -> Option<&'p str> {
+    let rest = path.strip_prefix(folder.trim_end_matches('/'))?;
+    (rest.strip_prefix('/')).or((rest.is_empty() || folder.is_empty()).then_some(rest))
+}
+
 pub(crate) fn parent(path: &str) -> &str {
     path.rfind('/').map_or("", |slash| &path[..slash.max(1)])
 }
@@ -58,6 +72,28 @@ pub(crate) fn has_extension(path: &str, extensions: &[&str]) -> bool {
             .iter()
             .any(|known| known.eq_ignore_ascii_case(own))
     })
+}
+
+/// A folder, and a name without the words that only say what kind of file it is.
+pub(crate) fn stem(path: &str) -> (&str, String) {
+    const KINDS: [&str; 11] = [
+        "crt",
+        "cert",
+        "cer",
+        "certificate",
+        "fullchain",
+        "pem",
+        "der",
+        "key",
+        "privkey",
+        "private",
+        "pkcs8",
+    ];
+    let name = file_name(path).to_ascii_lowercase();
+    let words = name
+        .split(['.', '-', '_'])
+        .filter(|word| !KINDS.contains(word));
+    (parent(path), Vec::from_iter(words).join("-"))
 }
 
 #[cfg(test)]

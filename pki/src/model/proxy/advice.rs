@@ -36,7 +36,11 @@ pub(crate) fn corrected_no_proxy(
         let is_long = length > COMFORTABLE_LENGTH;
         let network = network.filter(|network| network.addr().is_ipv4() || is_long);
         let written = url.written_host().to_ascii_lowercase();
-        let host = written.trim_matches(['[', ']']).to_owned();
+        let host = match written.ends_with(".svc") {
+            // Services come and go.
+            true => ".svc".to_owned(),
+            false => written.trim_matches(['[', ']']).to_owned(),
+        };
         for entry in network.map(IpNet::to_string).into_iter().chain([host]) {
             let is_optional = entry.contains('/') || length > COMFORTABLE_LENGTH;
             let mut judges = (Client::ALL.iter().zip(&clients)).take(if is_optional {

@@ -15,7 +15,7 @@ use rules::Exemptions;
 use crate::base::url::{Url, without_credentials};
 
 /// The proxy variables of one process. They may hold a password, so `Debug` shows only names.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct ProxyVariables(BTreeMap<String, String>);
 
 impl ProxyVariables {

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::{EndpointList, Entry, ListKind, Object, Settings, Variables};
+use super::{ELSEWHERE, EndpointList, Entry, ListKind, Object, Settings, Variables};
 
 /// A parser's error may quote a password, so a file that does not parse just gives nothing.
 pub(super) fn read(origin: &str, text: &str) -> Vec<Settings> {
@@ -134,6 +134,3 @@ fn strings(value: &Value) -> Vec<String> {
 
 const NAMESPACE: &str = "openshift-etcd";
 const BOOTSTRAP: &str = "alpha.installer.openshift.io/etcd-bootstrap";
-
-/// Stands for a value that Kubernetes fills in, and reads as a variable that is not known.
-const ELSEWHERE: &str = "$()";

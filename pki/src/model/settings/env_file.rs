@@ -5,7 +5,7 @@ use super::{Settings, Variables, is_name_char};
 pub(super) fn read(origin: &str, text: &str) -> Settings {
     let mut variables = Variables::default();
     let mut command = Vec::new();
-    for line in statements(text) {
+    for (_, line) in statements(text) {
         let first = line.split([' ', '\t', '=']).next().unwrap_or_default();
         let rest = line[first.len()..].trim_start();
         let value = rest.strip_prefix('=').map(str::trim_start);
@@ -28,12 +28,16 @@ pub(super) fn read(origin: &str, text: &str) -> Settings {
     Settings::of_process(origin, &variables, &command)
 }
 
-/// Lines without comments, joined where a backslash or an open quote continues one.
-fn statements(text: &str) -> Vec<String> {
-    let mut statements = Vec::new();
+/// Lines without comments, joined where a backslash or an open quote continues one. Each comes
+/// with the index of its first line.
+pub(crate) fn statements(text: &str) -> Vec<(usize, String)> {
+    let (mut statements, mut first) = (Vec::new(), 0);
     let mut open = String::new();
     let mut in_quotes = false;
-    for line in text.lines() {
+    for (index, line) in text.lines().enumerate() {
+        if open.is_empty() {
+            first = index;
+        }
         if !in_quotes && line.trim_start().starts_with(['#', ';']) {
             continue;
         }
@@ -47,11 +51,11 @@ fn statements(text: &str) -> Vec<String> {
         if in_quotes {
             open.push('\n');
         } else {
-            statements.push(std::mem::take(&mut open).trim().to_owned());
+            statements.push((first, std::mem::take(&mut open).trim().to_owned()));
         }
     }
     // A quote that is never closed must not hide the lines after it.
-    statements.extend(open.lines().map(|line| line.trim().to_owned()));
+    statements.extend((first..).zip(open.lines().map(|line| line.trim().to_owned())));
     statements
 }
 

@@ -5,6 +5,8 @@ mod env_file;
 
 use std::collections::HashMap;
 
+pub(crate) use env_file::statements;
+
 use crate::base::name::Host;
 use crate::base::url::{Url, without_credentials};
 use crate::model::proxy::ProxyVariables;
@@ -35,6 +37,11 @@ impl Settings {
             "_PROXY",
             "initial-cluster",
             "storageConfig",
+            "kube-",
+            "kubelet",
+            "KUBE",
+            "Configuration",
+            "-urls",
         ];
         marks.iter().any(|mark| text.contains(mark))
     }
@@ -232,8 +239,8 @@ impl Variables {
         (self.names.iter()).filter_map(|name| Some((&**name, &**self.values.get(name)?)))
     }
 
-    /// Fills in `$NAME`, `${NAME}` and Kubernetes' `$(NAME)`. What is not known stays as written.
-    fn expand(&self, text: &str) -> String {
+    /// Fills in `$NAME`, `${NAME}`, `${NAME:-DEFAULT}` and Kubernetes' `$(NAME)`. What is not known stays as written.
+    pub(crate) fn expand(&self, text: &str) -> String {
         let mut parts = text.split('$');
         let mut expanded = parts.next().unwrap_or_default().to_owned();
         for part in parts {
@@ -241,7 +248,10 @@ impl Variables {
                 Some(inner) => inner.split_once(['}', ')']).unwrap_or_default(),
                 None => part.split_at(part.find(|c| !is_name_char(c)).unwrap_or(part.len())),
             };
-            match self.values.get(name) {
+            let (name, default) = name
+                .split_once(":-")
+                .map_or((name, None), |(n, d)| (n, Some(d)));
+            match self.values.get(name).map(String::as_str).or(default) {
                 Some(value) if expanded.len() + value.len() < LONGEST_VALUE => {
                     expanded.extend([value, rest]);
                 }
@@ -255,6 +265,9 @@ impl Variables {
 fn is_name_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_'
 }
+
+/// Stands for a value that Kubernetes fills in, and reads as a variable that is not known.
+pub(crate) const ELSEWHERE: &str = "$()";
 
 /// Stops variables that are made of each other from doubling without end.
 const LONGEST_VALUE: usize = 16 * 1024;

@@ -5,7 +5,7 @@
 
 mod routes;
 
-pub(crate) use routes::{Caller, Endpoint, Listener, Party, PlannedLink, Route, Routes};
+pub(crate) use routes::{Caller, Endpoint, Listener, Party, PlannedLink, Route, Routes, Terms};
 
 use crate::base::name::Host;
 use crate::x509::{Certificate, Purpose};
@@ -74,6 +74,8 @@ pub(crate) enum NamedBy<'a> {
         file: &'a str,
         name: &'a str,
     },
+    /// A server's setting, which has been seen to name a file that is there.
+    Server,
     /// This kubeconfig should name it, and does not.
     Omission(&'a str),
     /// It is the key of this certificate.
@@ -198,6 +200,8 @@ pub(crate) struct Bundle<'a> {
     pub(crate) crl: Option<FileRef<'a>>,
     /// Its name in a profile or a layout.
     pub(crate) role: Option<&'a str>,
+    /// etcd loads it, and so reads its `crl`, and takes each block in it for a certificate.
+    pub(crate) is_etcds: bool,
     /// Set if a listener or a caller checks against it.
     pub(crate) slot: Option<Slot>,
 }
@@ -209,6 +213,7 @@ impl<'a> Bundle<'a> {
             key: None,
             crl: None,
             role: None,
+            is_etcds: false,
             slot: None,
         }
     }

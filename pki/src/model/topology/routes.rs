@@ -81,6 +81,14 @@ pub(crate) struct PlannedLink<'b> {
     pub(crate) endpoint: &'b Endpoint,
     /// The caller's addresses that the kernel may pick.
     pub(crate) sources: Vec<IpAddr>,
+    pub(crate) terms: Terms,
+}
+
+/// Which side checks the other. Servers' own settings may leave either out.
+#[derive(Clone, Copy)]
+pub(crate) struct Terms {
+    pub(crate) verifies_server: bool,
+    pub(crate) verifies_caller: bool,
 }
 
 impl<'a> Deref for Routes<'a> {
@@ -124,6 +132,10 @@ impl Routes<'_> {
             caller,
             endpoint,
             sources,
+            terms: Terms {
+                verifies_server: true,
+                verifies_caller: true,
+            },
         })
     }
 

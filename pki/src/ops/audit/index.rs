@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::backups::Backups;
+use crate::model::files::paths::stem;
 use crate::model::files::{Files, Item, NESTED, paths};
 use crate::model::topology::is_authority;
 use crate::x509::{Certificate, DistinguishedName};
@@ -259,28 +260,6 @@ pub(super) fn is_bundle(item: &Item) -> bool {
     !item.certificates().is_empty()
         && (item.certificates().iter().all(is_authority)
             || TRUST_FILES.contains(&paths::file_name(&item.path)))
-}
-
-/// A folder, and a name without the words that only say what kind of file it is.
-fn stem(path: &str) -> (&str, String) {
-    const KINDS: [&str; 11] = [
-        "crt",
-        "cert",
-        "cer",
-        "certificate",
-        "fullchain",
-        "pem",
-        "der",
-        "key",
-        "privkey",
-        "private",
-        "pkcs8",
-    ];
-    let name = paths::file_name(path).to_ascii_lowercase();
-    let words = name
-        .split(['.', '-', '_'])
-        .filter(|word| !KINDS.contains(word));
-    (paths::parent(path), Vec::from_iter(words).join("-"))
 }
 
 const TRUST_FILES: [&str; 5] = [

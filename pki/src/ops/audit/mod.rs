@@ -160,7 +160,7 @@ impl Audit {
                 path,
             });
         }
-        run::run(self, &files, at)
+        run::run(self, files, at)
     }
 
     /// Whether it asks something that only a leaf can answer.

@@ -10,8 +10,10 @@ use super::layout::{self, Layout, LeafRule, Site};
 use super::{Audit, Usage, coverage};
 use crate::base::groups::Groups;
 use crate::base::progress::Stage;
+use crate::judge::servers::Servers;
 use crate::model::cluster::Description;
 use crate::model::files::{Files, Item, KubeconfigPaths, paths};
+use crate::model::servers::Node;
 use crate::model::topology::FileRef;
 use crate::x509::{Certificate, Purpose};
 
@@ -25,6 +27,8 @@ pub(super) struct Survey<'a> {
     claimed: HashSet<String>,
     /// Each site's folder, with its layout's family.
     families: HashMap<String, &'static str>,
+    /// The top folder of each node whose servers' settings were found, if there are several.
+    pub(super) roots: Vec<&'a str>,
     /// By path.
     pub(super) bundles: BTreeMap<&'a str, Bundle<'a>>,
     /// The backups that the user did not name, each with its original.
@@ -49,6 +53,8 @@ pub(super) struct Leaf<'a> {
     pub(super) node: Option<usize>,
     /// The path of the kubeconfig that names it.
     pub(super) kubeconfig: Option<&'a str>,
+    /// A server's setting names it.
+    pub(super) is_set: bool,
     /// What it checks its clients, or its servers, against, if that is not its own bundle.
     pub(super) clients_trust: Option<&'a Item>,
     pub(super) servers_trust: Option<&'a Item>,
@@ -85,6 +91,7 @@ impl<'a> Survey<'a> {
             leaves: Vec::new(),
             cluster: audit.cluster.as_ref().map(|cluster| &*cluster.0),
             claimed,
+            roots: Vec::new(),
             families: HashMap::new(),
             bundles: BTreeMap::new(),
         };
@@ -146,6 +153,28 @@ impl<'a> Survey<'a> {
         }
         survey.leaves.sort_by_key(|leaf| &leaf.item.path);
         survey
+    }
+
+    /// A server's own settings know better than a layout what a file is for.
+    pub(super) fn defer_to(&mut self, servers: &Servers, nodes: &'a [Node]) {
+        self.roots = nodes
+            .iter()
+            .map(|node| node.name.as_str())
+            .filter(|name| !name.is_empty())
+            .collect();
+        let uses = servers.uses();
+        for leaf in &mut self.leaves {
+            let Some((purposes, bundle)) = uses.get(leaf.item.path.as_str()) else {
+                continue;
+            };
+            leaf.usage = Some(match purposes {
+                [Purpose::Server] => Usage::Server,
+                [Purpose::Client] => Usage::Client,
+                _ => Usage::Peer,
+            });
+            leaf.trust = bundle.as_ref().and_then(|path| self.files.items.get(path));
+            leaf.is_set = true;
+        }
     }
 
     fn place_by_layout(&mut self) {
@@ -410,6 +439,7 @@ impl<'a> Leaf<'a> {
             variable: "",
             node: None,
             kubeconfig: None,
+            is_set: false,
             clients_trust: None,
             servers_trust: None,
         }

@@ -19,11 +19,15 @@ pub(super) fn of<'a>(survey: &'a Survey, routes: &'a Routes, slots: &Slots) -> T
     let file = |item: &Item, is_loaded| {
         let mut file = FileRef::foreign(&item.path, NamedBy::Nothing, is_loaded);
         let folder = paths::above(&item.path).filter(|folder| nodes.contains(folder));
-        file.origin.holder = folder.last().map(str::to_owned);
+        let root = paths::above(&item.path).find(|folder| survey.roots.contains(folder));
+        file.origin.holder = root.or(folder.last()).map(str::to_owned);
         file
     };
     for (index, leaf) in survey.leaves.iter().enumerate() {
         let mut pair = pair(survey, leaf, file(leaf.item, leaf.site.is_some()));
+        if leaf.is_set {
+            pair.certificate.named_by = NamedBy::Server;
+        }
         pair.slot = slots.leaves.get(&index).copied();
         topology.pairs.push(pair);
     }
@@ -33,6 +37,7 @@ pub(super) fn of<'a>(survey: &'a Survey, routes: &'a Routes, slots: &Slots) -> T
             key: (bundle.key).map(|key| FileRef::foreign(&key.path, NamedBy::Nothing, is_loaded)),
             crl: bundle.crl.clone(),
             role: bundle.role,
+            is_etcds: bundle.role.is_some_and(|role| role.starts_with("etcd")),
             slot: slots.bundles.get(path).copied(),
             ..Bundle::new(file(bundle.item, is_loaded))
         });

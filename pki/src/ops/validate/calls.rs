@@ -223,7 +223,7 @@ fn judge_one(
         address: call.host.ip().is_none().then(|| call.address.ip()),
         basis: Basis::Dialled,
         verdict,
-        tls: observation.tls.map(str::to_owned),
+        tls: observation.tls.clone(),
         ..call.link.clone()
     };
     judge.link(

@@ -126,7 +126,7 @@ pub(super) async fn find_strays(
 }
 
 /// Adds the membership, and a caution if following a fix could cost the quorum.
-pub(super) fn record(report: &mut Report, survey: &Survey) {
+pub(crate) fn record(report: &mut Report, survey: &Survey) {
     report.membership = Membership::of(survey);
     let Some(view) = survey.main_view() else {
         return;
@@ -145,7 +145,7 @@ pub(super) fn record(report: &mut Report, survey: &Survey) {
     }
 }
 
-fn note_state(survey: &mut Survey, url: Url, observation: &Observation) {
+pub(crate) fn note_state(survey: &mut Survey, url: Url, observation: &Observation) {
     match observation.ending {
         Ending::Answered(_) => *survey.is_up.entry(url).or_default() = true,
         Ending::NoConnection(_) => *survey.is_up.entry(url).or_default() |= false,

@@ -23,8 +23,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+pub(crate) use calls::{Call, judge_all};
+pub(crate) use credentials::Dialler;
 use credentials::Given;
 pub(crate) use credentials::probe_credential;
+pub(crate) use members::{note_state, record as record_membership};
 
 use crate::base::error::Error;
 use crate::base::timestamp::Timestamp;

@@ -21,6 +21,15 @@ use crate::base::error::Error;
 use crate::base::text;
 use crate::report::Code;
 
+/// The code that a line of a log most likely stands for.
+#[cfg(feature = "net")]
+pub(crate) fn likeliest_code(line: &str) -> Option<super::Code> {
+    let found = matching::find(&matching::normalise(line));
+    found
+        .iter()
+        .find_map(|(_, entry)| entry.codes.first().copied())
+}
+
 /// Explains a finding's code, or text from the log of Go, etcd, Kubernetes, OpenSSL or rustls.
 pub fn explain(text: &str) -> Result<String, Error> {
     let text = matching::normalise(text);

@@ -10,6 +10,7 @@ use super::{Validation, targets};
 use crate::base::error::Error;
 use crate::base::groups::distinct;
 use crate::base::timestamp::Timestamp;
+use crate::judge::servers::unreadable;
 use crate::judge::{Judge, check_settings};
 use crate::model::blueprint::Blueprint;
 use crate::model::membership::Survey;
@@ -41,6 +42,9 @@ impl Validation {
         })?;
 
         let absent = host_checks::addresses(&mut judge, cluster, node)?;
+        for server in crate::io::servers::units_of_this_host() {
+            unreadable(&server.program.name, &server).map(|finding| judge.state(finding));
+        }
         let sockets = host_checks::ports(&mut judge, &blueprint, node).await;
         let mut targets =
             targets::choose(self, &blueprint, &session.local_host, &[], &mut judge).await?;

@@ -1,0 +1,373 @@
+//! The links between servers, and what their findings need of the settings.
+
+use super::correction::Correction;
+use super::needs::asks;
+use super::{Flag, Servers, urls};
+use crate::base::groups::distinct;
+use crate::base::text::{join, shell_word};
+use crate::judge::predict::Prediction;
+use crate::judge::{CauseId, IdentityId, Judge, TrustId};
+use crate::model::files::paths;
+use crate::model::servers::program::{self, To};
+use crate::model::servers::{Service, Syntax};
+use crate::model::topology::{Caller, Endpoint, Listener, PlannedLink, Route, Routes, Terms};
+use crate::report::{Code, Finding, Link, Verdict};
+use crate::x509::verify::covers;
+
+/// What the settings and the files say of one call.
+#[cfg_attr(
+    not(feature = "net"),
+    expect(dead_code, reason = "a dial reads the rest")
+)]
+pub(crate) struct Forecast {
+    pub(crate) link: Link,
+    pub(crate) causes: Vec<CauseId>,
+    /// False if the call is of no account unless it works.
+    pub(crate) is_vital: bool,
+    /// A call that is only presumed, or that the server does without, is shown only if it fails.
+    is_shown: bool,
+    pub(crate) ours: Option<IdentityId>,
+    pub(crate) trust: Option<TrustId>,
+    /// The certificate and the bundle of its one listener, if that is known.
+    pub(crate) theirs: Option<IdentityId>,
+    pub(crate) their_trust: Option<TrustId>,
+}
+
+impl Servers<'_> {
+    /// Records every link from the settings and the files alone.
+    pub(crate) fn predict(&self, judge: &mut Judge) {
+        for number in 0..self.calls.len() {
+            let forecast = self.forecast(judge, number);
+            forecast
+                .into_iter()
+                .for_each(|forecast| forecast.record(judge));
+        }
+    }
+
+    /// None for a call that is not judged.
+    pub(crate) fn forecast(&self, judge: &mut Judge, number: usize) -> Option<Forecast> {
+        let (call, is_needed) = (&self.calls[number], self.is_needed(number, judge.at));
+        let caller = self.server(call.from);
+        let [certificate, key, trust] = caller.credentials(call.rule).map(|flag| (call.from, flag));
+        let mut causes = self.refusals.get(&number).cloned().unwrap_or_default();
+        let has_nothing = [certificate, trust]
+            .iter()
+            .all(|flag| self.setting(*flag).is_none())
+            && call.rule.service > Service::EtcdClient;
+        if (!call.url.is_tls && causes.is_empty()) || has_nothing || self.is_only_planned(call.from)
+        {
+            return None;
+        }
+        let mut used = vec![
+            certificate,
+            key,
+            trust,
+            (call.from, caller.urls_flag(call.rule)),
+            (call.from, ""),
+        ];
+        used.extend((call.rule.to == To::Kubeconfig).then_some((call.from, "kubeconfig")));
+        let name = |listener: Option<&(usize, _)>| match (listener, &call.to[..]) {
+            (Some(_), _) if call.rule.service == Service::FrontProxy => "aggregated APIs".into(),
+            (Some(_), _) if call.is_presumed => "its peers".into(),
+            (Some((index, _)), [_]) => self.name(*index),
+            _ => call.url.host.with_port(call.url.port),
+        };
+        let mut endpoint = Endpoint {
+            to: name(call.to.first()),
+            host: caller.server_name(call.rule, &call.url),
+            port: call.url.port,
+            node: None,
+            servers: Vec::new(),
+            advertised: true,
+        };
+        let (name, protocol) = (call.rule.service.name(), call.rule.service.protocol());
+        let route = Route {
+            service: 0,
+            name,
+            protocol,
+            endpoints: Vec::new(),
+            callers: Vec::new(),
+        };
+        let routes = Routes {
+            all: vec![route],
+            ..Routes::default()
+        };
+        let side = Caller {
+            leaf: self.slots.of(certificate),
+            trust: self.slots.of(trust),
+            to: crate::model::profile::Targets::All,
+        };
+        let mut is_partial = call.to.is_empty();
+        for (index, rule) in call.to.iter().filter(|_| is_needed && call.url.is_tls) {
+            let server = self.server(*index);
+            let [leaf, key, bundle, crl, urls] = [
+                &rule.certificate,
+                &rule.key,
+                &rule.trust,
+                &rule.crl,
+                &rule.urls,
+            ]
+            .map(|flag| (*index, flag.as_str()));
+            used.extend(
+                [leaf, key, bundle, crl, urls, (*index, "")]
+                    .into_iter()
+                    .filter(|(own, flag)| !flag.is_empty() || *own != call.from),
+            );
+            let has_others = server.get(&rule.sni).is_some() && endpoint.host.ip().is_none();
+            let terms = Terms {
+                verifies_server: self.setting(trust).is_some() && !has_others,
+                verifies_caller: self.setting(certificate).is_some() && asks(server, rule),
+            };
+            is_partial |= has_others
+                || (!terms.verifies_server
+                    && rule.service <= Service::KubeApiserver
+                    && !call.rule.is_optional);
+            is_partial |= !server.unread.is_empty()
+                && !terms.verifies_caller
+                && self.setting(certificate).is_some();
+            endpoint.servers = vec![Listener {
+                leaf: self.slots.of(leaf),
+                trust: self.slots.of(bundle),
+            }];
+            let link = PlannedLink {
+                service: 0,
+                caller: side,
+                endpoint: &endpoint,
+                sources: Vec::new(),
+                terms,
+            };
+            let prediction = Prediction::of(judge, &routes, &self.loaded, &link, &[]);
+            is_partial |= prediction.is_partial;
+            causes.extend(prediction.causes);
+        }
+        causes.extend(
+            used.iter()
+                .filter_map(|flag| self.flaws.get(flag))
+                .flatten(),
+        );
+        let (ours, trust) = (
+            self.loaded.leaves.get(&side.leaf),
+            self.loaded.bundles.get(&side.trust),
+        );
+        causes.extend(
+            ours.iter()
+                .flat_map(|own| &own.flaws)
+                .chain(trust.iter().flat_map(|own| &own.flaws)),
+        );
+
+        let from = call.rule.name.as_ref().map_or_else(
+            || self.name(call.from),
+            |name| self.on_node(call.from, name),
+        );
+        let mut link = routes.entry(&from, 0, &endpoint, None);
+        link.verdict = match (
+            causes.is_empty(),
+            is_partial || !is_needed || call.is_presumed,
+        ) {
+            (false, _) => Verdict::Refused,
+            (true, true) => Verdict::Unknown,
+            (true, false) => Verdict::Accepted,
+        };
+        let listener = call.to.first().filter(|_| call.to.len() == 1);
+        Some(Forecast {
+            link,
+            is_vital: is_needed,
+            is_shown: is_needed
+                && !(causes.is_empty() && (call.is_presumed || call.rule.is_optional)),
+            causes: distinct(causes),
+            ours: ours.and_then(|own| own.id),
+            trust: trust.and_then(|own| own.id),
+            theirs: listener.and_then(|(index, rule)| {
+                self.loaded
+                    .leaves
+                    .get(&self.slots.of((*index, &rule.certificate)))?
+                    .id
+            }),
+            their_trust: listener.and_then(|(index, rule)| {
+                self.loaded
+                    .bundles
+                    .get(&self.slots.of((*index, &rule.trust)))?
+                    .id
+            }),
+        })
+    }
+
+    /// That a server has yet to take up a change, if so.
+    #[cfg(feature = "net")]
+    pub(crate) fn stale(&self, index: usize) -> Option<CauseId> {
+        self.stale.get(&index).copied()
+    }
+
+    /// Whether it is meant to run, and was seen not to.
+    #[cfg(feature = "net")]
+    pub(crate) fn is_stopped(&self, index: usize) -> bool {
+        let server = self.server(index);
+        self.node(index).is_live && server.is_daemon() && server.process.is_none()
+    }
+
+    #[cfg(feature = "net")]
+    pub(crate) fn kubelet_beside(&self, index: usize) -> Option<usize> {
+        let is_it = |(other, server): &(usize, &crate::model::servers::Server)| {
+            server.program.bootstrap.is_some() && self.all[*other].0 == self.all[index].0
+        };
+        self.each()
+            .find(is_it)
+            .map(|(other, _)| other)
+            .filter(|other| *other != index)
+    }
+
+    /// A cause that has been found, and that may keep this server from running or answering.
+    #[cfg(feature = "net")]
+    pub(crate) fn why_down(&self, judge: &Judge, index: usize) -> Option<CauseId> {
+        let own = self
+            .flaws
+            .iter()
+            .filter(|((flawed, _), _)| *flawed == index);
+        let paths = self
+            .server(index)
+            .settings
+            .iter()
+            .filter_map(|setting| setting.path.as_deref());
+        (own.flat_map(|(_, causes)| causes).min().copied())
+            .or_else(|| judge.error_about(&Vec::from_iter(paths)))
+            .or_else(|| judge.broken_link_of(&self.name(index)))
+    }
+
+    /// Adds to a finding about a file what only the settings know.
+    pub(crate) fn advise(&self, finding: &mut Finding) {
+        let about = |flag: &Flag| {
+            self.item(*flag).is_some_and(|item| {
+                finding
+                    .subjects
+                    .iter()
+                    .any(|own| *own == item.path || paths::file_of(own) == item.path)
+            })
+        };
+        let flags = self
+            .each()
+            .flat_map(|(index, server)| server.file_flags().map(move |flag| (index, flag)));
+        let flags = Vec::from_iter(flags.filter(about));
+        match finding.code {
+            _ if finding.evidence.contains_key("corrections") => {}
+            Code::Expired | Code::ExpiresSoon if !finding.fix.contains("kubeadm certs renew") => {
+                self.advise_renewal(finding, &flags)
+            }
+            Code::SanMissing => self.name_the_url(finding, &flags),
+            _ => {}
+        }
+    }
+
+    fn advise_renewal(&self, finding: &mut Finding, flags: &[Flag]) {
+        let renewable = flags.iter().filter_map(|(index, flag)| {
+            let server = self.server(*index);
+            let rule = server
+                .program
+                .settings
+                .get(*flag)
+                .filter(|_| server.is_usual(flag, server.value(flag).unwrap_or_default()))?;
+            Some((
+                shell_word(rule.renew.as_ref()?),
+                (!rule.reloads).then(|| server.restart(false)),
+            ))
+        });
+        let (names, restarts): (Vec<_>, Vec<_>) = distinct(renewable).into_iter().unzip();
+        let commands = join(
+            distinct(names)
+                .iter()
+                .map(|name| format!("kubeadm certs renew {name}")),
+            " && ",
+        );
+        if !commands.is_empty() && finding.fix.ends_with("renew it") {
+            let then = distinct(restarts.into_iter().flatten())
+                .into_iter()
+                .map(|how| format!("; then {how}"));
+            finding.fix += &format!(", with `{commands}` on that node{}", join(then, ""));
+        }
+    }
+
+    /// Where one setting alone has a name that is not certified, that setting may be the mistake.
+    fn name_the_url(&self, finding: &mut Finding, flags: &[Flag]) {
+        let missing = finding
+            .evidence
+            .get("missing")
+            .and_then(|all| all.as_array().filter(|all| all.len() == 1)?[0].as_str());
+        let Some(host) = missing.map(str::to_owned) else {
+            return;
+        };
+        let has_it = |value: &str| {
+            value.split([',', '/', '=', '[', ']']).any(|part| {
+                part == host || part.rsplit_once(':').is_some_and(|(own, _)| own == host)
+            })
+        };
+        let dials = |call: &&crate::model::servers::calls::Call| {
+            call.url.host.to_string() == host
+                && call
+                    .to
+                    .iter()
+                    .any(|(index, rule)| flags.contains(&(*index, &rule.certificate)))
+        };
+        let dialling = self
+            .calls
+            .iter()
+            .filter(dials)
+            .filter(|call| matches!(call.rule.to, To::Urls | To::Kubeconfig));
+        let handing_out = flags.iter().flat_map(|(index, flag)| {
+            let rules = self
+                .server(*index)
+                .program
+                .listeners
+                .iter()
+                .filter(move |rule| rule.certificate == *flag);
+            rules
+                .flat_map(|rule| [&rule.advertise, &rule.sans])
+                .map(|flag| (*index, flag.as_str()))
+        });
+        let named = dialling
+            .clone()
+            .map(|call| (call.from, self.server(call.from).urls_flag(call.rule)))
+            .chain(handing_out);
+        let named = distinct(named.filter(|flag| {
+            self.setting(*flag)
+                .is_some_and(|own| own.syntax != Syntax::Default && has_it(&own.value))
+        }));
+        let Some(setting) = self
+            .setting(*named.first().unwrap_or(&(0, "")))
+            .filter(|_| named.len() == 1)
+        else {
+            return;
+        };
+        *finding = finding
+            .clone()
+            .detail(format!("{host} comes from {}", setting.cited()));
+        let better = dialling.into_iter().find_map(|call| {
+            let (index, rule) = call.to.first()?;
+            let (server, leaf) = (self.server(*index), self.leaf((*index, &rule.certificate))?);
+            let url = server
+                .advertised(rule)
+                .into_iter()
+                .find(|url| covers(leaf, &url.host) && server.binds(rule, url))?;
+            (call.to.len() == 1 && setting.flag != program::SERVER_NAME)
+                .then(|| urls::replaced(call, &setting.value, &url))
+        });
+        if let Some(value) = better {
+            let otherwise = std::mem::take(&mut finding.fix);
+            *finding = finding.clone().correcting(&[Correction::to_value(
+                self.server(named[0].0),
+                setting,
+                &value,
+            )]);
+            finding.fix += &format!(
+                ". Or, to keep that URL, {}",
+                otherwise.split(", or dial").next().unwrap_or_default()
+            );
+        }
+    }
+}
+
+impl Forecast {
+    pub(crate) fn record(self, judge: &mut Judge) {
+        if self.is_shown || (self.is_vital && !self.causes.is_empty()) {
+            judge.link(self.link, self.causes);
+        }
+    }
+}
