@@ -68,6 +68,21 @@ unpack_etcd() {
     done
 }
 
+# Unpacked, so that the machine gets no service that runs containers.
+install_containerd() {
+    local folder=$cache/containerd work file
+    [[ ! -x $folder/bin/containerd ]] && have apt-get dpkg || return 0
+    say "unpacking containerd and runc into $folder"
+    mkdir -p "$folder"
+    work=$(mktemp -d "$cache/.containerd.XXXXXX")
+    if (cd "$work" && apt-get -qq -o "APT::Sandbox::User=$(id -un)" download containerd runc); then
+        for file in "$work"/*.deb; do dpkg -x "$file" "$work"; done
+        cp --remove-destination "$work/usr/sbin/runc" "$work/usr/bin"
+        mv -T "$work/usr/bin" "$folder/bin"
+    fi
+    rm -rf "$work"
+}
+
 install_from_conda_forge() {
     local entry folder programs packages
     for entry in "${conda[@]}"; do

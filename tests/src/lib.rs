@@ -20,6 +20,7 @@ mod files;
 pub mod fleet;
 mod kube;
 mod lab;
+mod machines;
 mod process;
 mod report;
 mod tools;
@@ -30,6 +31,7 @@ pub use etcd::Etcd;
 pub use files::{Scratch, copy_folder};
 pub use kube::ApiServer;
 pub use lab::{Host, Lab};
+pub use machines::{CfsslCluster, KubeadmCluster, MACHINES, Machine, Site};
 pub use process::{Outcome, Process};
 pub use report::{Finding, Report, assert_explains_to};
 pub use tools::{

@@ -20,6 +20,7 @@ pub const OPERATOR: &str = "cargo's --features certspan/operator-example";
 #[track_caller]
 pub fn available(needs: &[&str]) -> bool {
     let is_met = |need: &str| match need {
+        crate::MACHINES => crate::machines::is_possible(),
         NAMESPACES => lab::is_possible(),
         OPERATOR => operator_binary().is_file(),
         // Without 3.5 the tests must not pass on 3.4 in its place.
@@ -82,7 +83,7 @@ pub(crate) fn search_path() -> Vec<PathBuf> {
     folders
 }
 
-fn cache() -> PathBuf {
+pub(crate) fn cache() -> PathBuf {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
     (variable("XDG_CACHE_HOME").map(PathBuf::from))
         .or_else(|| Some(Path::new(&variable("HOME")?).join(".cache")))

@@ -4,6 +4,7 @@ mod audit;
 mod bootstrap;
 mod day_two;
 mod dials;
+mod doctor;
 mod installer;
 mod lab;
 mod manual;
