@@ -114,6 +114,7 @@ fn complains(log: &str) -> bool {
         "no such file",
         "permission denied",
         "not presented",
+        "must both be present",
         "PEM",
         "authentication failed",
         "Unauthorized",

@@ -192,7 +192,7 @@ fn a_healthy_cluster_is_clean_from_a_node_over_ssh_and_through_the_api() {
     assert_eq!(before, [cp1, w1].map(files_of));
     let crossed = site.desk.sh("cat crossed.*").run().success().stdout + &report.outcome.stdout;
     for piece in pieces_of_keys(cp1, "/etc/kubernetes /var/lib/kubelet/pki") {
-        assert!(!crossed.contains(&piece));
+        assert!(!crossed.contains(&piece), "{piece}");
     }
     cp1.certspan("audit /etc/kubernetes")
         .assert_clean()
@@ -213,10 +213,16 @@ fn a_healthy_cluster_is_clean_from_a_node_over_ssh_and_through_the_api() {
     settled(cp1, None);
 
     // A kubelet whose renewed certificate has expired, which its kubeconfig does not show.
-    let expired = w1.certspan("doctor --at +400d");
-    expired
-        .finding("expired")
+    (w1.sh("certspan doctor --at +400d").run().exits(1))
+        .says("error[expired]: /var/lib/kubelet/pki/kubelet-client-current.pem");
+
+    // No other identity is offered in place of a kubelet's own.
+    cp1.run("mv /var/lib/kubelet/pki/kubelet-client-current.pem /run");
+    let lost = cp1.certspan("doctor");
+    lost.finding("file-missing")
         .says("kubelet-client-current.pem");
+    lost.outcome.never_says("apiserver-kubelet-client.crt fits");
+    cp1.run("mv /run/kubelet-client-current.pem /var/lib/kubelet/pki");
 
     w1.run("cp /etc/kubernetes/kubelet.conf /run/kubelet.conf; openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=other -keyout other.key -out other.crt
             kubectl config set-cluster default-cluster --certificate-authority=other.crt --embed-certs --kubeconfig /etc/kubernetes/kubelet.conf

@@ -12,12 +12,15 @@ pub(super) fn files_of(machine: &Machine) -> String {
                  -o ! -type d -printf '%p %u %m %T@\\n' -o -printf '%p\\n' | sort")
 }
 
-/// A line from the middle of each private key in these folders, and of each in a kubeconfig.
+/// A secret part of each private key in these folders, and of each in a kubeconfig. An RSA key
+/// starts with its public half.
 pub(super) fn pieces_of_keys(machine: &Machine, folders: &str) -> Vec<String> {
     let script = format!(
-        "grep -rh -A1 'BEGIN.*PRIVATE KEY' {folders} | grep -v -e BEGIN -e '^--' | cut -c17-56
-         grep -rh client-key-data {folders} | cut -c90-130
-         grep -rh client-key-data {folders} | while read -r _ data; do echo $data | base64 -d | sed -n 2p | cut -c17-56; done"
+        r"piece() {{ awk '/BEGIN.*PRIVATE/ {{ at = NR }} at && NR == at + 1 {{ piece = substr($0, 17, 40) }}
+             at && NR == at + 12 {{ piece = substr($0, 1, 40) }} at && /END/ {{ print piece; at = 0 }}'; }}
+         grep -rl 'BEGIN.*PRIVATE KEY' {folders} | xargs cat | piece
+         grep -rh client-key-data {folders} | while read -r _ data; do
+             echo $data | base64 -d | piece; echo $data | awk '{{ print substr($0, length > 1000 ? 1000 : 70, 40) }}'; done"
     );
     let pieces = Vec::from_iter(machine.run(&script).lines().map(str::to_owned));
     assert!(

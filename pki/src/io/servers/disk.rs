@@ -175,7 +175,9 @@ fn copies_of<'a>(
     folder: &'a str,
 ) -> impl Iterator<Item = (&'a str, String)> {
     let ends = folder.match_indices('/').map(|(at, _)| &folder[at + 1..]);
-    (ends.filter(|end| !end.is_empty()))
+    // The kubelet's `pki` is not kubeadm's.
+    let is_enough = |end: &&str| end.contains("kubelet/") || !folder.contains("/kubelet/");
+    (ends.filter(|end| !end.is_empty()).filter(is_enough))
         .flat_map(move |end| paths::above(from).map(move |root| (root, paths::join(root, end))))
         .filter(|(_, copy)| files.folders.contains(copy))
 }

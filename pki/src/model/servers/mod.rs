@@ -179,6 +179,9 @@ impl Server {
     pub(crate) fn is_usual(&self, flag: &str, path: &str) -> bool {
         let usual = match flag {
             program::AUTHORITY => Some("pki/ca.crt"),
+            program::CLIENT_CERTIFICATE | program::CLIENT_KEY => {
+                Some("pki/kubelet-client-current.pem")
+            }
             _ => self
                 .program
                 .settings
