@@ -330,10 +330,8 @@ impl Servers<'_> {
             self.setting(*flag)
                 .is_some_and(|own| own.syntax != Syntax::Default && has_it(&own.value))
         }));
-        let Some(setting) = self
-            .setting(*named.first().unwrap_or(&(0, "")))
-            .filter(|_| named.len() == 1)
-        else {
+        let only = named.first().filter(|_| named.len() == 1);
+        let Some(setting) = only.and_then(|flag| self.setting(*flag)) else {
             return;
         };
         *finding = finding
