@@ -28,9 +28,15 @@ impl ApiServer {
     /// Starts it with kubeadm's TLS flags, on the etcd at its own `address`. It does not wait.
     #[track_caller]
     pub fn start(host: &Host, folder: impl AsRef<Path>, address: &str) -> Self {
+        Self::start_on(host, folder, address, &format!("https://{address}:2379"))
+    }
+
+    /// The same, with these `--etcd-servers`.
+    #[track_caller]
+    pub fn start_on(host: &Host, folder: impl AsRef<Path>, address: &str, etcd: &str) -> Self {
         let command = (host.command("kube-apiserver").dir(&folder))
             .arg(format!("--advertise-address={address}"))
-            .arg(format!("--etcd-servers=https://{address}:2379"))
+            .arg(format!("--etcd-servers={etcd}"))
             .args(FLAGS.split_whitespace());
         Self {
             process: command.spawn(),

@@ -32,7 +32,8 @@ pub(crate) struct Args {
     #[arg(long)]
     name: Option<String>,
 
-    /// A built-in profile, or a profile file [default: the one that --from calls for, or etcd]
+    /// A built-in profile, or a profile file [default: the one that --from or --etcd calls for, or
+    /// etcd]
     #[arg(long)]
     profile: Option<String>,
 
@@ -60,6 +61,10 @@ pub(crate) struct Args {
     /// A worker (repeatable)
     #[arg(long, value_name = "NAME[=HOST,...]")]
     worker: Vec<String>,
+
+    /// A member of an etcd that runs apart from the control plane (repeatable)
+    #[arg(long, value_name = "NAME[=HOST,...]")]
+    etcd: Vec<String>,
 }
 
 pub(crate) fn run(args: &Args) -> Result<Status, Error> {
@@ -87,7 +92,12 @@ pub(crate) fn run(args: &Args) -> Result<Status, Error> {
 }
 
 fn draft(args: &Args) -> Result<Draft, Error> {
-    let mut draft = Draft::new("cluster", "etcd");
+    let profile = if args.etcd.is_empty() {
+        "etcd"
+    } else {
+        "kubeadm"
+    };
+    let mut draft = Draft::new("cluster", profile);
     for source in &args.from {
         let named = source
             .split_once('=')
@@ -112,6 +122,7 @@ fn draft(args: &Args) -> Result<Draft, Error> {
         ("bootstrap", args.bootstrap.as_slice()),
         ("control-plane", &args.node),
         ("worker", &args.worker),
+        ("etcd", &args.etcd),
     ] {
         for node in nodes {
             match node.split_once('=') {

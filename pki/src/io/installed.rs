@@ -77,7 +77,7 @@ fn own_folder<'b>(blueprint: &'b Blueprint, dir: &Path) -> Result<Option<&'b Fol
         return Ok(Some(&blueprint.folders[node]));
     }
     let is_certified = |folder: &&Folder| {
-        let node = folder.node.filter(|node| node.is_member());
+        let node = folder.node.filter(|node| !node.is_worker());
         node.is_some_and(|node| {
             let files = (folder.leaves.iter()).filter_map(|spec| {
                 read::regular(&dir.join(folder.relative(spec.path())), MAX_FILE_BYTES).ok()

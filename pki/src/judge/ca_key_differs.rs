@@ -122,7 +122,7 @@ fn in_use(judge: &Judge, all: &[Generation], refusals: &[Refusal]) -> Option<usi
         let is_clear = is_ahead && leader.ca.is_some() && votes > (voters / 2).max(1);
         return stores.or(is_clear.then_some(most));
     }
-    if is_ahead && judge.is_majority(votes) {
+    if is_ahead && judge.is_majority(&leader.members_trusting) {
         return Some(most);
     }
     // Behind a bare URL or a shared address there may be a member too.

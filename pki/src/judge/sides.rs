@@ -50,18 +50,27 @@ impl Judge<'_> {
         distinct(backing.map(|seen| seen.server.as_str()))
     }
 
+    /// An external etcd and the control plane run on different CAs, so each is counted alone.
     /// With no cluster file, a lone URL may itself be the odd one out.
-    pub(crate) fn is_majority(&self, members: usize) -> bool {
+    pub(crate) fn is_majority(&self, members: &[&str]) -> bool {
         let all = match self.cluster {
-            Some(cluster) => cluster.nodes.iter().filter(|n| n.is_member()).count(),
+            Some(cluster) => {
+                let servers = cluster.nodes.iter().filter(|node| !node.is_worker());
+                let named = (servers.clone()).filter(|node| members.contains(&node.name.as_str()));
+                let sides = distinct(named.map(|node| cluster.runs_etcd(node)));
+                let votes = |side| sides.is_empty() || sides.contains(&side);
+                servers
+                    .filter(|node| votes(cluster.runs_etcd(node)))
+                    .count()
+            }
             None => (distinct(self.observed_cas.iter().map(|seen| &seen.server)).len()).max(2),
         };
-        members > all / 2
+        members.len() > all / 2
     }
 
     pub(super) fn is_member(&self, name: &str) -> bool {
         let mut nodes = self.cluster.iter().flat_map(|cluster| &cluster.nodes);
-        nodes.any(|node| node.is_member() && node.name.as_str() == name)
+        nodes.any(|node| !node.is_worker() && node.name.as_str() == name)
     }
 
     /// Notes that `node` is ahead of the store, if the certificate that it `uses` is the later.
@@ -94,10 +103,10 @@ impl Judge<'_> {
                 })
             };
             let others = side(false);
-            if others.is_empty() || self.is_majority(side(true).len()) {
+            if others.is_empty() || self.is_majority(&side(true)) {
                 continue;
             }
-            if self.is_majority(others.len()) {
+            if self.is_majority(&others) {
                 return StoreStatus::Foreign(others);
             }
             status = StoreStatus::Disputed(others);

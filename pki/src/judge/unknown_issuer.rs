@@ -107,7 +107,7 @@ fn repair<'j>(judge: &'j Judge, refusals: &[Refusal<'j>], issuer: &str) -> Repai
     let is_majority = |side: &[&str], other: &[&str]| {
         side.len() > other.len()
             && match judge.has_dialled() {
-                true => judge.is_majority(side.len()),
+                true => judge.is_majority(side),
                 false => side.len() > 1 && !other.is_empty(),
             }
     };

@@ -11,7 +11,7 @@ fn with_samples(scratch: &Scratch) {
 
 /// The cluster file that these arguments give: its settings, and its text.
 #[track_caller]
-fn draft(scratch: &Scratch, arguments: &str) -> (Value, String) {
+pub(super) fn draft(scratch: &Scratch, arguments: &str) -> (Value, String) {
     let text = run(scratch, &format!("init -f - {arguments}"))
         .success()
         .stdout;
@@ -213,7 +213,7 @@ fn a_source_that_makes_no_sense_writes_nothing() {
         ("absent", "cannot read absent"),
         ("typo.yaml", "\"10.2.0\" is not an address"),
         ("role.yaml", "\"mastr\" is not a host's role"),
-        ("external.yaml", "would overwrite the credentials"),
+        ("external.yaml", "name none of its members"),
         ("bare.yaml", "the sources name no node"),
         (
             "kubeadm.yaml --from install-config.yaml",

@@ -2,6 +2,7 @@
 
 mod adoption;
 mod control_plane;
+mod external_etcd;
 mod init;
 mod join;
 mod kubeadm;

@@ -257,7 +257,7 @@ shared = [{ name = "vip", service = "etcd-client", addresses = ["10.1.0.5"], hos
 clients = [{ name = "backup", service = "etcd-client", common-name = "b", groups = ["g"], retired = false }]
 ports = { etcd-peer = 2390 }
 keys = { algorithm = "ed25519", leaf-validity = "9d", ca-validity = "1y", renew-before = "1d", name-constraints = true, also-permit = ["cp9"] }
-kubernetes = { service-cidrs = ["10.96.0.0/12"], dns-domain = "local", external-ca = true, kubelet-certs = true }
+kubernetes = { service-cidrs = ["10.96.0.0/12"], dns-domain = "local", external-ca = true, kubelet-certs = true, etcd = "stacked" }
 proxy = { https = "http://proxy:3128", http = "http://proxy:3128", no-proxy = "*" }
 
 [[nodes]]

@@ -5,12 +5,12 @@ use super::{Import, first_certificate, holds_key};
 use crate::base::error::Error;
 use crate::base::groups::{Groups, distinct};
 use crate::base::name::Host;
-use crate::base::text::list;
+use crate::base::text::{join, list};
 use crate::base::timestamp::Timestamp;
 use crate::base::url::Url;
 use crate::ca::issue::Outcome;
 use crate::model::blueprint::{Blueprint, BundleSpec, Folder, KeyPairSpec, LeafSpec};
-use crate::model::cluster::Cluster;
+use crate::model::cluster::{Cluster, Node};
 use crate::model::inventory::{File, Inventory};
 use crate::model::kubeconfig::Kubeconfig;
 use crate::model::profile::Packaging;
@@ -92,29 +92,47 @@ pub fn adopt(
 
 /// The files by the paths that the profile gives them, also if the user named a folder further in.
 fn align(blueprint: &Blueprint, given: &Inventory) -> Result<Inventory, Error> {
-    let mut members = (blueprint.folders.iter()).filter(|f| f.node.is_some_and(|n| n.is_member()));
-    let wanted = (members.next()).and_then(|f| Some(f.relative(&f.bundles.first()?.path)));
-    let wanted = wanted.unwrap_or_default();
-    let inner = wanted.match_indices('/').map(|(at, _)| at + 1);
-    for start in [0].into_iter().chain(inner) {
-        if given.read(&wanted[start..])?.is_some() {
-            return Ok(given.moved_to(&wanted[..start]));
+    let cluster = blueprint.cluster;
+    let (mut marks, mut fits) = (Vec::new(), Vec::new());
+    // The folders of an external etcd are not laid out like the control plane's.
+    for runs_etcd in [false, true] {
+        let is_of_kind = |node: &Node| !node.is_worker() && cluster.runs_etcd(node) == runs_etcd;
+        let Some(model) = (blueprint.folders.iter()).find(|f| f.node.is_some_and(is_of_kind))
+        else {
+            continue;
+        };
+        let mark = (model.bundles.first()).map_or("", |bundle| model.relative(&bundle.path));
+        marks.push(mark);
+        let inner = mark.match_indices('/').map(|(at, _)| at + 1);
+        for start in [0].into_iter().chain(inner) {
+            if given.read(&mark[start..])?.is_some() {
+                let files = given.moved_to(&mark[..start]);
+                let paths = model.leaves.iter().map(|leaf| model.relative(leaf.path()));
+                fits.push((
+                    paths.filter(|path| files.file(path).is_some()).count(),
+                    files,
+                ));
+                break;
+            }
         }
     }
-    Err(Error::argument(
-        format!("the folder has no {wanted}"),
-        format!(
-            "name a copy of a control-plane node's {}",
-            blueprint.cluster.install_dir()
-        ),
-    ))
+    let best = fits.into_iter().max_by_key(|(leaves, _)| *leaves);
+    best.map(|(_, files)| files).ok_or_else(|| {
+        Error::argument(
+            format!("the folder has no {}", join(marks, " and no ")),
+            format!(
+                "name a copy of a control-plane node's {}",
+                cluster.install_dir()
+            ),
+        )
+    })
 }
 
 /// The one member that its certificates cover. `certSANs` often list them all, and then the
 /// subjects decide.
 fn owner<'b>(blueprint: &'b Blueprint, old: &Inventory) -> Result<&'b Folder<'b>, Error> {
     let subjects_that_fit = |folder: &Folder| {
-        let node = folder.node.filter(|node| node.is_member())?;
+        let node = folder.node.filter(|node| !node.is_worker())?;
         let leaves: Vec<_> = (folder.leaves.iter())
             .filter_map(|spec| {
                 Some((
@@ -162,11 +180,20 @@ impl Import<'_> {
             None => ca,
         };
         let rule = &self.blueprint.cluster.profile.cas[spec.cas[0]].name;
+        let cluster = self.blueprint.cluster;
+        let is_etcds = |folder: &Folder| {
+            folder.node.is_some_and(|node| cluster.runs_etcd(node))
+                && folder.bundle_named(spec.name).is_some()
+        };
+        let or_member = match !is_etcds(home) && self.blueprint.folders.iter().any(is_etcds) {
+            true => ", or import the folder of the etcd member that has that key",
+            false => "",
+        };
         let issuer = self.ca(spec.cas[0], &ca).map_err(|error| match error {
             Error::Unusable { .. } if key.is_none() => unusable(
                 name,
                 "the folder has no readable, unencrypted key for this CA".into(),
-                &format!("first run `certspan ca import {rule} --cert FILE --key FILE`"),
+                &format!("first run `certspan ca import {rule} --cert FILE --key FILE`{or_member}"),
             ),
             other => other,
         })?;
@@ -312,7 +339,7 @@ impl Import<'_> {
             ));
         }
         let others = (self.blueprint.folders.iter())
-            .filter(|folder| folder.node.is_some_and(|node| node.is_member()))
+            .filter(|folder| folder.node.is_some_and(|node| !node.is_worker()))
             .filter(|folder| self.inventory.below(&folder.path).next().is_none());
         let others = list(others.map(|folder| folder.name));
         if !others.is_empty() {

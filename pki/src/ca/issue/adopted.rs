@@ -28,7 +28,7 @@ pub(super) fn refuse_workers_that_hold_one(
             .filter(move |folder| {
                 folder
                     .node
-                    .is_some_and(|node| node.is_member() != of_workers)
+                    .is_some_and(|node| node.is_worker() == of_workers)
             })
             .flat_map(|folder| folder.leaves.iter().map(move |spec| (folder.name, spec)))
     };

@@ -115,7 +115,7 @@ fn new_addresses(plan: &Plan) -> Option<Step> {
     let folders = &plan.inputs.blueprint.folders;
     let mut addresses = Vec::new();
     for (folder, leaves) in folders.iter().zip(&plan.leaves) {
-        let (Some(node), Some(leaves)) = (folder.node.filter(|n| n.is_member()), leaves) else {
+        let (Some(node), Some(leaves)) = (folder.node.filter(|n| !n.is_worker()), leaves) else {
             continue;
         };
         let is_uncertified = |host: &Host| {

@@ -1,5 +1,6 @@
 //! The etcd steps for members that start, leave, move or join.
 
+use super::external_etcd;
 use super::plan::Plan;
 use crate::base::text::{lines, shell_word};
 use crate::model::profile::{Content, Protocol};
@@ -16,6 +17,20 @@ pub(super) struct MemberSteps {
 }
 
 pub(super) fn steps(plan: &Plan, is_first: bool) -> MemberSteps {
+    if let Some(halt) = external_etcd::change_of_topology(plan) {
+        return MemberSteps {
+            first: vec![halt],
+            ..MemberSteps::default()
+        };
+    }
+    let mut steps = of_etcd(plan, is_first);
+    if plan.inputs.blueprint.cluster.kubernetes.external_etcd {
+        external_etcd::add_control_plane(plan, is_first, &mut steps);
+    }
+    steps
+}
+
+fn of_etcd(plan: &Plan, is_first: bool) -> MemberSteps {
     let cluster = plan.inputs.blueprint.cluster;
     let (before, leaving, after) = (
         &plan.roster.before,
@@ -145,7 +160,8 @@ impl<'a> Writer<'a> {
         let change = self.change(member, self.stayer);
         // Without our settings, the installer's own join adds the member.
         let has_settings = change.env_file.is_some();
-        if !member.joined && has_settings {
+        let is_external = self.plan.inputs.blueprint.cluster.kubernetes.external_etcd;
+        if !member.joined && has_settings && !is_external {
             self.steps.arrivals.push(Step::halt([name], format!(
                 "{name} is set up to found the cluster with the others. If etcd is already running, set `join = true` on {name} and issue again; otherwise it starts a second cluster."
             )));
@@ -154,14 +170,13 @@ impl<'a> Writer<'a> {
         self.steps.handled.push(name.to_owned());
         let mut tasks = Vec::from_iter((!is_copied).then(|| self.copy(name)));
         let node = name.to_owned();
-        match has_settings {
+        if has_settings || is_external {
             // A learner has no vote, so the cluster keeps its quorum even if this one never starts.
-            true => tasks.extend([
-                Task::AddLearner(change.clone()),
-                Task::StartMember { node },
-                Task::PromoteMember(change),
-            ]),
-            false => tasks.push(Task::Join { node }),
+            tasks.push(Task::AddLearner(change.clone()));
+            tasks.extend(is_external.then(|| external_etcd::join_settings(name)));
+            tasks.extend([Task::StartMember { node }, Task::PromoteMember(change)]);
+        } else {
+            tasks.push(Task::Join { node });
         }
         self.steps
             .arrivals

@@ -3,6 +3,7 @@
 mod adopted;
 mod cas;
 mod cautions;
+mod external_etcd;
 mod files;
 mod key;
 mod leaf;

@@ -294,11 +294,7 @@ impl<'a> Plan<'a> {
             let why = "not in the cluster file, so it is not renewed; to revoke and remove it, list it with `retired = true`";
             judge.skip(format!("clients/{name}"), why);
         }
-        let members = blueprint
-            .cluster
-            .nodes
-            .iter()
-            .filter(|node| node.is_member());
+        let members = blueprint.cluster.etcd_members();
         let localhost = crate::base::name::Host::Ip(std::net::Ipv4Addr::LOCALHOST.into());
         let at_risk = members.clone().filter(|node| {
             node.advertised

@@ -132,11 +132,7 @@ pub(super) fn update(
         ));
     }
 
-    let members: Vec<&Node> = cluster
-        .nodes
-        .iter()
-        .filter(|node| node.is_member())
-        .collect();
+    let members: Vec<&Node> = cluster.etcd_members().collect();
     let node_of = |member: &Member| {
         members
             .iter()

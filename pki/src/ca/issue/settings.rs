@@ -27,7 +27,7 @@ impl<'a> Renderer<'a> {
             true => Traffic::of(blueprint).corrected_no_proxy(&cluster.proxy, &[]),
             false => String::new(),
         };
-        let members = cluster.nodes.iter().filter(|node| node.is_member());
+        let members = cluster.etcd_members();
         Self {
             cluster,
             common: context! { proxy => context! { https, http, no_proxy }, ..cluster.context() },

@@ -44,7 +44,9 @@ pub(super) fn recover(
         let is_member = match (has_folder, place) {
             (false, _) => place.is_some() && is_active,
             (true, Some(_)) => true,
-            (true, None) => peer.map_or(node.is_member(), |_| peers.contains(folder.as_str())),
+            (true, None) => {
+                peer.map_or(cluster.runs_etcd(node), |_| peers.contains(folder.as_str()))
+            }
         };
         if !is_member {
             continue;

@@ -144,12 +144,7 @@ impl<'a> Change<'a> {
 
     /// Whether the cluster file has members that the store has not, or the reverse.
     pub(crate) fn is_membership_changing(&self) -> bool {
-        let members = self
-            .blueprint
-            .cluster
-            .nodes
-            .iter()
-            .filter(|node| node.is_member());
+        let members = self.blueprint.cluster.etcd_members();
         let mut wanted: Vec<_> = members.map(|node| node.name.as_str()).collect();
         let mut known: Vec<_> = self
             .record
@@ -161,6 +156,11 @@ impl<'a> Change<'a> {
         wanted.sort_unstable();
         known.sort_unstable();
         wanted != known
+            || self
+                .blueprint
+                .new_api_servers(self.inventory)
+                .next()
+                .is_some()
     }
 
     /// Changes nothing, and says why.

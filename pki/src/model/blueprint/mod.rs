@@ -14,6 +14,7 @@ pub(crate) use topology::Location;
 use crate::base::error::Error;
 use crate::base::name::Host;
 use crate::model::cluster::{Description, Node};
+use crate::model::inventory::Inventory;
 use crate::model::profile::{CertificateRule, FileRule, Packaging, SanSource};
 use crate::model::topology::Routes;
 pub(crate) use crate::model::topology::Slot;
@@ -105,6 +106,14 @@ impl<'a> Blueprint<'a> {
             Some((rule, packaging))
         };
         profile.certificates.iter().filter_map(place).collect()
+    }
+
+    /// The control-plane nodes beside an external etcd that have no folder in `store` yet.
+    pub(crate) fn new_api_servers(&self, store: &Inventory) -> impl Iterator<Item = &'a str> {
+        let is_apart = |node: &Node| !node.is_worker() && !self.cluster.runs_etcd(node);
+        (self.folders.iter())
+            .filter(move |f| f.node.is_some_and(is_apart) && store.below(&f.path).next().is_none())
+            .map(|folder| folder.name)
     }
 
     /// The services that no node runs, each with the profile's reason.

@@ -259,7 +259,9 @@ impl<'t> Placed<'t, '_> {
             .services
             .iter()
             .filter(|service| service.protocol.is_etcd());
-        self.folder.node.is_some_and(|node| node.is_member())
+        self.folder
+            .node
+            .is_some_and(|node| self.blueprint.cluster.runs_etcd(node))
             && services.any(|service| profile.bundles[service.trust].name == bundle)
     }
 

@@ -21,20 +21,29 @@ pub(super) fn choose(
             Some(index) => Some(&networks[index]),
             None => return Vec::new(),
         },
-        None => shared_network(networks, nodes),
+        None => shared_network(networks, nodes.iter()),
     };
+    // An external etcd may have a network to itself.
+    let [of_kubernetes, of_etcd] = [false, true].map(|is_etcd| {
+        let side = (nodes.iter()).filter(|node| (node.role == Role::Etcd) == is_etcd);
+        default.or_else(|| shared_network(networks, side))
+    });
     let chooser = AddressChoice { networks, mistakes };
     (nodes.iter())
         .filter_map(|node| match node.advertise {
             Some(field) => chooser.stated(node, field),
-            None => chooser.by_default(node, default),
+            None if node.role == Role::Etcd => chooser.by_default(node, of_etcd),
+            None => chooser.by_default(node, of_kubernetes),
         })
         .collect()
 }
 
 /// The first network that every member is on or, failing that, every member that has not chosen.
-fn shared_network<'a>(networks: &'a [Network], nodes: &[NodeEntry]) -> Option<&'a Network> {
-    let members = (nodes.iter()).filter(|n| n.role != Role::Worker && !n.addresses.is_empty());
+fn shared_network<'a, 'n>(
+    networks: &'a [Network],
+    nodes: impl Iterator<Item = &'n NodeEntry<'n>> + Clone,
+) -> Option<&'a Network> {
+    let members = nodes.filter(|n| n.role != Role::Worker && !n.addresses.is_empty());
     let holds = |network: &Network, node: &NodeEntry| !addresses_on(network, node).is_empty();
     let undecided = members.clone().filter(|node| node.advertise.is_none());
     (networks.iter())

@@ -156,6 +156,12 @@ impl ClusterBuilder {
         self.set("kubernetes", "external-ca", is_external)
     }
 
+    /// Sets whether etcd runs on hosts of its own, each a [`Node::etcd`].
+    pub fn external_etcd(self, is_external: bool) -> Self {
+        let topology = if is_external { "external" } else { "stacked" };
+        self.set("kubernetes", "etcd", topology)
+    }
+
     /// Sets whether every kubelet's certificates are issued too.
     pub fn kubelet_certs(self, are_issued: bool) -> Self {
         self.set("kubernetes", "kubelet-certs", are_issued)
@@ -207,7 +213,7 @@ impl Network {
 pub struct Node(Value);
 
 impl Node {
-    /// A member of etcd and of the control plane.
+    /// A member of the control plane, and of etcd unless that is external.
     pub fn control_plane(name: &str) -> Self {
         Self::new(name, Role::ControlPlane)
     }
@@ -215,6 +221,11 @@ impl Node {
     /// The member that starts alone, for the others to join.
     pub fn bootstrap(name: &str) -> Self {
         Self::new(name, Role::Bootstrap)
+    }
+
+    /// A member of an [external etcd](ClusterBuilder::external_etcd).
+    pub fn etcd(name: &str) -> Self {
+        Self::new(name, Role::Etcd)
     }
 
     /// A node that is no member.

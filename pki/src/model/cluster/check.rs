@@ -115,7 +115,8 @@ pub(super) fn addresses_are_declared(
 }
 
 pub(super) fn roles(nodes: &[NodeEntry], members: Members, root: &Table, mistakes: &Mistakes) {
-    if members == Members::Listed && nodes.iter().all(|node| node.role == Role::Worker) {
+    let is_control_plane = |node: &NodeEntry| !matches!(node.role, Role::Worker | Role::Etcd);
+    if members == Members::Listed && !nodes.iter().any(is_control_plane) {
         mistakes.add(
             root.get("nodes").map_or(root.line(), |nodes| nodes.line()),
             "no active node is a control-plane or bootstrap node",
@@ -139,6 +140,51 @@ pub(super) fn roles(nodes: &[NodeEntry], members: Members, root: &Table, mistake
     }
 }
 
+/// `etcd = "external"`, the role `etcd` and a profile that knows it go together.
+pub(super) fn etcd_topology(
+    nodes: &[NodeEntry],
+    cluster: &Description,
+    root: &Table,
+    mistakes: &Mistakes,
+) {
+    let line = root.get("kubernetes").map_or(root.line(), |f| f.line());
+    let with = |role| nodes.iter().filter(move |node| node.role == role);
+    let refuse = |role, why: &str, help: &str| {
+        for NodeEntry { name, .. } in with(role) {
+            let cause = format!("{} has the role {}, but {why}", name.value, role.name());
+            mistakes.add(name.line, cause, help);
+        }
+    };
+    let profile = &cluster.profile;
+    let unknown = format!("the profile {} has no external etcd", profile.name);
+    match (
+        cluster.kubernetes.external_etcd,
+        profile.takes_external_etcd(),
+    ) {
+        (false, true) => refuse(
+            Role::Etcd,
+            "etcd is stacked on the control plane",
+            "set `etcd = \"external\"` under [kubernetes]",
+        ),
+        (false, false) => refuse(
+            Role::Etcd,
+            &unknown,
+            "remove `role`: its members are the control-plane nodes",
+        ),
+        (true, false) => mistakes.add(line, unknown, "remove `etcd`, or use the profile kubeadm"),
+        (true, true) if with(Role::Etcd).next().is_none() => mistakes.add(
+            line,
+            "etcd is external, but no active node has `role = \"etcd\"`",
+            "list each of its members as a node with that role",
+        ),
+        (true, true) => refuse(
+            Role::Bootstrap,
+            "an external etcd starts with no such node",
+            "remove `role`",
+        ),
+    }
+}
+
 pub(super) fn nodes_suit_the_profile(
     nodes: &[NodeEntry],
     cluster: &Description,
@@ -147,7 +193,8 @@ pub(super) fn nodes_suit_the_profile(
     let reserved: HashSet<&Host> = cluster.service_sans.iter().flatten().collect();
     for node in nodes {
         let (line, name) = (node.name.line, node.name.value.as_str());
-        if cluster.profile.strict_node_names && !is_kubernetes_name(name) {
+        let is_kubernetes_node = cluster.profile.strict_node_names && node.role != Role::Etcd;
+        if is_kubernetes_node && !is_kubernetes_name(name) {
             let cause = format!("Kubernetes refuses the node name {name:?}");
             mistakes.add(line, cause, "use letters, digits, hyphens and dots");
         }

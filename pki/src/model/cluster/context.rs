@@ -80,6 +80,7 @@ impl Description {
         context! {
             name => node.name.as_str(),
             role => node.role.name(),
+            runs_etcd => self.runs_etcd(node),
             first => first.is_none_or(|first| first.name == node.name),
             addresses => strings(&node.addresses),
             names => strings(&node.names),
@@ -89,8 +90,11 @@ impl Description {
     }
 
     fn has_role_for(&self, node: &Node, service: usize) -> bool {
-        let rule = &self.profile.certificates[self.profile.services[service].certificate];
-        rule.scope.roles.contains(&node.role)
+        let service = &self.profile.services[service];
+        let is_elsewhere =
+            self.kubernetes.external_etcd && service.protocol.is_etcd() && !self.runs_etcd(node);
+        let rule = &self.profile.certificates[service.certificate];
+        rule.scope.roles.contains(&node.role) && !is_elsewhere
     }
 
     /// Where `node` should bind `service`.

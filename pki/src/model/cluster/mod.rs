@@ -138,6 +138,18 @@ impl Description {
             })
     }
 
+    /// Whether `node` is a member of etcd or, in a profile with no etcd, one of the servers.
+    pub(crate) fn runs_etcd(&self, node: &Node) -> bool {
+        match self.kubernetes.external_etcd {
+            true => node.role == Role::Etcd,
+            false => !node.is_worker(),
+        }
+    }
+
+    pub(crate) fn etcd_members(&self) -> impl Iterator<Item = &Node> + Clone {
+        self.nodes.iter().filter(|node| self.runs_etcd(node))
+    }
+
     pub(crate) fn bootstrap(&self) -> Option<&Node> {
         self.nodes.iter().find(|node| node.role == Role::Bootstrap)
     }
@@ -174,8 +186,8 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    pub(crate) fn is_member(&self) -> bool {
-        self.role != Role::Worker
+    pub(crate) fn is_worker(&self) -> bool {
+        self.role == Role::Worker
     }
 
     /// Its addresses, then its names.
@@ -231,6 +243,7 @@ pub(crate) struct Kubernetes {
     pub(crate) service_cidrs: Vec<IpNet>,
     pub(crate) dns_domain: String,
     pub(crate) external_ca: bool,
+    pub(crate) external_etcd: bool,
     pub(crate) kubelet_certs: bool,
 }
 

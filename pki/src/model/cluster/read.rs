@@ -88,7 +88,8 @@ fn read_root(
         check::addresses_are_declared(&active, networks, mistakes);
     }
     // With a node or an address unread, the rest would be guesses.
-    let advertised = if mistakes.count() == before {
+    let are_nodes_read = mistakes.count() == before;
+    let advertised = if are_nodes_read {
         check::roles(&active, members, root, mistakes);
         advertise::choose(root.get("advertise"), &networks, &active, mistakes)
     } else {
@@ -125,6 +126,9 @@ fn read_root(
         owners,
     };
     description.service_sans = description.render_service_sans()?;
+    if are_nodes_read {
+        check::etcd_topology(&active, &description, root, mistakes);
+    }
     check::nodes_suit_the_profile(&active, &description, mistakes);
     Ok(Some(description))
 }

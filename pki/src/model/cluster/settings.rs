@@ -99,6 +99,7 @@ pub(super) fn kubernetes(root: &Table) -> Kubernetes {
         service_cidrs: parse_network("10.96.0.0/12").into_iter().collect(),
         dns_domain: "cluster.local".into(),
         external_ca: false,
+        external_etcd: false,
         kubelet_certs: false,
     };
     let known = [
@@ -106,6 +107,7 @@ pub(super) fn kubernetes(root: &Table) -> Kubernetes {
         "dns-domain",
         "external-ca",
         "kubelet-certs",
+        "etcd",
     ];
     let Some(table) = (root.get("kubernetes")).and_then(|f| f.table("[kubernetes]", &known)) else {
         return settings;
@@ -121,6 +123,10 @@ pub(super) fn kubernetes(root: &Table) -> Kubernetes {
     }
     settings.external_ca = table.flag("external-ca");
     settings.kubelet_certs = table.flag("kubelet-certs") | settings.external_ca;
+    let topologies = [("stacked", false), ("external", true)];
+    let etcd = table.get("etcd");
+    settings.external_etcd =
+        etcd.and_then(|f| f.choice("etcd topology", &topologies)) == Some(true);
     settings
 }
 

@@ -93,8 +93,11 @@ impl Draft {
                 return Ok(());
             }
         };
-        let help = "add --node NAME=ADDRESS, or --from with the output of `kubectl get nodes -o \
-                    json` or `ip -j addr`";
+        let is_etcd = |node: &DraftNode| is_unplaced(node) && node.role == Some(Role::Etcd);
+        let help = match self.nodes.iter().any(is_etcd) {
+            true => "add --etcd NAME=ADDRESS for each member of etcd",
+            false => ADD_NODES,
+        };
         Err(Error::argument(cause, help))
     }
 
@@ -133,16 +136,19 @@ impl Draft {
 
     /// Nothing says whose kubeadm's further SANs are, or that they answer.
     pub(super) fn spread_sans(&mut self) {
-        let mut sans = distinct(std::mem::take(&mut self.sans));
+        let is_etcd = |node: &DraftNode| node.role == Some(Role::Etcd);
+        let [mut of_api, of_etcd] = [&mut self.sans, &mut self.etcd.sans].map(std::mem::take);
+        match self.nodes.iter().any(is_etcd) {
+            true => self.spread(of_etcd, is_etcd),
+            false => of_api.extend(of_etcd),
+        }
+        self.spread(of_api, |node| node.is_member() && !is_etcd(node));
+    }
+
+    fn spread(&mut self, sans: Vec<Host>, gets_them: impl Fn(&DraftNode) -> bool) {
+        let mut sans = distinct(sans);
         sans.retain(|host| {
-            let is_implied = match host {
-                Host::Ip(ip) => ip.is_loopback() || self.nodes.iter().any(|node| node.has(*ip)),
-                Host::Name(name) => {
-                    let is_called =
-                        |n: &DraftNode| n.name == name.as_str() || n.names.contains(name);
-                    name.as_str() == "localhost" || self.nodes.iter().any(is_called)
-                }
-            };
+            let is_implied = is_local(host) || self.nodes.iter().any(|n| n.answers_to(host));
             !is_implied && self.endpoints.iter().all(|(shared, _)| shared != host)
         });
         if !sans.is_empty() {
@@ -152,7 +158,7 @@ impl Draft {
                 list(&sans)
             ));
         }
-        for node in self.nodes.iter_mut().filter(|node| node.is_member()) {
+        for node in self.nodes.iter_mut().filter(|node| gets_them(node)) {
             node.extra_sans = distinct(node.extra_sans.drain(..).chain(sans.iter().cloned()));
         }
     }
@@ -162,4 +168,10 @@ impl Draft {
     }
 }
 
+pub(super) fn is_local(host: &Host) -> bool {
+    host.ip().is_some_and(|ip| ip.is_loopback()) || host.to_string() == "localhost"
+}
+
 const MOST_ASSUMED: u64 = 9;
+
+pub(super) const ADD_NODES: &str = "add --node NAME=ADDRESS, or --from with the output of `kubectl get nodes -o json` or `ip -j addr`";

@@ -8,8 +8,8 @@ use super::{Address, Draft};
 use crate::base::error::Error;
 use crate::base::name::Host;
 use crate::base::timestamp::{DAY, parse_duration};
-use crate::base::url::Url;
-use crate::model::profile::{Protocol, Role};
+use crate::base::url::{Url, without_credentials};
+use crate::model::profile::Role;
 
 impl Source<'_> {
     pub(super) fn kubeadm_cluster(&mut self, config: &Value) -> Result<(), Error> {
@@ -48,24 +48,39 @@ impl Source<'_> {
         }
         self.endpoint(&config["controlPlaneEndpoint"])?;
 
-        let etcd = &config["etcd"]["local"];
-        let lists = [
-            &config["apiServer"]["certSANs"],
-            &etcd["serverCertSANs"],
-            &etcd["peerCertSANs"],
-        ];
-        for san in lists.into_iter().flat_map(words) {
-            match Host::parse(san) {
-                Ok(host) => self.draft.sans.push(host),
-                Err(error) => self
-                    .draft
-                    .remark(format!("Left out a SAN: {}.", error.cause)),
+        let sans = self.hosts(words(&config["apiServer"]["certSANs"]));
+        self.draft.sans.extend(sans);
+        self.local_etcd(&config["etcd"]["local"]);
+        self.external_etcd(&config["etcd"]["external"])
+    }
+
+    fn local_etcd(&mut self, etcd: &Value) {
+        let lists = [&etcd["serverCertSANs"], &etcd["peerCertSANs"]];
+        let sans = self.hosts(lists.into_iter().flat_map(words));
+        self.draft.etcd.sans.extend(sans);
+        for entry in words(argument(&etcd["extraArgs"], "initial-cluster")) {
+            self.lists_etcd_peers = true;
+            let peer = entry.split_once('=');
+            match peer.and_then(|(name, url)| Some((name.to_owned(), Url::parse(url)?))) {
+                Some(peer) => self.draft.etcd.peers.push(peer),
+                None => {
+                    (self.draft).remark("Left out a malformed entry of initial-cluster.".into())
+                }
             }
         }
-        let external = &config["etcd"]["external"];
-        if external.is_object() {
-            let files = ["caFile", "certFile", "keyFile"].map(|key| text(&external[key]));
-            self.draft.external_etcd = Some(files.into_iter().flatten().map(Into::into).collect());
+    }
+
+    fn external_etcd(&mut self, etcd: &Value) -> Result<(), Error> {
+        if !etcd.is_object() {
+            return Ok(());
+        }
+        let files = ["caFile", "certFile", "keyFile"].map(|key| text(&etcd[key]).map(Into::into));
+        self.draft.etcd.client_files = Some(files);
+        for endpoint in words(&etcd["endpoints"]) {
+            let shown = without_credentials(endpoint);
+            let refusal = || self.refuse(format!("etcd's endpoint {shown:?} is not a URL"));
+            let url = Url::parse(endpoint).ok_or_else(refusal)?;
+            self.draft.etcd.endpoints.push(url);
         }
         Ok(())
     }
@@ -92,10 +107,7 @@ impl Source<'_> {
         });
         node.is_founder = !joins;
         node.join = joins && member.is_object();
-        // A list since v1beta4, and a map before.
-        let arguments = &registration["kubeletExtraArgs"];
-        let listed = items(arguments).iter().find(|arg| arg["name"] == "node-ip");
-        let node_ip = listed.map_or(&arguments["node-ip"], |argument| &argument["value"]);
+        let node_ip = argument(&registration["kubeletExtraArgs"], "node-ip");
         node.advertised = text(&endpoint["advertiseAddress"])
             .and_then(Address::parse)
             .map(|a| a.ip);
@@ -120,9 +132,9 @@ impl Source<'_> {
 
 impl Draft {
     /// The settings whose meaning depends on which files the profile writes.
-    pub(super) fn fit_kubeadm_to_profile(&mut self) -> Result<(), Error> {
+    pub(super) fn fit_kubeadm_to_profile(&mut self) {
         let Some(rules) = self.rules.as_ref().map(|profile| profile.0.clone()) else {
-            return Ok(());
+            return;
         };
         let dir = self.certificates_dir.take();
         if let Some(dir) = dir.filter(|_| rules.holds("pki/ca.crt")) {
@@ -131,22 +143,11 @@ impl Draft {
                 None => self.remark(format!("Copy each node's pki/ to {dir}.")),
             }
         }
-        let Some(files) = &self.external_etcd else {
-            return Ok(());
-        };
-        let home = self.install_dir.as_ref().unwrap_or(&rules.install_dir);
-        let home = format!("{}/", home.trim_end_matches('/'));
-        let is_ours = |file: &String| file.strip_prefix(&home).is_some_and(|f| rules.holds(f));
-        let runs_etcd = (rules.services.iter()).any(|s| s.protocol == Protocol::EtcdPeer);
-        match runs_etcd || files.iter().any(is_ours) {
-            false => Ok(()),
-            true => Err(Error::argument(
-                format!(
-                    "the profile {} has files for etcd, which would overwrite the credentials of this configuration's external one",
-                    self.profile
-                ),
-                "give a --profile without etcd's rules; `certspan profile kubeadm` prints one to start from",
-            )),
-        }
     }
+}
+
+/// One of a program's `extraArgs`: a list since v1beta4, and a map before.
+fn argument<'v>(arguments: &'v Value, name: &str) -> &'v Value {
+    let listed = items(arguments).iter().rfind(|arg| arg["name"] == name);
+    listed.map_or(&arguments[name], |argument| &argument["value"])
 }

@@ -1,6 +1,7 @@
 //! A first cluster file, from flags, this host, or files that the user already has.
 
 mod assume;
+mod etcd;
 mod kubeadm;
 mod next;
 mod openshift;
@@ -18,6 +19,7 @@ use ipnet::IpNet;
 use crate::base::error::Error;
 use crate::base::name::{Host, Hostname, NameError, parse_network};
 use crate::model::profile::{Profile, Role};
+use etcd::Etcd;
 use next::Life;
 
 /// A first cluster file for a person to keep, as `certspan init` writes it.
@@ -66,8 +68,7 @@ pub struct Draft {
     excluded: Vec<(IpNet, &'static str)>,
     /// kubeadm's `certificatesDir`.
     certificates_dir: Option<String>,
-    /// The files with which kubeadm reaches an etcd that it does not run.
-    external_etcd: Option<Vec<String>>,
+    etcd: Etcd,
     /// Where clients find the API server.
     endpoints: Vec<(Host, Option<u16>)>,
     api_port: Option<u16>,
@@ -105,6 +106,8 @@ struct DraftNode {
     join: bool,
     /// `kubeadm init` runs there, so it goes first.
     is_founder: bool,
+    /// Its role is only that of a file which may configure etcd alone.
+    is_role_weak: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -132,8 +135,8 @@ impl Draft {
         Ok(())
     }
 
-    /// Adds a `control-plane`, `bootstrap` or `worker` node with these addresses and hostnames.
-    /// With none, it only gives the role of a node that a source describes.
+    /// Adds a `control-plane`, `bootstrap`, `worker` or `etcd` node with these addresses and
+    /// hostnames. With none, it only gives the role of a node that a source describes.
     pub fn add_node<'a>(
         &mut self,
         name: &str,
@@ -219,6 +222,13 @@ impl DraftNetwork {
 impl DraftNode {
     fn has(&self, ip: IpAddr) -> bool {
         self.addresses.iter().any(|address| address.ip == ip)
+    }
+
+    fn answers_to(&self, host: &Host) -> bool {
+        match host {
+            Host::Ip(ip) => self.has(*ip),
+            Host::Name(name) => self.name == name.as_str() || self.names.contains(name),
+        }
     }
 
     fn is_member(&self) -> bool {

@@ -65,7 +65,11 @@ fn adoption(cluster: &Description, flag: &str) -> (String, String) {
                 "certspan ca import --from {}{flag}",
                 path_word(cluster.install_dir())
             ),
-            "on a control-plane node, or with a copy of its folder".into(),
+            match cluster.kubernetes.external_etcd {
+                true => "with a copy of each node's folder, first the one with etcd's CA key",
+                false => "on a control-plane node, or with a copy of its folder",
+            }
+            .into(),
         ),
         Some((first, rest)) => {
             let name = shell_word(&first.name);

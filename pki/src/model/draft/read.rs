@@ -26,16 +26,21 @@ impl Draft {
         bytes: &[u8],
     ) -> Result<(), Error> {
         let stem = Path::new(file).file_stem().unwrap_or_default();
+        let known = self.nodes.len();
         let mut source = Source {
             draft: self,
             file,
             node,
             stem: &stem.to_string_lossy(),
+            lists_etcd_peers: false,
         };
-        if source.text(&document::decode(bytes))? {
-            return Ok(());
+        if !source.text(&document::decode(bytes))? {
+            return Err(source.refuse("it is none of the kinds of file that `init` reads".into()));
         }
-        Err(source.refuse("it is none of the kinds of file that `init` reads".into()))
+        for node in &mut source.draft.nodes[known..] {
+            node.is_role_weak = source.lists_etcd_peers;
+        }
+        Ok(())
     }
 }
 
@@ -44,6 +49,8 @@ pub(super) struct Source<'s> {
     file: &'s str,
     node: Option<&'s str>,
     stem: &'s str,
+    /// As does the configuration with which kubeadm starts a member of an external etcd.
+    pub(super) lists_etcd_peers: bool,
 }
 
 impl Source<'_> {
@@ -193,6 +200,18 @@ impl Source<'_> {
             .filter(|text| !["0.0.0.0", "::"].contains(text)))
         .map(|text| Address::parse(text).ok_or_else(|| refusal(text)))
         .collect()
+    }
+
+    /// Leaves out, with a remark, what is neither an address nor a name.
+    pub(super) fn hosts<'t>(&mut self, texts: impl Iterator<Item = &'t str>) -> Vec<Host> {
+        let mut hosts = Vec::new();
+        for text in texts {
+            match Host::parse(text) {
+                Ok(host) => hosts.push(host),
+                Err(error) => (self.draft).remark(format!("Left out a SAN: {}.", error.cause)),
+            }
+        }
+        hosts
     }
 
     pub(super) fn ranges<'t>(

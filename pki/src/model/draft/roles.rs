@@ -67,8 +67,10 @@ impl DraftNode {
             self.role = other.role;
             self.is_role_given = other.is_role_given;
             self.is_role_guessed = other.is_role_guessed;
+            self.is_role_weak = other.is_role_weak;
             self.is_role_disputed = false;
         } else if other.role.is_some() && !self.is_role_given {
+            self.is_role_weak &= other.is_role_weak;
             self.is_role_disputed |= self.is_member() != other.is_member();
         }
     }

@@ -15,12 +15,13 @@ impl Draft {
     /// a node's own, and assumes what is missing. The file's comments tell of each.
     pub fn settle(&mut self) -> Result<(), Error> {
         self.rules = (self.rules.take()).or_else(|| Profile::built_in(&self.profile).ok());
-        self.fit_kubeadm_to_profile()?;
+        self.fit_kubeadm_to_profile();
         let is_declared = !self.networks.is_empty();
         self.leave_out_addresses(is_declared);
         self.leave_out_what_hosts_share();
         self.merge_nodes();
         self.nodes.sort_by_key(|node| !node.is_founder);
+        self.place_etcd()?;
         self.share_endpoints();
         if !is_declared {
             self.assume_networks();

@@ -5,7 +5,7 @@ use std::fmt::{Display, Write};
 use super::{Draft, DraftNode};
 use crate::base::name::Host;
 use crate::base::text::{join, printable};
-use crate::model::profile::{Role, Service};
+use crate::model::profile::{Role, Rules, Service};
 
 impl Draft {
     /// The commented file. [`Cluster::parse`](crate::Cluster::parse) says whether it is sound.
@@ -60,6 +60,9 @@ impl Draft {
         }
         text += NODE_HINTS;
         self.write_api(&mut text, api);
+        if let Some(profile) = profile {
+            self.write_ports(&mut text, profile);
+        }
         for (table, entries) in &self.tables {
             let _ = writeln!(text, "\n[{table}]");
             for (key, value) in entries {
@@ -79,7 +82,7 @@ impl Draft {
         text + &hints
     }
 
-    /// The API server's shared addresses and port, if the profile has an API server.
+    /// The API server's shared addresses, if the profile has an API server.
     fn write_api(&self, text: &mut String, api: Option<&Service>) {
         let Some(api) = api else {
             for (host, _) in &self.endpoints {
@@ -108,9 +111,23 @@ impl Draft {
                     .map(|port| format!("port = {port}\n")),
             );
         }
-        if own_port != api.port {
-            let _ = writeln!(text, "\n[ports]\n{} = {own_port}", api.name);
-        }
+    }
+
+    fn write_ports(&self, text: &mut String, profile: &Rules) {
+        let changed = profile
+            .services
+            .iter()
+            .enumerate()
+            .filter_map(|(index, service)| {
+                let port = match Some(index) == profile.api_server() {
+                    true => self.api_port,
+                    false => self.etcd_port(service.protocol),
+                };
+                let port = port.filter(|port| *port != service.port)?;
+                Some(format!("{} = {port}\n", service.name))
+            });
+        let changed: String = changed.collect();
+        text.extend((!changed.is_empty()).then(|| format!("\n[ports]\n{changed}")));
     }
 }
 

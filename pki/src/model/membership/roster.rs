@@ -26,13 +26,13 @@ impl<'a> Roster<'a> {
     }
 
     pub(crate) fn members(self) -> impl Iterator<Item = &'a Node> + Clone {
-        self.cluster.nodes.iter().filter(|node| node.is_member())
+        self.cluster.etcd_members()
     }
 
     /// The member that `host` leads to.
     pub(crate) fn holder(self, host: &Host) -> Option<&'a Node> {
         let owner = self.cluster.owner_of(host).map(|n| &self.cluster.nodes[n]);
-        (owner.filter(|node| node.is_member()))
+        (owner.filter(|node| self.cluster.runs_etcd(node)))
             .or_else(|| self.members().find(|node| node.extra_sans.contains(host)))
     }
 

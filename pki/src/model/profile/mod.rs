@@ -149,6 +149,13 @@ impl Rules {
             .map(|(index, _)| index)
     }
 
+    /// Whether it has certificates for etcd members on hosts of their own.
+    pub(crate) fn takes_external_etcd(&self) -> bool {
+        let peers = (self.services.iter()).filter(|s| s.protocol == Protocol::EtcdPeer);
+        let mut roles = peers.flat_map(|s| &self.certificates[s.certificate].scope.roles);
+        roles.any(|role| *role == Role::Etcd)
+    }
+
     /// In words, the CA keys and shared keys that a node of this role may get.
     pub(crate) fn signing_keys(&self, role: Role) -> Vec<String> {
         let has = |scope: &Scope| scope.roles.contains(&role);
@@ -183,13 +190,16 @@ pub(crate) enum Role {
     ControlPlane,
     Bootstrap,
     Worker,
+    /// A member of an external etcd, and nothing else.
+    Etcd,
 }
 
 impl Role {
-    pub(crate) const CHOICES: [(&str, Self); 3] = [
+    pub(crate) const CHOICES: [(&str, Self); 4] = [
         ("control-plane", Self::ControlPlane),
         ("bootstrap", Self::Bootstrap),
         ("worker", Self::Worker),
+        ("etcd", Self::Etcd),
     ];
 
     pub(crate) fn name(self) -> &'static str {

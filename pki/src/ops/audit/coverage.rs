@@ -35,7 +35,7 @@ pub(super) fn skip_the_unplaced(judge: &mut Judge, survey: &Survey, seen: &[usiz
     }
     let seen: HashSet<_> = seen.iter().collect();
     let unseen = (cluster.nodes.iter().enumerate())
-        .filter(|(index, node)| node.is_member() && !seen.contains(index));
+        .filter(|(index, node)| !node.is_worker() && !seen.contains(index));
     let unseen = list(unseen.map(|(_, node)| &node.name));
     if !unseen.is_empty() {
         let why = "no serving certificate of theirs was among the files";

@@ -172,7 +172,7 @@ impl<'a> Objects<'a> {
 fn endpoints(cluster: &Cluster) -> Option<Value> {
     let mut services = cluster.0.profile.services.iter();
     let port = cluster.0.ports[services.position(|s| s.protocol == Protocol::EtcdClient)?];
-    let members = (cluster.0.nodes.iter()).filter(|node| node.role == Role::ControlPlane);
+    let members = (cluster.0.etcd_members()).filter(|node| node.role != Role::Bootstrap);
     let urls = join(members.map(|node| node.advertised.https_url(port)), ",");
     Some(json!({ "ETCDCTL_ENDPOINTS": urls }))
 }

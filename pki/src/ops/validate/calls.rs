@@ -55,8 +55,8 @@ pub(crate) fn judge_all(judge: &mut Judge, calls: &[Call]) -> Vec<Judged> {
         call.protocol == Some(Protocol::EtcdPeer)
             && matches!(call.observation.ending, Ending::Alert(_))
     });
-    let alerting = distinct(alerting.map(|call| &call.link.to)).len();
-    let most_peers_refuse = alerting > 1 && judge.is_majority(alerting);
+    let alerting = distinct(alerting.map(|call| call.link.to.as_str()));
+    let most_peers_refuse = alerting.len() > 1 && judge.is_majority(&alerting);
 
     let mut broken = transport_causes(judge, calls);
     let judged = (calls.iter().enumerate())
@@ -104,7 +104,7 @@ fn has_own_peer_certificates(profile: &Rules) -> bool {
 /// own certificate's, unless it names only others.
 fn note_observed_cas(judge: &mut Judge, calls: &[Call]) {
     let members: Option<HashSet<_>> = judge.cluster.map(|cluster| {
-        let members = cluster.nodes.iter().filter(|node| node.is_member());
+        let members = cluster.nodes.iter().filter(|node| !node.is_worker());
         members.map(|node| node.name.as_str()).collect()
     });
     for call in calls {
