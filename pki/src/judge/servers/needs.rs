@@ -190,11 +190,18 @@ impl<'a> Servers<'a> {
                         is_certain,
                     );
                 }
-                let is_for_serving = call.rule.is_optional
-                    && !self
-                        .leaf(ours)
-                        .is_some_and(|leaf| leaf.allows(Purpose::Client));
-                let purpose = (!is_for_serving).then_some(Purpose::Client);
+                // The gateway dials with the serving certificate, whose first job is to serve.
+                let allows = |purpose| self.leaf(ours).is_some_and(|leaf| leaf.allows(purpose));
+                let purpose = match call.rule.is_optional {
+                    true if ours.1 == rule.certificate
+                        && allows(Purpose::Client)
+                        && !allows(Purpose::Server) =>
+                    {
+                        Some(Purpose::Server)
+                    }
+                    true if !allows(Purpose::Client) => None,
+                    _ => Some(Purpose::Client),
+                };
                 add(
                     What::Chain {
                         leaf: Leaf::Named(ours),

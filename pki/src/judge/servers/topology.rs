@@ -190,6 +190,12 @@ impl Servers<'_> {
                 .members
                 .as_ref()
                 .is_none_or(|members| members.len() > 1),
+            // With no client known, the advertised URL is the only way in that is known.
+            Service::EtcdClient => !self.calls.iter().any(|call| {
+                call.from != index
+                    && call.rule.service == rule.service
+                    && call.to.iter().any(|(own, _)| *own == index)
+            }),
             service => service == Service::KubeApiserver,
         };
         let advertised = server
