@@ -23,8 +23,8 @@ pub(crate) struct Args {
     #[arg(short, long, default_value = "cluster.toml")]
     file: PathBuf,
 
-    /// Read a kubeadm configuration, an install-config.yaml, or the output of `kubectl get nodes -o
-    /// json` or of a node's `ip -j addr`; - is standard input (repeatable)
+    /// Read a configuration of kubeadm, OpenShift, RKE2 or k3s, a kubespray inventory, or the output
+    /// of `kubectl get nodes -o json` or of a node's `ip -j addr`; - is standard input (repeatable)
     #[arg(long, value_name = "[NODE=]FILE")]
     from: Vec<String>,
 
@@ -70,9 +70,8 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Result<Status, Error> {
     let draft = draft(args)?;
     let text = draft.to_toml();
-    let cluster = Cluster::parse_with(&args.file.to_string_lossy(), &text, |_| {
-        Ok(draft.rules.clone())
-    })?;
+    let cluster = Cluster::parse_with(UNWRITTEN, &text, |_| Ok(draft.rules.clone()));
+    let cluster = cluster.map_err(without_lines)?;
     if args.file == Path::new("-") {
         draft.cautions().for_each(|line| remark(&line));
         return print(&text).map(|()| Status::Passed);
@@ -137,6 +136,18 @@ fn draft(args: &Args) -> Result<Draft, Error> {
     draft.settle()?;
     Ok(draft)
 }
+
+/// Nobody can look at the lines of a file that is not written.
+fn without_lines(mut error: Error) -> Error {
+    if let Error::Input(mistakes) = &mut error {
+        for mistake in mistakes.iter_mut().filter(|one| one.file == UNWRITTEN) {
+            mistake.line = 0;
+        }
+    }
+    error
+}
+
+const UNWRITTEN: &str = "the cluster as given";
 
 /// The profile, if `name` is a file's. As in the cluster file, it is relative to `cluster_file`.
 fn profile_file(name: &str, cluster_file: &Path) -> Result<Option<Profile>, Error> {

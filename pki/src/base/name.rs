@@ -1,7 +1,7 @@
 //! Hostnames and addresses, parsed into their one canonical spelling.
 
 use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use ipnet::IpNet;
@@ -47,6 +47,18 @@ impl Hostname {
                 help,
             )),
         }
+    }
+
+    /// A node's name. Kubernetes also takes an IPv4 address, which is then no DNS name.
+    pub(crate) fn parse_node(text: &str) -> Result<Self, NameError> {
+        match text.trim().parse::<Ipv4Addr>() {
+            Ok(address) => Ok(Self(address.to_string().into())),
+            Err(_) => Self::parse(text),
+        }
+    }
+
+    pub(crate) fn is_address(&self) -> bool {
+        self.0.parse::<Ipv4Addr>().is_ok()
     }
 
     pub(crate) fn as_str(&self) -> &str {

@@ -4,6 +4,7 @@ mod adoption;
 mod control_plane;
 mod external_etcd;
 mod init;
+mod installers;
 mod join;
 mod kubeadm;
 mod node_keys;

@@ -268,7 +268,8 @@ impl Comparison<'_> {
 }
 
 fn is_named(member: &Member, node: &Node) -> bool {
-    Hostname::parse(&member.name).is_ok_and(|name| node.names.contains(&name))
+    Hostname::parse_node(&member.name)
+        .is_ok_and(|name| name == node.name || node.names.contains(&name))
 }
 
 fn peer_urls(url: &Url) -> String {

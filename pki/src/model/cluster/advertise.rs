@@ -88,8 +88,10 @@ impl AddressChoice<'_> {
     fn by_default(&self, node: &NodeEntry, network: Option<&Network>) -> Option<Host> {
         let (line, name) = (node.name.line, &node.name.value);
         let Some(first) = node.addresses.first() else {
-            if node.role != Role::Worker && self.networks.iter().any(|n| n.covers_subnet) {
-                return node.names.last().map(|name| Host::Name(name.value.clone()));
+            let is_covered =
+                node.role != Role::Worker && self.networks.iter().any(|n| n.covers_subnet);
+            if let Some(name) = node.names.last().filter(|_| is_covered) {
+                return Some(Host::Name(name.value.clone()));
             }
             self.mistakes.add(
                 line,

@@ -45,7 +45,11 @@ pub(super) fn hosts_are_unique(
     };
     for (index, node) in nodes.iter().enumerate() {
         let mut reported_name = false;
-        for host in node.hosts() {
+        let label = (node.name.value.is_address()).then(|| Located {
+            line: node.name.line,
+            value: Host::Name(node.name.value.clone()),
+        });
+        for host in node.hosts().chain(label) {
             let is_implied = host.value.ip().is_none() && host.line == node.name.line;
             match owners.get(&host.value) {
                 None => drop(owners.insert(host.value, (index, host.line))),

@@ -130,7 +130,7 @@ impl Description {
     }
 
     pub(crate) fn node_index(&self, name: &str) -> Result<usize, Error> {
-        (Hostname::parse(name).ok())
+        (Hostname::parse_node(name).ok())
             .and_then(|name| self.owner_of(&Host::Name(name)))
             .ok_or_else(|| {
                 let names = self.nodes.iter().map(|node| node.name.as_str());
@@ -178,7 +178,7 @@ pub(crate) struct Node {
     pub(crate) name: Hostname,
     pub(crate) role: Role,
     pub(crate) addresses: Vec<IpAddr>,
-    /// Its name, `NAME.DOMAIN`, then its hostnames.
+    /// Its name and `NAME.DOMAIN`, unless it is named by an address; then its hostnames.
     pub(crate) names: Vec<Hostname>,
     pub(crate) extra_sans: Vec<Host>,
     pub(crate) join: bool,

@@ -191,7 +191,7 @@ impl NodeEntry<'_> {
 fn read_node<'a>(field: Field<'a>, domain: Option<&Hostname>) -> Option<NodeEntry<'a>> {
     let table = field.table("a node", &NODE_KEYS)?;
     let name_field = table.require("name");
-    let name = name_field.and_then(|field| field.parsed(Hostname::parse));
+    let name = name_field.and_then(|field| field.parsed(Hostname::parse_node));
     let addresses = table.list("addresses", |field| field.parsed(parse_address));
     let hostnames = table.list("hostnames", |field| field.parsed(Hostname::parse));
     let extra_sans = table.list("extra-sans", |field| field.parsed(Host::parse));
@@ -201,8 +201,9 @@ fn read_node<'a>(field: Field<'a>, domain: Option<&Hostname>) -> Option<NodeEntr
     let (join, retired) = (table.flag("join"), table.flag("retired"));
 
     let name = name?;
-    let mut names = vec![name.clone()];
-    if let Some(domain) = domain
+    // An address as a name is only a label. What is certified and dialled is in `addresses`.
+    let mut names = Vec::from_iter((!name.value.is_address()).then(|| name.clone()));
+    if let Some(domain) = domain.filter(|_| !name.value.is_address())
         && !name.value.as_str().ends_with(&format!(".{domain}"))
     {
         match Hostname::parse(&format!("{}.{domain}", name.value)) {

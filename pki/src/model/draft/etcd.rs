@@ -18,15 +18,17 @@ pub(super) struct Etcd {
     pub(super) endpoints: Vec<Url>,
     /// The entries of `initial-cluster`.
     pub(super) peers: Vec<(String, Url)>,
-    /// The nodes that a source names as members.
-    pub(super) members: Vec<String>,
+    /// A source names every member, and marks its node.
+    pub(super) is_listed: bool,
     pub(super) sans: Vec<Host>,
+    /// Of each URL that members are reached at.
+    pub(super) ports: Vec<(Protocol, u16)>,
 }
 
 impl Draft {
     pub(super) fn place_etcd(&mut self) -> Result<(), Error> {
         let is_etcd = |node: &DraftNode| node.role == Some(Role::Etcd);
-        let is_stated = self.etcd.client_files.is_some() || !self.etcd.members.is_empty();
+        let is_stated = self.etcd.client_files.is_some() || self.etcd.is_listed;
         if !is_stated && !self.nodes.iter().any(is_etcd) {
             self.leave_out_peers();
             return Ok(());
@@ -84,7 +86,7 @@ impl Draft {
     fn find_members(&mut self) -> Result<Vec<usize>, Error> {
         let mut members = Vec::from_iter((0..self.nodes.len()).filter(|index| {
             let node = &self.nodes[*index];
-            node.role == Some(Role::Etcd) || self.etcd.members.contains(&node.name)
+            node.role == Some(Role::Etcd) || node.runs_etcd
         }));
         for (name, url) in self.etcd.peers.clone() {
             members.push(self.node_at(Some(&name), &url.host));
@@ -208,11 +210,8 @@ impl Draft {
 
     /// The port of an etcd service, if the sources agree on one.
     pub(super) fn etcd_port(&self, protocol: Protocol) -> Option<u16> {
-        let ports = match protocol {
-            Protocol::EtcdClient => distinct(self.etcd.endpoints.iter().map(|url| url.port)),
-            Protocol::EtcdPeer => distinct(self.etcd.peers.iter().map(|(_, url)| url.port)),
-            _ => return None,
-        };
+        let stated = self.etcd.ports.iter().filter(|(own, _)| *own == protocol);
+        let ports = distinct(stated.map(|(_, port)| *port));
         ports.first().copied().filter(|_| ports.len() == 1)
     }
 

@@ -1,28 +1,21 @@
 //! Reading kubeadm's configuration. Its tokens and certificate key are never copied.
 
-use ipnet::IpNet;
 use serde_json::Value;
 
-use super::read::{KUBEADM, POD_RANGE, SERVICE_RANGE, Source, items, text, words};
+use super::arguments::argument;
+use super::read::{KUBEADM, Source, text, words};
 use super::{Address, Draft};
 use crate::base::error::Error;
 use crate::base::name::Host;
 use crate::base::timestamp::{DAY, parse_duration};
 use crate::base::url::{Url, without_credentials};
-use crate::model::profile::Role;
+use crate::model::profile::{Protocol, Role};
 
 impl Source<'_> {
     pub(super) fn kubeadm_cluster(&mut self, config: &Value) -> Result<(), Error> {
         self.describes(text(&config["clusterName"]), KUBEADM)?;
         let networking = &config["networking"];
-        let services = self.ranges(words(&networking["serviceSubnet"]))?;
-        let pods = self.ranges(words(&networking["podSubnet"]))?;
-        self.draft.exclude(&services, SERVICE_RANGE);
-        self.draft.exclude(&pods, POD_RANGE);
-        if !services.is_empty() {
-            let ranges: Vec<_> = services.iter().map(IpNet::to_string).collect();
-            self.draft.set("kubernetes", "service-cidrs", ranges);
-        }
+        self.cluster_ranges(&networking["serviceSubnet"], &networking["podSubnet"])?;
         if let Some(domain) = text(&networking["dnsDomain"]) {
             self.draft.set("kubernetes", "dns-domain", domain);
         }
@@ -51,6 +44,7 @@ impl Source<'_> {
         let sans = self.hosts(words(&config["apiServer"]["certSANs"]));
         self.draft.sans.extend(sans);
         self.local_etcd(&config["etcd"]["local"]);
+        self.extra_arguments(config)?;
         self.external_etcd(&config["etcd"]["external"])
     }
 
@@ -62,7 +56,10 @@ impl Source<'_> {
             self.lists_etcd_peers = true;
             let peer = entry.split_once('=');
             match peer.and_then(|(name, url)| Some((name.to_owned(), Url::parse(url)?))) {
-                Some(peer) => self.draft.etcd.peers.push(peer),
+                Some(peer) => {
+                    (self.draft.etcd.ports).push((Protocol::EtcdPeer, peer.1.port));
+                    self.draft.etcd.peers.push(peer);
+                }
                 None => {
                     (self.draft).remark("Left out a malformed entry of initial-cluster.".into())
                 }
@@ -80,6 +77,7 @@ impl Source<'_> {
             let shown = without_credentials(endpoint);
             let refusal = || self.refuse(format!("etcd's endpoint {shown:?} is not a URL"));
             let url = Url::parse(endpoint).ok_or_else(refusal)?;
+            (self.draft.etcd.ports).push((Protocol::EtcdClient, url.port));
             self.draft.etcd.endpoints.push(url);
         }
         Ok(())
@@ -119,7 +117,7 @@ impl Source<'_> {
         Ok(())
     }
 
-    fn endpoint(&mut self, endpoint: &Value) -> Result<(), Error> {
+    pub(super) fn endpoint(&mut self, endpoint: &Value) -> Result<(), Error> {
         if let Some(text) = text(endpoint) {
             let url = Url::parse(text).map(|url| (url.host, Some(url.port)));
             let endpoint = url.or_else(|| Some((Host::parse(text).ok()?, None)));
@@ -144,10 +142,4 @@ impl Draft {
             }
         }
     }
-}
-
-/// One of a program's `extraArgs`: a list since v1beta4, and a map before.
-fn argument<'v>(arguments: &'v Value, name: &str) -> &'v Value {
-    let listed = items(arguments).iter().rfind(|arg| arg["name"] == name);
-    listed.map_or(&arguments[name], |argument| &argument["value"])
 }

@@ -1,11 +1,14 @@
 //! A first cluster file, from flags, this host, or files that the user already has.
 
+mod arguments;
 mod assume;
 mod etcd;
 mod kubeadm;
+mod kubespray;
 mod next;
 mod openshift;
 mod read;
+mod rke2;
 mod roles;
 mod settle;
 mod write;
@@ -19,6 +22,7 @@ use ipnet::IpNet;
 use crate::base::error::Error;
 use crate::base::name::{Host, Hostname, NameError, parse_network};
 use crate::model::profile::{Profile, Role};
+use arguments::Arguments;
 use etcd::Etcd;
 use next::Life;
 
@@ -69,6 +73,8 @@ pub struct Draft {
     /// kubeadm's `certificatesDir`.
     certificates_dir: Option<String>,
     etcd: Etcd,
+    /// The hosts in each kubeadm configuration's `extraArgs`.
+    arguments: Vec<Arguments>,
     /// Where clients find the API server.
     endpoints: Vec<(Host, Option<u16>)>,
     api_port: Option<u16>,
@@ -108,6 +114,8 @@ struct DraftNode {
     is_founder: bool,
     /// Its role is only that of a file which may configure etcd alone.
     is_role_weak: bool,
+    /// A source says that it runs etcd, whatever else it does.
+    runs_etcd: bool,
 }
 
 #[derive(Clone, Debug)]

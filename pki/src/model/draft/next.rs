@@ -14,6 +14,8 @@ pub(super) enum Life {
     Running,
     /// It runs, and OpenShift's operator issues its certificates.
     Operated,
+    /// RKE2 or k3s issues its certificates, whether it runs yet or not.
+    Rke2,
 }
 
 impl Draft {
@@ -50,6 +52,10 @@ impl Draft {
                  so check those\n  \
                  certspan audit {} -f {path}    # on a control-plane node\n",
                 path_word(cluster.0.install_dir())
+            ),
+            Life::Rke2 => format!(
+                "Next: read it. RKE2 and k3s issue their own certificates, so check those\n  \
+                 certspan audit /var/lib/rancher/rke2/server/tls -f {path}    # on a server; or under k3s/\n"
             ),
         }
     }

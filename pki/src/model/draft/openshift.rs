@@ -1,4 +1,4 @@
-//! Reading OpenShift's `install-config.yaml`. Its pull secret and passwords are never copied.
+//! Reading OpenShift's `install-config.yaml` and `agent-config.yaml`. No secret is copied.
 
 use ipnet::IpNet;
 use serde_json::Value;
@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::DraftNode;
 use super::read::{OPENSHIFT, POD_RANGE, SERVICE_RANGE, Source, items, text, words};
 use crate::base::error::Error;
+use crate::base::name::Host;
 use crate::base::text::{join, list};
 use crate::model::profile::Role;
 use crate::model::proxy::fatal_to_httpx;
@@ -55,10 +56,30 @@ impl Source<'_> {
         Ok(())
     }
 
-    /// One of bare metal, with NMState's settings, or of vSphere, which has no name.
+    pub(super) fn agent_config(&mut self, config: &Value) -> Result<(), Error> {
+        // Its name need not be the cluster's, so that of an install-config.yaml wins.
+        let is_unnamed = (self.draft.described_by.as_ref()).is_none_or(|[name, _]| name.is_none());
+        if let Some(name) = text(&config["metadata"]["name"]).filter(|_| is_unnamed) {
+            self.draft.name = name.to_owned();
+        }
+        self.describes(None, OPENSHIFT)?;
+        for (index, host) in items(&config["hosts"]).iter().enumerate() {
+            self.host(index, host)?;
+        }
+        // That host runs the installer, and is always of the control plane.
+        for address in self.addresses(text(&config["rendezvousIP"]))? {
+            match (self.draft.nodes.iter_mut()).find(|node| node.has(address.ip)) {
+                Some(node) => node.role = node.role.or(Some(Role::ControlPlane)),
+                None => self.draft.sans.push(Host::Ip(address.ip)),
+            }
+        }
+        Ok(())
+    }
+
+    /// One of bare metal or of the agent, with NMState's settings, or of vSphere, which has no name.
     fn host(&mut self, index: usize, host: &Value) -> Result<(), Error> {
         let role = text(&host["role"]);
-        let mut node = match text(&host["name"]) {
+        let mut node = match text(&host["name"]).or(text(&host["hostname"])) {
             Some(name) => DraftNode::named(name),
             None => DraftNode {
                 is_named: false,

@@ -1,5 +1,4 @@
-//! Reading what users already have: kubeadm's and OpenShift's configuration, `kubectl get nodes`
-//! and `ip -j addr`.
+//! Telling which kind of source a file is, and reading `kubectl get nodes` and `ip -j addr`.
 
 use std::path::Path;
 
@@ -7,15 +6,16 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use super::next::Life;
-use super::{Address, Draft, DraftNode};
+use super::{Address, Draft, DraftNode, kubespray, rke2};
 use crate::base::document;
 use crate::base::error::Error;
 use crate::base::name::{Host, parse_network};
 use crate::model::profile::Role;
 
 impl Draft {
-    /// Adds what a file says: a kubeadm configuration, an OpenShift `install-config.yaml`, or the
-    /// output of `kubectl get nodes -o json` or of `ip -j addr`. It may set the name and profile.
+    /// Adds what a file says: a configuration of kubeadm, OpenShift, RKE2 or k3s, a kubespray
+    /// inventory, or the output of `kubectl get nodes -o json` or of `ip -j addr`. It may set the
+    /// name and profile.
     ///
     /// `node` is the node that the file is about, if it does not say. [`Self::settle`] otherwise
     /// looks for one with the same address, and failing that names it after `file`.
@@ -26,7 +26,7 @@ impl Draft {
         bytes: &[u8],
     ) -> Result<(), Error> {
         let stem = Path::new(file).file_stem().unwrap_or_default();
-        let known = self.nodes.len();
+        let (known, known_arguments) = (self.nodes.len(), self.arguments.len());
         let mut source = Source {
             draft: self,
             file,
@@ -39,6 +39,10 @@ impl Draft {
         }
         for node in &mut source.draft.nodes[known..] {
             node.is_role_weak = source.lists_etcd_peers;
+        }
+        if let [node] = &self.nodes[known..] {
+            let arguments = self.arguments[known_arguments..].iter_mut();
+            arguments.for_each(|arguments| arguments.owner.clone_from(node));
         }
         Ok(())
     }
@@ -56,6 +60,9 @@ pub(super) struct Source<'s> {
 impl Source<'_> {
     /// Whether it held anything of a known kind.
     fn text(&mut self, text: &str) -> Result<bool, Error> {
+        if kubespray::is_ini(text) {
+            return self.ini_inventory(text).map(|()| true);
+        }
         let documents = document::parse_all::<Value>(text)
             .map_err(|(line, syntax)| self.refuse(format!("line {line} is not valid {syntax}")))?;
         self.documents(&documents, "")
@@ -73,6 +80,7 @@ impl Source<'_> {
         match document["kind"].as_str().unwrap_or(usual_kind) {
             "ClusterConfiguration" => self.kubeadm_cluster(document)?,
             "InitConfiguration" | "JoinConfiguration" => self.kubeadm_node(document)?,
+            "AgentConfig" => self.agent_config(document)?,
             "Node" => self.kubernetes_node(document)?,
             "NodeList" => return self.documents(items(&document["items"]), "Node"),
             "List" => return self.documents(items(&document["items"]), ""),
@@ -87,6 +95,8 @@ impl Source<'_> {
                 return self.text(text);
             }
             _ if document["baseDomain"].is_string() => self.install_config(document)?,
+            "" if kubespray::is_yaml(document) => self.yaml_inventory(document)?,
+            "" if rke2::is_config(document) => self.rke2_config(document)?,
             _ if items(document)
                 .iter()
                 .any(|link| link["addr_info"].is_array()) =>
@@ -103,9 +113,7 @@ impl Source<'_> {
         let has = |label: &str| labels.get(label).is_some_and(|value| value != "false");
         let is_openshift = has("node.openshift.io/os_id");
         self.runs(is_openshift);
-        if self.draft.described_by.is_none() {
-            self.draft.profile = if is_openshift { OPENSHIFT } else { KUBEADM }.into();
-        }
+        self.suggests(if is_openshift { OPENSHIFT } else { KUBEADM });
         let pods = self.ranges(words(&object["spec"]["podCIDRs"]))?;
         self.draft.exclude(&pods, POD_RANGE);
 
@@ -168,6 +176,13 @@ impl Source<'_> {
         }
     }
 
+    /// A configuration's word on the profile outranks this.
+    pub(super) fn suggests(&mut self, profile: &str) {
+        if self.draft.described_by.is_none() {
+            self.draft.profile = profile.to_owned();
+        }
+    }
+
     /// Two files that configure different clusters are a mistake.
     pub(super) fn describes(&mut self, name: Option<&str>, profile: &str) -> Result<(), Error> {
         let described = self.draft.described_by.get_or_insert_default();
@@ -202,6 +217,24 @@ impl Source<'_> {
         .collect()
     }
 
+    /// Sets the service ranges, and rules out addresses in them and in the pods'.
+    pub(super) fn cluster_ranges(&mut self, services: &Value, pods: &Value) -> Result<(), Error> {
+        let (services, pods) = (self.ranges(words(services))?, self.ranges(words(pods))?);
+        self.draft.exclude(&services, SERVICE_RANGE);
+        self.draft.exclude(&pods, POD_RANGE);
+        if !services.is_empty() {
+            let ranges: Vec<_> = services.iter().map(IpNet::to_string).collect();
+            self.draft.set("kubernetes", "service-cidrs", ranges);
+        }
+        Ok(())
+    }
+
+    /// An installer's own default, unless a source has given or gives the ranges.
+    pub(super) fn usual_service_range(&mut self, range: &str) {
+        let table = self.draft.tables.entry("kubernetes").or_default();
+        table.entry("service-cidrs").or_insert(vec![range].into());
+    }
+
     /// Leaves out, with a remark, what is neither an address nor a name.
     pub(super) fn hosts<'t>(&mut self, texts: impl Iterator<Item = &'t str>) -> Vec<Host> {
         let mut hosts = Vec::new();
@@ -231,9 +264,10 @@ impl Source<'_> {
         Error::Unusable {
             path: self.file.to_owned(),
             cause,
-            help: "give a kubeadm configuration, an install-config.yaml, or the output of \
-                   `kubectl get nodes -o json` or `ip -j addr`"
-                .into(),
+            help:
+                "give a configuration of kubeadm, OpenShift, RKE2 or k3s, a kubespray inventory, \
+                   or the output of `kubectl get nodes -o json` or `ip -j addr`"
+                    .into(),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Making one cluster of what several sources said, whatever their order.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
 use super::{Address, Draft, DraftNode};
@@ -17,10 +17,14 @@ impl Draft {
         self.rules = (self.rules.take()).or_else(|| Profile::built_in(&self.profile).ok());
         self.fit_kubeadm_to_profile();
         let is_declared = !self.networks.is_empty();
+        self.nodes
+            .iter_mut()
+            .for_each(DraftNode::take_address_from_name);
         self.leave_out_addresses(is_declared);
         self.leave_out_what_hosts_share();
         self.merge_nodes();
         self.nodes.sort_by_key(|node| !node.is_founder);
+        self.place_arguments(is_declared);
         self.place_etcd()?;
         self.share_endpoints();
         if !is_declared {
@@ -111,7 +115,8 @@ impl Draft {
         let mut nodes = std::mem::take(&mut self.nodes);
         nodes.sort_by_key(|node| !node.is_named);
         let (mut by_name, mut by_address) = (HashMap::new(), HashMap::new());
-        for node in nodes {
+        let mut stand_ins = HashSet::new();
+        for mut node in nodes {
             let ips: Vec<_> = node.addresses.iter().map(|address| address.ip).collect();
             let is_vip = |ip: &IpAddr| {
                 self.endpoints
@@ -122,6 +127,10 @@ impl Draft {
             let twin = own
                 .filter_map(|ip| by_address.get(ip))
                 .find(|_| !node.is_named);
+            // Files of the same name may be different hosts', as each one's config.yaml is.
+            if twin.is_none() && stand_ins.contains(&node.name) {
+                node.name = format!("{}-{}", node.name, self.nodes.len() + 1);
+            }
             // The same name in two flags is a mistake, for the cluster file's reader to name.
             let twin = (twin.or(by_name.get(&node.name)).copied())
                 .filter(|twin: &usize| !(node.is_role_given && self.nodes[*twin].is_role_given));
@@ -131,6 +140,7 @@ impl Draft {
                 Some(twin) => self.nodes[twin].absorb(node),
                 None => {
                     if !node.is_named {
+                        stand_ins.insert(node.name.clone());
                         self.remark(format!(
                             "Assumed the name {}, as its source gives none; correct it.",
                             node.name
@@ -174,6 +184,16 @@ impl Draft {
 }
 
 impl DraftNode {
+    /// A kubelet that is named by an address reports that as its own.
+    fn take_address_from_name(&mut self) {
+        let address = self
+            .name
+            .parse()
+            .ok()
+            .filter(|ip| self.is_named && !self.has(*ip));
+        (self.addresses).extend(address.map(|ip| Address::new(ip, None)));
+    }
+
     /// Two listings of one host may differ too, as `ip -4` and `ip` do, but then one holds the other.
     fn is_other_host_than(&self, other: &Self) -> bool {
         let exceeds = |a: &Self, b: &Self| a.addresses.iter().any(|address| !b.has(address.ip));
@@ -199,6 +219,7 @@ impl DraftNode {
         self.advertised = self.advertised.or(other.advertised);
         self.usual = self.usual.or(other.usual);
         self.join |= other.join;
+        self.runs_etcd |= other.runs_etcd;
         self.is_founder |= other.is_founder;
         self.is_given |= other.is_given;
     }

@@ -55,7 +55,7 @@ fn a_node_that_cannot_be_admitted_holds_up_no_other() {
     let mut api = Api::new(FILE);
     let unfit = [
         ("etcd", "10.1.0.20"),
-        ("10.1.0.12", "10.1.0.21"),
+        ("node.12", "10.1.0.21"),
         ("new", ""),
     ];
     let round = api.converge(&[&unfit[..], &[("cp1", "10.1.0.11")]].concat());
