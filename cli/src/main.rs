@@ -33,6 +33,8 @@ enum Command {
     Init(commands::init::Args),
     Plan(commands::plan::Args),
     Issue(commands::issue::Args),
+    Apply(commands::apply::Args),
+    Adopt(commands::adopt::Args),
     Validate(commands::validate::Args),
     Watch(commands::watch::Args),
     Audit(commands::audit::Args),
@@ -44,14 +46,19 @@ enum Command {
     Explain(commands::explain::Args),
     Preflight(commands::preflight::Args),
     Report(commands::report::Args),
+    /// Answer another host's apply, adopt or doctor, on standard input and output
+    Agent,
     Completions(commands::completions::Args),
     Man(commands::completions::ManArgs),
 }
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
-    // These two wait more than they work, and say so themselves.
-    if !matches!(command, Command::Watch(_) | Command::Preflight(_)) {
+    // These wait more than they work.
+    if !matches!(
+        command,
+        Command::Watch(_) | Command::Preflight(_) | Command::Agent
+    ) {
         progress::show();
     }
     let outcome = match command {
@@ -61,6 +68,12 @@ fn main() -> ExitCode {
         Command::Validate(args) => commands::validate::run(&args),
         Command::Plan(args) => commands::plan::run(&args),
         Command::Issue(args) => commands::issue::run(&args),
+        Command::Apply(args) => commands::apply::run(&args),
+        Command::Adopt(args) => commands::adopt::run(&args),
+        Command::Agent => {
+            runtime::block_on(certspan::serve(tokio::io::stdin(), tokio::io::stdout()))
+                .map(|()| Status::Passed)
+        }
         Command::Watch(args) => commands::watch::run(&args),
         Command::Audit(args) => commands::audit::run(&args),
         Command::Ca(args) => commands::ca::run(&args),
@@ -91,6 +104,7 @@ Examples:
   certspan demo                 see it work, on loopback
   certspan init --network machine=10.1.0.0/24 --node cp1=10.1.0.11
   certspan issue --create-ca    write every node's folder under certs/
+  certspan apply                install them over SSH, and restart what must be
   certspan validate --wait 2m   dial the running cluster until all is well
 
 Exit status: 0 no finding at or above --fail-on, 1 findings, 2 could not run.";

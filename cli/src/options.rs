@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use certspan::{Cluster, Code, Error, Policy, Severity, Store, Timestamp};
 use clap::{Args, ValueEnum};
 
-const DEFAULT_FILE: &str = "cluster.toml";
+pub(crate) const DEFAULT_FILE: &str = "cluster.toml";
 const DEFAULT_DIR: &str = "certs";
 
 #[derive(Args)]

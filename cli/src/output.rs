@@ -1,6 +1,6 @@
 //! Results to standard output, errors to standard error.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use anstream::{AutoStream, ColorChoice};
 use certspan::{Error, Format, Inventory, Outcome, Report};
@@ -37,6 +37,18 @@ pub(crate) fn print_report(
     } else {
         Status::Failed
     })
+}
+
+/// A question on the terminal, and its answer. None if there is no terminal.
+pub(crate) fn ask(question: &str) -> Result<Option<String>, Error> {
+    if !io::stdin().is_terminal() {
+        return Ok(None);
+    }
+    progress::clear();
+    let _ = write!(io::stderr(), "{question} ");
+    let mut answer = String::new();
+    (io::stdin().read_line(&mut answer)).map_err(Error::io("read", "the terminal".as_ref()))?;
+    Ok(Some(answer.trim().to_owned()))
 }
 
 /// Changes the store and prints the report. Until it is printed, the change counts as interrupted.

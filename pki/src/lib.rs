@@ -43,6 +43,7 @@
 //! | describe a cluster in code | [`builder`] |
 //! | dial running endpoints (feature `net`, on by default) | `Validation`, `Watch` |
 //! | diagnose a cluster that any tool made (feature `net`) | `Doctor` |
+//! | install, renew and rotate on the hosts (feature `net`) | `Apply`, `Adopt`, `Transport` |
 //! | judge any tool's files | [`audit::Audit`] |
 //! | keep a CA's key in a KMS or HSM | [`Signer`] |
 //! | write a Kubernetes operator | [`operator::Reconciler`] |
@@ -80,12 +81,20 @@ pub use ca::rotation::ca_status;
 pub use io::installed::refuse_to_replace_installed;
 #[cfg(feature = "net")]
 pub use io::probe::StandIn;
+#[cfg(feature = "net")]
+pub use io::remote::{Connecting, Connection, Ssh, Transport};
 pub use io::store::{Store, read_file};
 pub use judge::EtcdVersion;
 pub use model::cluster::{Cluster, builder};
 pub use model::draft::Draft;
 pub use model::inventory::Inventory;
 pub use model::profile::Profile;
+#[cfg(feature = "net")]
+pub use ops::adopt::{Adopt, Adoption};
+#[cfg(feature = "net")]
+pub use ops::agent::serve;
+#[cfg(feature = "net")]
+pub use ops::apply::Apply;
 #[cfg(feature = "net")]
 pub use ops::doctor::Doctor;
 #[cfg(feature = "net")]

@@ -1,6 +1,7 @@
 //! Runs certspan and its peers on the same work, and prints a Markdown table. Start it with
 //! `tests/bench`; docs/benchmarks.md has the method.
 
+mod hosts;
 mod limits;
 mod measure;
 mod work;
@@ -11,12 +12,13 @@ use certspan_tests::Lab;
 
 const INSIDE: &str = "CERTSPAN_BENCH_INSIDE";
 
-const GROUPS: [(&str, fn()); 6] = [
+const GROUPS: [(&str, fn()); 7] = [
     ("node", work::one_node),
     ("rsa", work::one_node_rsa),
     ("fleet", work::fleet),
     ("audit", work::audit),
     ("validate", work::validate),
+    ("apply", hosts::apply),
     ("limits", limits::try_each),
 ];
 

@@ -31,7 +31,7 @@ pub use etcd::Etcd;
 pub use files::{Scratch, copy_folder};
 pub use kube::ApiServer;
 pub use lab::{Host, Lab};
-pub use machines::{CfsslCluster, KubeadmCluster, MACHINES, Machine, Site};
+pub use machines::{BalancedCluster, CfsslCluster, KubeadmCluster, MACHINES, Machine, Site};
 pub use process::{Outcome, Process};
 pub use report::{Finding, Report, assert_explains_to};
 pub use tools::{

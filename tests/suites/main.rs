@@ -1,5 +1,6 @@
 //! Every end-to-end test, in one binary so that it links once. One module a topic.
 
+mod apply;
 mod audit;
 mod bootstrap;
 mod day_two;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use certspan::{Doctor, Error, parse_duration};
 
 use crate::options::{ReportArgs, TimeArgs};
-use crate::output::{Status, print, print_report};
+use crate::output::{Status, print_report};
 use crate::runtime::block_on;
 
 /// Find the broken setting or file of a running or crashing cluster; it changes nothing
@@ -33,10 +33,6 @@ pub(crate) struct Args {
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     timeout: Option<Duration>,
 
-    /// Print what this host sends over SSH, instead of a report
-    #[arg(long, conflicts_with_all = ["ssh", "kubeconfig"])]
-    collect: bool,
-
     #[command(flatten)]
     time: TimeArgs,
 
@@ -50,8 +46,5 @@ pub(crate) fn run(args: &Args) -> Result<Status, Error> {
     let doctor = args.config.iter().fold(doctor, Doctor::config);
     let doctor = args.timeout.into_iter().fold(doctor, Doctor::timeout);
     let doctor = args.time.at.into_iter().fold(doctor, Doctor::at);
-    match args.collect {
-        true => print(&block_on(doctor.collect())?).map(|()| Status::Passed),
-        false => print_report(block_on(doctor.run())?, &args.report, None),
-    }
+    print_report(block_on(doctor.run())?, &args.report, None)
 }

@@ -159,7 +159,7 @@ fn profile_file(name: &str, cluster_file: &Path) -> Result<Option<Profile>, Erro
 }
 
 /// In one step, since half a cluster file could pass for a whole one.
-fn write_new(path: &Path, text: &str) -> Result<(), Error> {
+pub(super) fn write_new(path: &Path, text: &str) -> Result<(), Error> {
     let folder = path.parent().filter(|folder| *folder != Path::new(""));
     let folder = folder.unwrap_or(Path::new("."));
     let write = || {

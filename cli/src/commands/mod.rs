@@ -1,5 +1,7 @@
 //! One module a command: its arguments, and the library call that they make.
 
+pub(crate) mod adopt;
+pub(crate) mod apply;
 pub(crate) mod audit;
 pub(crate) mod ca;
 pub(crate) mod completions;

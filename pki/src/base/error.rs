@@ -54,6 +54,18 @@ pub enum Error {
         problem: CaProblem,
     },
 
+    /// A cluster cannot be adopted without the key of one of its CAs, which no host has.
+    #[error(
+        "no host has the key of the CA {}\n  help: give it with --ca-key FILE. Without it nothing \
+         can be signed that the members trust",
+        printable(subject)
+    )]
+    #[non_exhaustive]
+    CaKeyNeeded {
+        /// That CA's subject.
+        subject: String,
+    },
+
     /// The store has nodes that the cluster file does not mention.
     #[error(
         "the store has {}, which the cluster file does not list\n  help: correct the name; if \
@@ -111,14 +123,14 @@ pub enum Error {
         help: String,
     },
 
-    /// Another process is writing to the store.
+    /// Another process is writing to the store, or applying to one of the hosts.
     #[error(
         "{} is locked by another certspan\n  help: wait for it to end, then run this again",
         shown(path)
     )]
     #[non_exhaustive]
     Locked {
-        /// The store.
+        /// The store, or the host.
         path: PathBuf,
     },
 

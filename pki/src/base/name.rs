@@ -120,6 +120,18 @@ impl Host {
     }
 }
 
+impl serde::Serialize for Host {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(self)
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Host {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Self::parse(&String::deserialize(from)?).map_err(serde::de::Error::custom)
+    }
+}
+
 impl fmt::Display for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -273,6 +285,20 @@ fn has_leading_zeros(text: &str) -> bool {
         && text
             .split('.')
             .any(|part| part.len() > 1 && part.starts_with('0'))
+}
+
+/// A destination as `ssh` takes it. One that it would take for an option is refused.
+pub(crate) fn check_ssh_host(text: &str) -> Result<String, NameError> {
+    if text.is_empty()
+        || text.starts_with('-')
+        || text.contains(|c: char| c.is_whitespace() || c.is_control())
+    {
+        return Err(NameError {
+            cause: format!("{text:?} is no host"),
+            help: "write it as you would for ssh, like admin@10.1.0.11; options go in ssh's own configuration".into(),
+        });
+    }
+    Ok(text.to_owned())
 }
 
 #[cfg(test)]

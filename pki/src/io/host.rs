@@ -1,10 +1,11 @@
 //! Facts about the host that certspan runs on.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 
 use crate::base::error::Error;
+use crate::base::text::unhex;
 use crate::model::cluster::Description;
 use crate::model::draft::Draft;
 
@@ -23,6 +24,40 @@ pub(crate) fn addresses() -> Result<Vec<(String, IpNet)>, Error> {
         ))
     });
     Ok(addresses.collect())
+}
+
+/// The TCP sockets that listen on this host.
+pub(crate) fn listening() -> Vec<SocketAddr> {
+    const LISTEN: &str = "0A";
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"]
+        .map(|path| std::fs::read_to_string(path).unwrap_or_default());
+    let socket = |row: &str| {
+        let columns = Vec::from_iter(row.split_whitespace().take(4));
+        let (address, port) = columns
+            .get(1)
+            .filter(|_| columns.get(3) == Some(&LISTEN))?
+            .split_once(':')?;
+        // The kernel prints each four bytes as a number.
+        let words = unhex(address)?;
+        let words = words
+            .as_chunks()
+            .0
+            .iter()
+            .map(|word| u32::from_be_bytes(*word));
+        let bytes = Vec::from_iter(words.flat_map(u32::to_ne_bytes));
+        let address = <[u8; 4]>::try_from(&*bytes)
+            .map(IpAddr::from)
+            .or(<[u8; 16]>::try_from(&*bytes).map(IpAddr::from));
+        Some(SocketAddr::new(
+            address.ok()?.to_canonical(),
+            u16::from_str_radix(port, 16).ok()?,
+        ))
+    };
+    tables
+        .iter()
+        .flat_map(|table| table.lines())
+        .filter_map(socket)
+        .collect()
 }
 
 /// The one node whose addresses this host holds, if there is just one.

@@ -4,9 +4,13 @@ pub(crate) mod folder;
 #[cfg(feature = "net")]
 pub(crate) mod host;
 #[cfg(feature = "net")]
+pub(crate) mod install;
+#[cfg(feature = "net")]
 pub(crate) mod installed;
 #[cfg(feature = "net")]
 pub(crate) mod probe;
+#[cfg(feature = "net")]
+pub(crate) mod remote;
 pub(crate) mod servers;
 pub(crate) mod sources;
 pub(crate) mod store;

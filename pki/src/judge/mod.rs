@@ -39,6 +39,8 @@ pub(crate) mod port_in_use;
 mod predict;
 mod proxy_gap;
 mod refusal;
+#[cfg(feature = "net")]
+pub(crate) mod replacement;
 mod revoked;
 mod san_missing;
 mod san_surplus;

@@ -98,6 +98,29 @@ pub(crate) enum Ending {
     Failed(String),
 }
 
+/// In a few words about the server, for where no finding is made of it.
+impl std::fmt::Display for Ending {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Answered(Some(status)) | Self::Foreign(Some(status)) => {
+                write!(f, "it answers {status}")
+            }
+            Self::NoConnection(kind) => kind.fmt(f),
+            Self::Alert(alert) => f.write_str(&alert.logged_as()),
+            Self::HandshakeStalled | Self::ReplyStalled => {
+                f.write_str("it gives no answer in time")
+            }
+            Self::ClosedInHandshake | Self::ClosedAfterHandshake => {
+                f.write_str("it closes the connection")
+            }
+            Self::NotDialled(why) | Self::Failed(why) => f.write_str(why),
+            Self::NotTls => f.write_str("it does not speak TLS"),
+            Self::ReplyEndless => f.write_str("its reply is past the limit of 1 MiB"),
+            _ => f.write_str("its answer is not what was asked for"),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Alert(pub(crate) u8);
 

@@ -12,15 +12,16 @@ use crate::ca::authority::{CURRENT, Issuer};
 use crate::ca::import::SuppliedCa;
 use crate::ca::issue::Outcome;
 use crate::ca::rotation::evidence::{self, Answer, Kind, Requirement};
-use crate::ca::rotation::{Change, Successor};
-use crate::io::probe::{Credential, Dial, Resolver, dial_all};
+use crate::ca::rotation::{Change, Move, Successor};
+use crate::io::probe::{Credential, Dial, Here, Resolver, Vantage};
 use crate::model::blueprint::Blueprint;
 use crate::model::cluster::Cluster;
 use crate::model::inventory::Inventory;
 use crate::model::observation::{Ending, Observation};
+use crate::ops::kubernetes::{self, Api, Direct};
 use crate::ops::validate::look_alike::{self, Retry, may_be_for_its_name};
 use crate::ops::validate::probe_credential;
-use crate::report::{Skipped, Step};
+use crate::report::{Code, Finding, Skipped, Step};
 use crate::x509::read_certificates;
 
 /// What [`rotate_ca`] should do. Start from the default, and set fields.
@@ -38,6 +39,8 @@ pub struct RotateOptions {
     /// For the first stage: make a self-signed CA even in place of an intermediate, and so leave
     /// the root above it.
     pub self_signed: bool,
+    /// Go on although pods started before Kubernetes' new CA was trusted.
+    pub ignore_pods: bool,
     /// How long one dial may take.
     pub timeout: Duration,
 }
@@ -50,6 +53,7 @@ impl Default for RotateOptions {
             force: false,
             successor: None,
             self_signed: false,
+            ignore_pods: false,
             timeout: Duration::from_secs(5),
         }
     }
@@ -64,12 +68,37 @@ pub async fn rotate_ca(
     inventory: &Inventory,
     options: &RotateOptions,
 ) -> Result<Outcome, Error> {
+    move_one_stage::<Direct>(
+        &Here,
+        None,
+        cluster,
+        inventory,
+        options,
+        options.successor(),
+    )
+    .await
+}
+
+impl RotateOptions {
+    pub(crate) fn successor(&self) -> Successor<'_> {
+        match &self.successor {
+            Some(supplied) => Successor::Supplied(supplied),
+            None if self.self_signed => Successor::SelfSigned,
+            None => Successor::Unstated,
+        }
+    }
+}
+
+/// With an `api`, that must answer. Without, the store's kubeconfigs are tried.
+pub(crate) async fn move_one_stage<A: Api>(
+    from: &impl Vantage,
+    api: Option<&A>,
+    cluster: &Cluster,
+    inventory: &Inventory,
+    options: &RotateOptions,
+    successor: Successor<'_>,
+) -> Result<Outcome, Error> {
     let blueprint = Blueprint::expand(&cluster.0)?;
-    let successor = match &options.successor {
-        Some(supplied) => Successor::Supplied(supplied),
-        None if options.self_signed => Successor::SelfSigned,
-        None => Successor::Unstated,
-    };
     let change = Change::choose(
         &blueprint,
         inventory,
@@ -89,6 +118,7 @@ pub async fn rotate_ca(
     let is_forced = options.force && !requirements.is_empty();
     if !options.force {
         let answers = ask(
+            from,
             &change,
             &requirements,
             options.timeout.min(Duration::from_secs(3600)),
@@ -99,12 +129,42 @@ pub async fn rotate_ca(
             return Ok(change.refuse(blockers));
         }
     }
+    let mut unasked = None;
+    if let Some(step) = kubernetes_move(&change).filter(|_| !options.force) {
+        let holds = match api {
+            Some(api) => holds(api, &change, step, options)
+                .await
+                .map_err(|why| {
+                    let finding = Finding::error(
+                        Code::RotationBlocked,
+                        "the API does not tell which Nodes and pods there are",
+                    );
+                    finding
+                        .detail(why)
+                        .fix("run `certspan doctor` on a control-plane node, and then this again")
+                })
+                .unwrap_or_else(|finding| vec![finding]),
+            // The first stage dials nothing, and cuts nothing off.
+            None if step.from == 0 => Vec::new(),
+            None => holds_from_here(&change, step, options)
+                .await
+                .unwrap_or_else(|why| {
+                    let what = "which Nodes and pods there are, and what cluster-info holds".into();
+                    unasked = Some(Skipped { what, why });
+                    Vec::new()
+                }),
+        };
+        if !holds.is_empty() {
+            return Ok(change.refuse(holds));
+        }
+    }
     let mut unobserved: Vec<Skipped> = change
         .moves
         .iter()
         .flat_map(|step| evidence::unobservable(&blueprint, step))
         .collect();
     unobserved.dedup();
+    unobserved.extend(unasked);
     if is_forced {
         unobserved.insert(
             0,
@@ -122,7 +182,56 @@ pub async fn rotate_ca(
     Ok(outcome)
 }
 
+/// The API servers' CA, if it is going forward.
+fn kubernetes_move<'c>(change: &'c Change) -> Option<&'c Move> {
+    let profile = &change.blueprint.cluster.profile;
+    let ca = profile.certificates[profile.services[profile.api_server()?].certificate].ca;
+    change
+        .moves
+        .iter()
+        .find(|step| step.ca == ca && step.to > step.from && step.to < 4)
+}
+
+async fn holds(
+    api: &impl Api,
+    change: &Change<'_>,
+    step: &Move,
+    options: &RotateOptions,
+) -> Result<Vec<Finding>, String> {
+    let mut holds =
+        Vec::from_iter(kubernetes::unlisted_nodes(api, change.blueprint.cluster).await?);
+    if step.to == 2 {
+        holds.extend(
+            kubernetes::unready_for(api, &step.new.certificate, !options.ignore_pods).await?,
+        );
+    }
+    Ok(holds)
+}
+
+async fn holds_from_here(
+    change: &Change<'_>,
+    step: &Move,
+    options: &RotateOptions,
+) -> Result<Vec<Finding>, String> {
+    let leaves = change
+        .blueprint
+        .folders
+        .iter()
+        .flat_map(|folder| &folder.leaves);
+    let files = leaves
+        .filter(|leaf| leaf.is_administrator())
+        .filter_map(|leaf| change.inventory.get(leaf.path()));
+    let mut answer = Err("the store has no administrator's kubeconfig with its key".to_owned());
+    for file in files.take(8).collect::<Vec<_>>() {
+        if let Some(api) = Direct::of(file).await.filter(|_| answer.is_err()) {
+            answer = holds(&api, change, step, options).await;
+        }
+    }
+    answer
+}
+
 async fn ask<'m>(
+    from: &impl Vantage,
     change: &Change<'_>,
     requirements: &[Requirement<'m>],
     timeout: Duration,
@@ -157,14 +266,14 @@ async fn ask<'m>(
             }
         }
     }
-    let mut observations = dial_all(dials.clone(), timeout).await;
+    let mut observations = from.dial_all(dials.clone(), timeout).await;
     let put = Vec::from_iter(
         asked
             .iter()
             .map(|(index, _)| requirements[*index])
             .zip(dials),
     );
-    try_callers_names(change, &put, &mut observations, timeout).await?;
+    try_callers_names(from, change, &put, &mut observations, timeout).await?;
     let mut seen: HashMap<_, _> = (asked.into_iter().zip(observations))
         .collect::<Groups<_, _>>()
         .into_iter()
@@ -191,6 +300,7 @@ async fn ask<'m>(
 /// An etcd that allows only certain names refuses a plain probe from any CA, which shows nothing
 /// of its trust. Such a dial gives way to one with a real caller's names that got further.
 async fn try_callers_names(
+    from: &impl Vantage,
     change: &Change<'_>,
     dials: &[(Requirement<'_>, Dial)],
     observations: &mut [Observation],
@@ -233,7 +343,7 @@ async fn try_callers_names(
             });
         }
     }
-    let attempts = look_alike::dial(&retries, timeout).await?;
+    let attempts = look_alike::dial(from, &retries, timeout).await?;
     for (place, attempt) in places.into_iter().zip(attempts) {
         let is_settled = matches!(observations[place].ending, Ending::Answered(_));
         if let Some(mut attempt) = attempt.filter(|_| !is_settled) {

@@ -84,6 +84,8 @@ codes! {
     NameNotAllowed "name-not-allowed" "The chain verifies, but a list of allowed names refuses the certificate.",
     TlsMismatch "tls-mismatch" "The two sides share no TLS version or cipher suite.",
     RestartNeeded "restart-needed" "A process is older than a file that it reads only at start.",
+    StepFailed "step-failed" "A step of `apply` could not be done, or was not proved.",
+    QuorumAtRisk "quorum-at-risk" "A step would cost etcd its quorum.",
 }
 
 impl fmt::Display for Code {

@@ -66,6 +66,12 @@ pub struct Report {
     /// What is left for a person or an installer to do, in order.
     #[serde(default)]
     pub steps: Vec<Step>,
+    /// What `apply` would do on the hosts, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub planned: Vec<Step>,
+    /// What `apply` did on the hosts, and proved.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub applied: Vec<Step>,
     /// The certificates that were seen.
     pub certificates: Vec<CertificateSummary>,
     /// The store's CAs, from `ca status` and `ca rotate`.
@@ -89,6 +95,9 @@ pub struct Report {
     /// Whether the command declined to change the store.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) refused: bool,
+    /// Whether `apply` stopped before its end, which no policy passes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) stopped: bool,
     /// The last policy that was applied.
     #[serde(skip)]
     policy: Policy,
@@ -107,6 +116,8 @@ impl Report {
             links: Vec::new(),
             actions: Vec::new(),
             steps: Vec::new(),
+            planned: Vec::new(),
+            applied: Vec::new(),
             certificates: Vec::new(),
             cas: Vec::new(),
             skipped: Vec::new(),
@@ -115,6 +126,7 @@ impl Report {
             expected: Vec::new(),
             interrupted: None,
             refused: false,
+            stopped: false,
             policy: Policy::default(),
         }
     }
@@ -124,13 +136,14 @@ impl Report {
         for finding in &mut self.findings {
             finding.ignored = policy.ignores(finding);
         }
-        self.ok = !self.findings.iter().any(|finding| policy.fails(finding));
+        self.ok = !self.stopped && !self.findings.iter().any(|finding| policy.fails(finding));
         self.policy = policy.clone();
     }
 
     /// Whether it failed under a [`Policy`] that is stricter than the default.
     pub fn failed_on_warnings(&self) -> bool {
         !self.ok
+            && !self.stopped
             && !self
                 .findings
                 .iter()
@@ -201,7 +214,8 @@ impl Report {
     }
 }
 
-const STORE_COMMANDS: [&str; 6] = [
+const STORE_COMMANDS: [&str; 7] = [
+    "certspan apply",
     "certspan issue",
     "certspan plan",
     "certspan validate",

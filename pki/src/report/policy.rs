@@ -34,7 +34,7 @@ impl Policy {
         self
     }
 
-    pub(super) fn ignores(&self, finding: &Finding) -> bool {
+    pub(crate) fn ignores(&self, finding: &Finding) -> bool {
         let rules = (self.ignored.iter()).filter(|(code, _)| *code == finding.code);
         let names = |subject: &String| {
             let mut parts = rules.clone().filter_map(|(_, part)| part.as_deref());

@@ -97,13 +97,26 @@ pub(crate) enum Task {
         /// Open connections may have been made with a certificate that is now revoked.
         revoked: bool,
     },
+    /// The same, of kubeadm's static pods and its kubelet.
+    RestartPods {
+        nodes: Vec<String>,
+        files: Vec<String>,
+        servers: String,
+        command: String,
+    },
+    /// One file of the store, for nodes that have no folder there.
+    CopyFile {
+        nodes: Vec<String>,
+        from: String,
+        to: String,
+    },
     /// A member whose peer URL has just been updated.
     RestartMoved {
         node: String,
     },
     AddLearner(MemberChange),
     PromoteMember(MemberChange),
-    /// Must fail on a learner, which most releases of etcd corrupt: see the table in `checks/versions`.
+    /// Must fail on a learner, which most releases of etcd corrupt: see the table in `judge/versions`.
     UpdateMember {
         #[serde(flatten)]
         change: MemberChange,
@@ -122,6 +135,22 @@ pub(crate) enum Task {
         stage: u8,
     },
     Validate,
+    /// kubeadm makes a certificate that it has lost from its own configuration.
+    KeepSans {
+        sans: Vec<String>,
+    },
+    /// A command for each of these nodes in turn.
+    RunOn {
+        nodes: Vec<String>,
+        text: String,
+        command: String,
+    },
+    /// One that `apply` plans from what it finds on the hosts, and carries out itself.
+    Apply {
+        kind: StepKind,
+        nodes: Vec<String>,
+        text: String,
+    },
     /// A `certspan` command that a person may choose to run, where the store is.
     Suggest {
         text: String,
@@ -207,14 +236,17 @@ impl Task {
         match self {
             CopyFolders { .. } | CopyRecovered { .. } | HandOut { .. } => StepKind::Copy,
             StartCluster { .. } | StartMember { .. } | Join { .. } => StepKind::Start,
-            Restart { .. } | RestartMoved { .. } => StepKind::Restart,
+            Restart { .. } | RestartPods { .. } | RestartMoved { .. } => StepKind::Restart,
             Stop { .. } => StepKind::Stop,
-            DeleteFiles { .. } | BringUp { .. } | Caution { .. } => StepKind::Caution,
+            DeleteFiles { .. } | CopyFile { .. } | BringUp { .. } | Caution { .. } => {
+                StepKind::Caution
+            }
             AddLearner(_) | PromoteMember(_) | UpdateMember { .. } | RemoveMember(_) => {
                 StepKind::Run
             }
             RequestKeys { .. } | SignRequests { .. } | RotateCa { .. } => StepKind::Run,
-            Validate | Suggest { .. } => StepKind::Run,
+            Validate | Suggest { .. } | RunOn { .. } | KeepSans { .. } => StepKind::Run,
+            Apply { kind, .. } => *kind,
         }
     }
 
@@ -225,6 +257,10 @@ impl Task {
             | CopyRecovered { nodes }
             | StartCluster { nodes }
             | Restart { nodes, .. }
+            | RestartPods { nodes, .. }
+            | CopyFile { nodes, .. }
+            | RunOn { nodes, .. }
+            | Apply { nodes, .. }
             | Caution { nodes, .. } => nodes.clone(),
             StartMember { node }
             | Join { node }
@@ -237,9 +273,12 @@ impl Task {
             | UpdateMember { change, .. } => vec![change.on.clone()],
             DeleteFiles { files, .. } => distinct(files.iter().map(|file| file.node.clone())),
             BringUp { addresses } => distinct(addresses.iter().map(|new| new.node.clone())),
-            HandOut { .. } | SignRequests { .. } | RotateCa { .. } | Validate | Suggest { .. } => {
-                Vec::new()
-            }
+            KeepSans { .. }
+            | HandOut { .. }
+            | SignRequests { .. }
+            | RotateCa { .. }
+            | Validate
+            | Suggest { .. } => Vec::new(),
         }
     }
 
@@ -297,6 +336,17 @@ impl Task {
                 files,
                 revoked,
             } => restart_text(nodes, files, *revoked),
+            RestartPods {
+                nodes,
+                files,
+                servers,
+                ..
+            } => format!(
+                "Restart {servers} on {}, one node at a time, waiting until each is healthy: what changed in {} is read only at start.",
+                list(nodes),
+                list(files)
+            ),
+            CopyFile { nodes, from, to } => format!("Copy {from} to {to} on {}.", list(nodes)),
             RestartMoved { node } => {
                 format!("Restart {node} at its new address, and wait until it is healthy.")
             }
@@ -318,8 +368,15 @@ impl Task {
                     _ => "confirm that the old CA is refused, and finish",
                 }
             ),
+            KeepSans { sans } => format!(
+                "`kubeadm certs renew` and `kubeadm upgrade` keep a certificate's SANs, but `kubeadm join` makes new ones. For those, add {} to `apiServer.certSANs`:",
+                list(sans)
+            ),
             Validate => "Confirm that every link works:".into(),
-            Suggest { text, .. } | Caution { text, .. } => text.clone(),
+            Suggest { text, .. }
+            | Caution { text, .. }
+            | RunOn { text, .. }
+            | Apply { text, .. } => text.clone(),
         }
     }
 
@@ -345,8 +402,11 @@ impl Task {
             RequestKeys { node } => format!("certspan csr --rekey --node {node}"),
             SignRequests { .. } => "certspan issue --csr DIR".into(),
             RotateCa { .. } => "certspan ca rotate".into(),
+            KeepSans { .. } => "kubectl -n kube-system edit configmap kubeadm-config".into(),
             Validate => "certspan validate --wait 2m".into(),
-            Suggest { command, .. } => command.clone(),
+            Suggest { command, .. } | RunOn { command, .. } | RestartPods { command, .. } => {
+                command.clone()
+            }
             _ => return None,
         })
     }

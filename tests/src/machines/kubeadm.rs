@@ -1,6 +1,6 @@
 //! A cluster that kubeadm alone has made, with containerd and real kubelets.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::images::{self, PAUSE, REPOSITORY};
 use super::{Machine, Site};
@@ -16,47 +16,18 @@ pub struct KubeadmCluster {
 impl KubeadmCluster {
     #[track_caller]
     pub fn running(site: Site) -> Self {
-        let version = Command::new("kubeadm")
-            .args(["version", "-o", "short"])
-            .run()
-            .success()
-            .stdout;
-        let (version, [cp1, w1]) = (
-            version.trim(),
-            [("cp1", 11), ("w1", 21)].map(|(name, last)| site.machine(name, last)),
-        );
-        for machine in [&cp1, &w1] {
-            machine.write(
-                "/etc/containerd/config.toml",
-                CONTAINERD.replace("PAUSE", &format!("{REPOSITORY}/{PAUSE}")),
-            );
-            machine.write("/etc/systemd/system/containerd.service", "[Service]\nType=notify\nDelegate=yes\nKillMode=process\nExecStart=/usr/local/sbin/containerd\n");
-            machine.write(
-                "/etc/systemd/system/kubelet.service",
-                "[Service]\nExecStart=/usr/local/sbin/kubelet\nRestart=always\nRestartSec=2\n",
-            );
-            machine.write(
-                "/etc/systemd/system/kubelet.service.d/10-kubeadm.conf",
-                DROP_IN,
-            );
-            machine.run("systemctl daemon-reload; systemctl start containerd");
+        let [cp1, w1] = [("cp1", 11), ("w1", 21)].map(|(name, last)| site.machine(name, last));
+        prepare(&cp1, true);
+        prepare(&w1, false);
+        let mut cluster = cluster_configuration();
+        for server in ["controllerManager", "scheduler"] {
+            cluster[server] = json!({"extraArgs": [{"name": "leader-elect", "value": "false"}]});
         }
-        cp1.run(&format!(
-            "ctr -n k8s.io images import {}",
-            images::archive(version).display()
-        ));
-        let api = "kubeadm.k8s.io/v1beta4";
-        let no_election = json!({"extraArgs": [{"name": "leader-elect", "value": "false"}]});
         let documents = [
-            json!({"apiVersion": api, "kind": "InitConfiguration", "localAPIEndpoint": {"advertiseAddress": "10.1.0.11"},
+            json!({"apiVersion": cluster["apiVersion"], "kind": "InitConfiguration", "localAPIEndpoint": {"advertiseAddress": "10.1.0.11"},
                    "skipPhases": ["preflight", "addon"], "nodeRegistration": {"imagePullPolicy": "Never"}}),
-            json!({"apiVersion": api, "kind": "ClusterConfiguration", "kubernetesVersion": version, "imageRepository": REPOSITORY,
-                   "encryptionAlgorithm": "ECDSA-P256", "etcd": {"local": {"imageTag": version}},
-                   "controllerManager": no_election, "scheduler": no_election}),
-            json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", "cgroupDriver": "cgroupfs",
-                   "failCgroupV1": false, "failSwapOn": false, "oomScoreAdj": 0, "protectKernelDefaults": true,
-                   "makeIPTablesUtilChains": false, "imageGCHighThresholdPercent": 100, "fileCheckFrequency": "1s",
-                   "evictionHard": {"nodefs.available": "0%", "imagefs.available": "0%", "nodefs.inodesFree": "0%"}}),
+            cluster,
+            kubelet_configuration(),
         ];
         site.lab.write(
             "kubeadm.yaml",
@@ -82,6 +53,51 @@ impl KubeadmCluster {
             "kubectl --kubeconfig /etc/kubernetes/admin.conf --request-timeout 2s {words}"
         ))
     }
+}
+
+/// Gives a machine containerd and a kubelet, as kubeadm's packages would.
+#[track_caller]
+pub(super) fn prepare(machine: &Machine, with_images: bool) {
+    machine.write(
+        "/etc/containerd/config.toml",
+        CONTAINERD.replace("PAUSE", &format!("{REPOSITORY}/{PAUSE}")),
+    );
+    machine.write("/etc/systemd/system/containerd.service", "[Service]\nType=notify\nDelegate=yes\nKillMode=process\nExecStart=/usr/local/sbin/containerd\n");
+    machine.write(
+        "/etc/systemd/system/kubelet.service",
+        "[Service]\nExecStart=/usr/local/sbin/kubelet\nRestart=always\nRestartSec=2\n",
+    );
+    machine.write(
+        "/etc/systemd/system/kubelet.service.d/10-kubeadm.conf",
+        DROP_IN,
+    );
+    machine.run("systemctl daemon-reload; systemctl start containerd");
+    if with_images {
+        machine.run(&format!(
+            "ctr -n k8s.io images import {}",
+            images::archive(&version()).display()
+        ));
+    }
+}
+
+pub(super) fn cluster_configuration() -> Value {
+    json!({"apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "ClusterConfiguration", "kubernetesVersion": version(), "imageRepository": REPOSITORY,
+           "encryptionAlgorithm": "ECDSA-P256", "etcd": {"local": {"imageTag": version()}}})
+}
+
+pub(super) fn kubelet_configuration() -> Value {
+    json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", "cgroupDriver": "cgroupfs",
+                   "failCgroupV1": false, "failSwapOn": false, "oomScoreAdj": 0, "protectKernelDefaults": true,
+                   "makeIPTablesUtilChains": false, "imageGCHighThresholdPercent": 100, "fileCheckFrequency": "1s",
+                   "evictionHard": {"nodefs.available": "0%", "imagefs.available": "0%", "nodefs.inodesFree": "0%"}})
+}
+
+fn version() -> String {
+    let printed = Command::new("kubeadm")
+        .args(["version", "-o", "short"])
+        .run()
+        .success();
+    printed.stdout.trim().to_owned()
 }
 
 const CONTAINERD: &str = r#"version = 2

@@ -4,13 +4,16 @@
 //! kernel's settings.
 
 mod cfssl;
+mod control_plane;
 mod images;
 mod kubeadm;
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 pub use cfssl::CfsslCluster;
+pub use control_plane::BalancedCluster;
 pub use kubeadm::KubeadmCluster;
 
 use crate::{Command, Host, Lab, Process, Report, certspan_binary, eventually, tool, tools};
@@ -40,7 +43,7 @@ impl Site {
         let script = r#"chmod 755 .; mkdir ssh
             for key in user host; do ssh-keygen -q -t ed25519 -N '' -f $key.key; done
             echo "* $(cat host.key.pub)" > known_hosts
-            printf 'IdentityFile %s/user.key\nIdentitiesOnly yes\nUserKnownHostsFile %s/known_hosts\nLogLevel ERROR\nCiphers aes128-gcm@openssh.com\n' "$PWD" "$PWD" > ssh/ssh_config
+            printf 'IdentityFile %s/user.key\nIdentitiesOnly yes\nUserKnownHostsFile %s/known_hosts\nLogLevel ERROR\nCiphers aes128-gcm@openssh.com\nKexAlgorithms curve25519-sha256\n' "$PWD" "$PWD" > ssh/ssh_config
             mount --no-mtab --bind ssh /etc/ssh
             if [ -d ~root/.ssh ]; then mount --no-mtab -t tmpfs none ~root/.ssh; fi"#;
         desk.sh(script).run().success();
@@ -98,6 +101,17 @@ impl Site {
         };
         machine.sh("systemctl start sshd").until_success();
         machine
+    }
+
+    /// Puts a script before the real ssh, which is `$ssh` to it, and returns the `PATH` that finds it.
+    pub fn wrap_ssh(&self, script: &str) -> String {
+        let text = format!("#!/bin/sh\nssh={}\n{script}\n", tool("ssh").display());
+        fs::set_permissions(
+            self.lab.write("bin/ssh", text),
+            PermissionsExt::from_mode(0o755),
+        )
+        .unwrap();
+        format!("{}:/usr/bin:/bin", self.lab.path("bin").display())
     }
 
     /// `doctor --ssh` for each of these, from the desk.

@@ -31,6 +31,11 @@ struct Tally {
 
 impl Tally {
     fn add(&mut self, case: &Case, is_broken: bool, reports: &[Report]) {
+        println!(
+            "{}: {}",
+            if is_broken { "broken" } else { "healthy" },
+            case.what
+        );
         *(if is_broken {
             &mut self.broken
         } else {
@@ -499,6 +504,7 @@ fn has_failed(log: &str) -> bool {
         "authentication handshake failed",
         "on client endpoint",
         "Error starting controller",
+        "Error creating leases",
     ];
     log.lines().any(|line| {
         signs.iter().any(|sign| line.contains(sign))

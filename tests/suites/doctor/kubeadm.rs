@@ -2,7 +2,7 @@
 
 use certspan_tests::{KubeadmCluster, Report, eventually};
 
-use super::remote::{files_of, pieces_of_keys, wrap_ssh};
+use super::remote::{files_of, pieces_of_keys};
 use super::{follow, kubeadm, settled};
 
 pub(super) const PKI: &str = "/etc/kubernetes/pki";
@@ -183,7 +183,7 @@ fn a_healthy_cluster_is_clean_from_a_node_over_ssh_and_through_the_api() {
         settled(machine, None).assert_links(&[], "accepted");
     }
     let before = [cp1, w1].map(files_of);
-    let path = wrap_ssh(&site.lab, r#"$ssh "$@" 2>&1 | tee -a crossed.$$"#);
+    let path = site.wrap_ssh(r#"$ssh "$@" 2>&1 | tee -a crossed.$$"#);
     let report = site.doctor([cp1, w1]).env("PATH", path).report();
     report
         .assert_clean()

@@ -14,14 +14,19 @@ const FOR_ANY: [&str; 6] = [MACHINES, "etcd", "etcdctl", "ssh", "sshd", "systemc
 
 /// None if the test is skipped.
 #[track_caller]
-fn cfssl() -> Option<CfsslCluster> {
+pub(crate) fn cfssl() -> Option<CfsslCluster> {
     let is_possible = available(&[&FOR_ANY[..], &["cfssl", "sudo"]].concat());
     is_possible.then(|| CfsslCluster::running(Site::new(certspan_tests::Lab::create())))
 }
 
 #[track_caller]
 fn kubeadm() -> Option<KubeadmCluster> {
-    let is_possible = available(
+    can_run_kubeadm().then(|| KubeadmCluster::running(Site::new(certspan_tests::Lab::create())))
+}
+
+#[track_caller]
+pub(crate) fn can_run_kubeadm() -> bool {
+    available(
         &[
             &FOR_ANY[..],
             &[
@@ -34,8 +39,7 @@ fn kubeadm() -> Option<KubeadmCluster> {
             ],
         ]
         .concat(),
-    );
-    is_possible.then(|| KubeadmCluster::running(Site::new(certspan_tests::Lab::create())))
+    )
 }
 
 /// `doctor` on a machine, once it has exactly this one error, or with none a clean report.
@@ -55,7 +59,7 @@ fn settled(machine: &Machine, error: Option<&str>) -> Report {
 
 /// Does on `machine` what the fix says: writes each corrected line, and runs each command.
 #[track_caller]
-fn follow(machine: &Machine, finding: Finding) {
+pub(crate) fn follow(machine: &Machine, finding: Finding) {
     let corrections = finding.json["evidence"]["corrections"].as_array();
     for correction in corrections.into_iter().flatten() {
         let text = |key: &str| correction[key].as_str().unwrap();

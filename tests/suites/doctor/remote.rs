@@ -1,8 +1,6 @@
 //! `doctor --ssh`, over real sshd.
 
-use std::os::unix::fs::PermissionsExt;
-
-use certspan_tests::{CfsslCluster, Machine, certspan_binary, tool};
+use certspan_tests::{CfsslCluster, Machine, certspan_binary};
 
 use super::{cfssl, follow, settled};
 
@@ -30,16 +28,6 @@ pub(super) fn pieces_of_keys(machine: &Machine, folders: &str) -> Vec<String> {
     pieces
 }
 
-/// Puts a script before the real ssh, and returns the `PATH` that finds it.
-pub(super) fn wrap_ssh(lab: &certspan_tests::Lab, script: &str) -> String {
-    let path = lab.write(
-        "bin/ssh",
-        format!("#!/bin/sh\nssh={}\n{script}\n", tool("ssh").display()),
-    );
-    std::fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
-    format!("{}:/usr/bin:/bin", lab.path("bin").display())
-}
-
 #[test]
 fn healthy_hosts_are_clean_and_left_as_they_were_and_no_key_crosses() {
     let Some(cluster) = cfssl() else { return };
@@ -51,7 +39,9 @@ fn healthy_hosts_are_clean_and_left_as_they_were_and_no_key_crosses() {
             .assert_links(&[("basis", "dialled")], "accepted");
         assert_eq!(report.list("links").len(), 3, "{report}");
     }
-    let path = wrap_ssh(&cluster.site.lab, r#"$ssh "$@" 2>&1 | tee -a crossed.$$"#);
+    let path = cluster
+        .site
+        .wrap_ssh(r#"$ssh "$@" 2>&1 | tee -a crossed.$$"#);
     let report = cluster
         .site
         .doctor(&cluster.members)
@@ -68,7 +58,7 @@ fn healthy_hosts_are_clean_and_left_as_they_were_and_no_key_crosses() {
 
     let crossed =
         cluster.site.desk.sh("cat crossed.*").run().success().stdout + &report.outcome.stdout;
-    assert_eq!(crossed.matches("certspan-snapshot").count(), 3);
+    assert_eq!(crossed.matches("certspan-agent").count(), 3);
     for piece in cluster
         .members
         .iter()
@@ -165,6 +155,10 @@ fn a_host_that_cannot_answer_is_a_finding_and_holds_up_no_other() {
         .exits(2)
         .says("is no host");
 
+    // With no certspan of their own, so that it is sent.
+    for machine in [e2, e3] {
+        machine.run("umount /usr/local/sbin/certspan; rm /usr/local/sbin/certspan");
+    }
     e2.run("useradd -m -b /var/lib -p '*' admin; useradd -m -b /var/lib -p '*' guest
             echo 'admin ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/admin; mount -t tmpfs -o noexec none /var/tmp");
     site.desk
@@ -191,7 +185,7 @@ fn a_host_that_cannot_answer_is_a_finding_and_holds_up_no_other() {
         .unwrap();
     foreign[loader + 1] = b'x';
     site.lab.write("foreign", foreign);
-    let path = wrap_ssh(&site.lab, r#"exec $ssh "$@" < foreign"#);
+    let path = site.wrap_ssh(r#"exec $ssh "$@" < foreign"#);
     site.doctor([e3])
         .env("PATH", &path)
         .report()
@@ -200,8 +194,11 @@ fn a_host_that_cannot_answer_is_a_finding_and_holds_up_no_other() {
         .says("Linux");
 
     for (script, why) in [
-        ("echo Welcome", "it holds no snapshot"),
-        (r#"$ssh "$@" | head -c 3000"#, "garbled, or cut short"),
+        ("echo Welcome", "did not start this release's agent"),
+        (
+            r#"echo certspan-agent 0.1.0; read -r _; echo '{"Ok": {"found'"#,
+            "garbled, or cut short",
+        ),
         ("exec yes", "limit of 32 MiB"),
         (
             r#"$ssh -o UserKnownHostsFile=/dev/null "$@""#,
@@ -210,7 +207,7 @@ fn a_host_that_cannot_answer_is_a_finding_and_holds_up_no_other() {
     ] {
         let report = site
             .doctor([e3])
-            .env("PATH", wrap_ssh(&site.lab, script))
+            .env("PATH", site.wrap_ssh(script))
             .report();
         report
             .assert_findings(&["unreachable"], &[])

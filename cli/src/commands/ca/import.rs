@@ -93,31 +93,34 @@ impl SuppliedArgs {
             return Ok(Some(ca));
         };
         let bytes = Zeroizing::new(read_file(key)?);
-        (ca.with_key(&key.to_string_lossy(), &bytes, || self.passphrase(key))).map(Some)
+        (ca.with_key(&key.to_string_lossy(), &bytes, || {
+            passphrase(self.passphrase_file.as_deref(), key)
+        }))
+        .map(Some)
     }
+}
 
-    fn passphrase(&self, key: &Path) -> Result<Zeroizing<Vec<u8>>, Error> {
-        crate::progress::clear();
-        let variable = env::var_os(PASSPHRASE_VARIABLE);
-        let mut passphrase = Zeroizing::new(match (&self.passphrase_file, variable) {
-            (Some(file), _) => read_file(file)?,
-            (None, Some(value)) => value.into_vec(),
-            _ if io::stdin().is_terminal() => rpassword::prompt_password("Passphrase: ")
-                .map_err(Error::io("read", "the terminal".as_ref()))?
-                .into_bytes(),
-            _ => {
-                return Err(Error::argument(
-                    format!(
-                        "{} is encrypted, and there is no terminal to ask on",
-                        key.display()
-                    ),
-                    format!("give --passphrase-file FILE, or set {PASSPHRASE_VARIABLE}"),
-                ));
-            }
-        });
-        let end = passphrase.iter().position(|byte| b"\r\n".contains(byte));
-        passphrase.truncate(end.unwrap_or(usize::MAX));
-        remark("note: the store holds a CA's key decrypted, readable by its owner alone");
-        Ok(passphrase)
-    }
+pub(crate) fn passphrase(file: Option<&Path>, key: &Path) -> Result<Zeroizing<Vec<u8>>, Error> {
+    crate::progress::clear();
+    let variable = env::var_os(PASSPHRASE_VARIABLE);
+    let mut passphrase = Zeroizing::new(match (file, variable) {
+        (Some(file), _) => read_file(file)?,
+        (None, Some(value)) => value.into_vec(),
+        _ if io::stdin().is_terminal() => rpassword::prompt_password("Passphrase: ")
+            .map_err(Error::io("read", "the terminal".as_ref()))?
+            .into_bytes(),
+        _ => {
+            return Err(Error::argument(
+                format!(
+                    "{} is encrypted, and there is no terminal to ask on",
+                    key.display()
+                ),
+                format!("give --passphrase-file FILE, or set {PASSPHRASE_VARIABLE}"),
+            ));
+        }
+    });
+    let end = passphrase.iter().position(|byte| b"\r\n".contains(byte));
+    passphrase.truncate(end.unwrap_or(usize::MAX));
+    remark("note: the store holds a CA's key decrypted, readable by its owner alone");
+    Ok(passphrase)
 }

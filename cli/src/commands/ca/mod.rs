@@ -1,7 +1,7 @@
 //! `certspan ca`
 
 mod csr;
-mod import;
+pub(crate) mod import;
 mod rotate;
 mod status;
 

@@ -6,6 +6,8 @@ mod supplied;
 
 pub use adopt::{AdoptOptions, adopt};
 pub use supplied::SuppliedCa;
+#[cfg(feature = "net")]
+pub(crate) use supplied::open_key;
 
 use crate::base::error::Error;
 use crate::base::text::list;

@@ -56,23 +56,16 @@ impl SuppliedCa {
         key: &[u8],
         passphrase: impl FnOnce() -> Result<P, Error>,
     ) -> Result<Self, Error> {
-        // An empty passphrase finds out, without asking, whether one would be of any use.
-        let key = match read_encrypted_key(key, b"") {
-            Err(KeyError::WrongPassphrase) => read_encrypted_key(key, passphrase()?.as_ref()),
-            read => read,
-        };
-        let key = key.map_err(|error| {
-            let help = match error {
-                KeyError::WrongPassphrase => "check the passphrase",
-                _ => "give the CA's key as PKCS#8, PKCS#1 or SEC1, in PEM or DER",
-            };
-            unusable(file, error.to_string(), help)
-        })?;
-        self.key = Some((file.to_owned(), key));
+        self.key = Some((file.to_owned(), open_key(file, key, passphrase)?));
         Ok(self)
     }
 
-    pub(super) fn holding(self, file: &str, key: PrivateKey) -> Self {
+    #[cfg(feature = "net")]
+    pub(crate) fn holds(&self, ca: &Certificate) -> bool {
+        self.certificates.contains(ca)
+    }
+
+    pub(crate) fn holding(self, file: &str, key: PrivateKey) -> Self {
         let key = Some((file.to_owned(), key));
         Self { key, ..self }
     }
@@ -178,6 +171,25 @@ fn describe(fault: &Fault) -> String {
         FaultKind::IssuerConstraint(rule) => format!("{offender} {rule}"),
         _ => format!("Go refuses {offender}: {}", fault.logged_as),
     }
+}
+
+pub(crate) fn open_key<P: AsRef<[u8]>>(
+    file: &str,
+    key: &[u8],
+    passphrase: impl FnOnce() -> Result<P, Error>,
+) -> Result<PrivateKey, Error> {
+    // An empty passphrase finds out, without asking, whether one would be of any use.
+    let key = match read_encrypted_key(key, b"") {
+        Err(KeyError::WrongPassphrase) => read_encrypted_key(key, passphrase()?.as_ref()),
+        read => read,
+    };
+    key.map_err(|error| {
+        let help = match error {
+            KeyError::WrongPassphrase => "check the passphrase",
+            _ => "give the CA's key as PKCS#8, PKCS#1 or SEC1, in PEM or DER",
+        };
+        unusable(file, error.to_string(), help)
+    })
 }
 
 pub(super) fn unusable(file: &str, cause: String, help: &str) -> Error {

@@ -227,6 +227,10 @@ impl<'c> Changes<'c> {
         self.ensure(&spec.path, file, reason, !is_same_set && !spec.reloads)?;
 
         self.revocation_list(spec, shared)?;
+        if let Some(path) = spec.signer.as_ref().filter(|_| trusted.len() > 1) {
+            let file = File::public(to_pem(trusted.first().copied()));
+            self.ensure(path, file, "the signing CA changes", false)?;
+        }
         if let Some(path) = &spec.ca_key {
             let ca = &self.inputs.cas[spec.cas[0]];
             let key = ca.issuer.key.as_ref().ok_or_else(|| {

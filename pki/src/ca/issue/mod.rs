@@ -6,6 +6,7 @@ mod cautions;
 mod external_etcd;
 mod files;
 mod key;
+mod kubeadm;
 mod leaf;
 mod lists;
 mod membership;

@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::cautions;
 use super::key::LeafKey;
 use super::membership::{self, MemberSteps};
 use super::plan::Plan;
+use super::{cautions, kubeadm};
 use crate::base::groups::distinct;
 use crate::base::text::{list, shell_word};
 use crate::model::inventory::folder_of;
@@ -109,6 +109,8 @@ pub(super) fn after_issue(plan: &Plan, actions: &[Action]) -> Vec<Step> {
     steps.extend(leftovers(plan, &staying));
     steps.extend(arrivals);
     steps.extend(restarts);
+    steps
+        .extend(kubeadm::new_sans(plan).filter(|_| inputs.blueprint.cluster.profile.is_kubeadms()));
     steps.push(Task::Validate.into());
     steps
 }
@@ -143,7 +145,11 @@ fn restarts(plan: &Plan, changes: &[&Action], is_ours: &dyn Fn(&&str) -> bool) -
         .clone()
         .filter_map(|change| change.node.as_deref())
         .collect();
-    let files = distinct(loaded_once.filter_map(|change| change.path.rsplit('/').next()));
+    let files = distinct(
+        loaded_once
+            .clone()
+            .filter_map(|change| change.path.rsplit('/').next()),
+    );
     let mut steps = Vec::new();
 
     let revoked = distinct(inputs.record.newly_revoked().map(|issued| &*issued.ca));
@@ -188,6 +194,10 @@ fn restarts(plan: &Plan, changes: &[&Action], is_ours: &dyn Fn(&&str) -> bool) -
         steps.push(Step::caution(
             "With fewer than three members, etcd has no quorum during each restart.",
         ));
+    }
+    if cluster.profile.is_kubeadms() && listed.is_empty() {
+        steps.extend(kubeadm::restarts(plan, loaded_once.copied()));
+        return steps;
     }
     let restart = Task::Restart {
         nodes: nodes.into_iter().map(str::to_owned).collect(),

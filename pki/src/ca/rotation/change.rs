@@ -215,6 +215,7 @@ impl<'a> Change<'a> {
             .iter()
             .flat_map(|step| successor::cautions(self.blueprint, step));
         report.steps.splice(..0, cautions);
+        super::kubeadm::add_steps(self.blueprint, &self.moves, &mut report.steps);
         report.cas = statuses(
             self.blueprint.cluster,
             &outcome.inventory,

@@ -12,6 +12,8 @@ mod change;
 #[cfg(feature = "net")]
 pub(crate) mod evidence;
 #[cfg(feature = "net")]
+mod kubeadm;
+#[cfg(feature = "net")]
 mod successor;
 
 #[cfg(feature = "net")]

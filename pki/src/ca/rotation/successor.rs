@@ -6,7 +6,6 @@ use crate::ca::authority::{Issuer, REQUESTED, common_name, path};
 use crate::ca::import::SuppliedCa;
 use crate::model::blueprint::Blueprint;
 use crate::model::inventory::Inventory;
-use crate::model::profile::Protocol;
 use crate::report::Step;
 use crate::x509::BACKDATE;
 use crate::x509::DistinguishedName;
@@ -44,12 +43,8 @@ pub(super) fn refuse_new_root(
 
 /// What must be read before the first stage is copied.
 pub(super) fn cautions(blueprint: &Blueprint, step: &Move) -> Vec<Step> {
-    let mut texts = Vec::new();
-    if step.from == 0 {
-        texts.extend(change_of_root(blueprint, step));
-        texts.extend(kubernetes(blueprint, step));
-    }
-    texts.into_iter().map(Step::caution).collect()
+    let text = change_of_root(blueprint, step).filter(|_| step.from == 0);
+    text.into_iter().map(Step::caution).collect()
 }
 
 fn change_of_root(blueprint: &Blueprint, step: &Move) -> Option<String> {
@@ -76,16 +71,4 @@ fn is_named_by_profile(blueprint: &Blueprint, step: &Move) -> bool {
 fn root_above(issuer: &Issuer) -> Option<&DistinguishedName> {
     let top = issuer.above.last().unwrap_or(&issuer.certificate);
     (!issuer.above.is_empty() || !top.is_self_issued()).then(|| top.issuer())
-}
-
-/// Kubernetes keeps this CA in places that no folder of the store reaches.
-fn kubernetes(blueprint: &Blueprint, step: &Move) -> Option<String> {
-    let profile = &blueprint.cluster.profile;
-    (profile.services.iter())
-        .filter(|service| service.protocol == Protocol::Kubernetes)
-        .find(|service| profile.certificates[service.certificate].ca == step.ca)?;
-    Some(format!(
-        "On a cluster with kubelets, these steps alone take every Node to NotReady. Before you copy, give kube-controller-manager a --cluster-signing-cert-file that holds only the CA of ca.key, and change it with that key at stage 2: it stops at a file of two. Before stage 2, put both CAs into each kubelet.conf and into the cluster-info ConfigMap, and restart the kubelets and pods. Before stage 3, each kubelet needs a client certificate from the new CA \"{}\".",
-        step.name
-    ))
 }

@@ -24,12 +24,12 @@ use crate::x509::verify::{covers, verify};
 
 /// How the dial's question is put.
 #[derive(Clone, Copy)]
-pub(super) enum Manner {
+pub(super) enum Manner<'a> {
     Request,
-    Grpc(grpc::Method),
+    Grpc(&'a grpc::Method),
 }
 
-pub(super) async fn connect(dial: &Dial, manner: Manner, timeout: Duration) -> Observation {
+pub(super) async fn connect(dial: &Dial, manner: Manner<'_>, timeout: Duration) -> Observation {
     let deadline = Instant::now() + timeout;
     let unconnected = |ending| Observation {
         ending,
@@ -94,7 +94,7 @@ async fn open(dial: &Dial) -> io::Result<TcpStream> {
 
 async fn converse(
     stream: TcpStream,
-    (dial, manner): (&Dial, Manner),
+    (dial, manner): (&Dial, Manner<'_>),
     recorder: &Arc<Recorder>,
     deadline: Instant,
     seen: &mut Observation,

@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
+use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
 use super::connection::{Manner, connect};
@@ -15,7 +16,7 @@ use crate::model::observation::{Ending, Observation};
 use crate::model::profile::{Protocol, Service};
 use crate::x509::Certificate;
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Dial {
     /// A name is sent as SNI, and an address is not, as in Go.
     pub(crate) host: Host,
@@ -40,7 +41,7 @@ pub(crate) struct Dial {
 }
 
 /// What a reply must be like to come from the service that was meant.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Expects {
     Anything,
     Http,
@@ -117,12 +118,59 @@ impl Dial {
         dial
     }
 
+    /// Makes this HTTP request with a JSON merge patch as its body.
+    pub(crate) fn patching(self, path: &str, patch: &str) -> Self {
+        let mut dial = self.asking(&format!("PATCH {path}"));
+        let head = format!(
+            "Content-Type: application/merge-patch+json\r\nContent-Length: {}",
+            patch.len()
+        );
+        let request = String::from_utf8_lossy(&dial.request).replace("Content-Length: 0", &head);
+        dial.request = (request + patch).into();
+        dial
+    }
+
+    /// Sends nothing to a server that `roots` do not vouch for.
+    pub(crate) fn only_under(self, roots: Vec<Certificate>) -> Self {
+        Self {
+            only_under: Some(roots),
+            ..self
+        }
+    }
+
+    /// Makes this call of etcd's client port, in gRPC alone.
+    pub(crate) fn calling(self, method: Method) -> Self {
+        Self {
+            method: Some(method),
+            request: Vec::new(),
+            ..self
+        }
+    }
+
     /// Asks etcd's client port for its members. The reply is the JSON gateway's.
     pub(crate) fn asking_for_members(self) -> Self {
         Self {
             method: Some(Method::MemberList),
             ..self.asking("POST /v3/cluster/member/list")
         }
+    }
+}
+
+/// Where dials are made from.
+pub(crate) trait Vantage: Sync {
+    fn dial_all(
+        &self,
+        dials: Vec<Dial>,
+        timeout: Duration,
+    ) -> impl Future<Output = Vec<Observation>> + Send;
+}
+
+/// This host.
+pub(crate) struct Here;
+
+impl Vantage for Here {
+    async fn dial_all(&self, dials: Vec<Dial>, timeout: Duration) -> Vec<Observation> {
+        dial_all(dials, timeout).await
     }
 }
 
@@ -156,6 +204,9 @@ pub(crate) async fn dial_all(dials: Vec<Dial>, timeout: Duration) -> Vec<Observa
 
 /// Connects again where one connection cannot tell two causes apart.
 async fn dial(mut dial: Dial, timeout: Duration) -> Observation {
+    if let Some(method) = dial.method.as_ref().filter(|_| dial.request.is_empty()) {
+        return connect(&dial, Manner::Grpc(method), timeout).await;
+    }
     let mut seen = connect(&dial, Manner::Request, timeout).await;
     if seen.ending == Ending::HandshakeStalled && !dial.in_small_packets {
         // Brief, so that a silent server costs little more than one timeout.
@@ -179,7 +230,7 @@ async fn dial(mut dial: Dial, timeout: Duration) -> Observation {
             seen.ending,
             Ending::ClosedAfterHandshake | Ending::Foreign(None | Some(404))
         );
-    let Some(method) = dial.method.filter(|_| may_want_grpc) else {
+    let Some(method) = dial.method.as_ref().filter(|_| may_want_grpc) else {
         return seen;
     };
     let second = connect(&dial, Manner::Grpc(method), timeout).await;

@@ -10,7 +10,8 @@ mod resolve;
 mod stand_in;
 mod tls;
 
-pub(crate) use dial::{Dial, dial_all, dials_at_once};
+pub(crate) use dial::{Dial, Here, Vantage, dial_all, dials_at_once};
+pub(crate) use grpc::Method;
 #[cfg(any(test, fuzzing))]
 pub(crate) use http::read as read_reply;
 pub(crate) use rendezvous::Rendezvous;

@@ -11,6 +11,7 @@ use rustls::version::{TLS12, TLS13};
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, NamedGroup, SignatureScheme as Wire,
 };
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use crate::base::error::Error;
 use crate::x509::Certificate;
@@ -18,7 +19,10 @@ use crate::x509::crypto::{Hash, PrivateKey, SignatureError, SignatureScheme};
 
 /// A chain with its key, presented whether or not the other side names its issuer, as etcd does.
 #[derive(Clone, Debug)]
-pub(crate) struct Credential(pub(super) Arc<CertifiedKey>);
+pub(crate) struct Credential(
+    pub(super) Arc<CertifiedKey>,
+    Option<(Vec<Certificate>, PrivateKey)>,
+);
 
 impl Credential {
     pub(crate) fn new(name: &str, chain: &[Certificate], key: &PrivateKey) -> Result<Self, Error> {
@@ -32,7 +36,38 @@ impl Credential {
             help: "use an ECDSA P-256 or P-384, Ed25519, or RSA key of at least 2,048 bits".into(),
         })?;
         let chain = chain.iter().map(|c| CertificateDer::from(c.der().to_vec()));
-        Ok(Self(Arc::new(CertifiedKey::new(chain.collect(), signer))))
+        Ok(Self(
+            Arc::new(CertifiedKey::new(chain.collect(), signer)),
+            None,
+        ))
+    }
+
+    /// One that lives for minutes, and so may be sent to a node to dial with. No other can be.
+    pub(crate) fn of_probe(
+        name: &str,
+        chain: &[Certificate],
+        key: &PrivateKey,
+    ) -> Result<Self, Error> {
+        Ok(Self(
+            Self::new(name, chain, key)?.0,
+            Some((chain.to_vec(), key.clone())),
+        ))
+    }
+}
+
+impl Serialize for Credential {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let (chain, key) =
+            (self.1.as_ref()).ok_or_else(|| ser::Error::custom("it is no probe's"))?;
+        (chain, key.pkcs8_der()).serialize(to)
+    }
+}
+
+impl<'de> Deserialize<'de> for Credential {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let (chain, key): (Vec<Certificate>, Vec<u8>) = Deserialize::deserialize(from)?;
+        let key = PrivateKey::from_der(&zeroize::Zeroizing::new(key)).map_err(de::Error::custom)?;
+        Self::new("a probe", &chain, &key).map_err(de::Error::custom)
     }
 }
 

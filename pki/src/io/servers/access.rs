@@ -82,6 +82,28 @@ pub(super) fn check(server: &mut Server, disk: &Disk) {
     }
 }
 
+/// The number of a user, and those of its groups, its own first.
+#[cfg(feature = "net")]
+pub(crate) fn ids_of(account: &Account) -> Option<(u32, Vec<u32>)> {
+    let (users, groups) = (table("/etc/passwd"), table("/etc/group"));
+    let (user, all) = ids(account, &users, &groups)?;
+    let number = |name: &String| {
+        groups
+            .iter()
+            .find(|row| row[0] == *name)
+            .map_or(name, |row| &row[2])
+            .parse()
+            .ok()
+    };
+    let usual = || {
+        users.iter().find(|row| row[2] == user.to_string())?[3]
+            .parse()
+            .ok()
+    };
+    let own = account.groups.first().map_or_else(usual, number);
+    Some((user, own.into_iter().chain(all).collect()))
+}
+
 /// The fields of each line. A static binary cannot ask a directory service.
 fn table(path: &str) -> Vec<Vec<String>> {
     let text = fs::read_to_string(path).unwrap_or_default();

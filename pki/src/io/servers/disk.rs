@@ -1,7 +1,7 @@
 //! Where a path that a setting names is to be found: on this host, or in a copy of another's folders.
 
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
@@ -22,6 +22,8 @@ pub(super) struct Disk<'f> {
     copies: Option<&'f Files>,
     /// The files that another has referred to.
     pub(super) used: RefCell<HashSet<String>>,
+    /// By path: texts that are about to replace what is there.
+    pub(super) coming: HashMap<String, String>,
 }
 
 impl<'f> Disk<'f> {
@@ -30,6 +32,7 @@ impl<'f> Disk<'f> {
         Self {
             copies: None,
             used: RefCell::default(),
+            coming: HashMap::new(),
         }
     }
 
@@ -37,6 +40,7 @@ impl<'f> Disk<'f> {
         Self {
             copies: Some(files),
             used: RefCell::default(),
+            coming: HashMap::new(),
         }
     }
 
@@ -114,7 +118,7 @@ impl<'f> Disk<'f> {
         let listed = self
             .copies
             .and_then(|files| files.items.get(located)?.settings.as_ref());
-        let bytes = match listed {
+        let bytes = match listed.map(|text| &**text).or(self.coming.get(located)) {
             Some(text) => Ok(text.as_bytes().to_vec().into()),
             None if fs::metadata(located).is_ok_and(|file| file.len() > MAX_BYTES as u64) => {
                 return Err(Text::Unread(PAST_THE_LIMIT.into()));

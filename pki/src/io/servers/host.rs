@@ -1,5 +1,6 @@
 //! This host's servers: those that run, and those that are meant to.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use super::disk::{Disk, names_in};
@@ -13,7 +14,22 @@ use crate::x509::{Certificate, read_certificates};
 
 /// `configs` are further files of settings. The result has one node.
 pub(crate) fn on_this_host(configs: &[PathBuf]) -> Result<(Found, Files), Error> {
-    let (disk, mut found) = (Disk::of_this_host(), Found::default());
+    look(configs, Disk::of_this_host(), None)
+}
+
+/// The same, as it will be once these `texts` are in place. A unit that names a file in `dir` is
+/// meant to run, whether it is enabled or not.
+pub(crate) fn once_installed(
+    texts: HashMap<String, String>,
+    dir: &str,
+) -> Result<(Found, Files), Error> {
+    let mut disk = Disk::of_this_host();
+    disk.coming = texts;
+    look(&[], disk, Some(dir))
+}
+
+fn look(configs: &[PathBuf], disk: Disk, dir: Option<&str>) -> Result<(Found, Files), Error> {
+    let mut found = Found::default();
     let running = processes::all(&disk, &mut found.skipped);
     let mut servers = units(running.iter().filter_map(|one| one.unit.clone()), &disk);
 
@@ -71,7 +87,6 @@ pub(crate) fn on_this_host(configs: &[PathBuf]) -> Result<(Found, Files), Error>
     );
     servers.extend(find::in_files(&texts, &disk, &mut found));
 
-    let mut started = Vec::new();
     for one in running {
         let free = servers
             .iter()
@@ -80,18 +95,12 @@ pub(crate) fn on_this_host(configs: &[PathBuf]) -> Result<(Found, Files), Error>
         let likest = free
             .filter_map(|(index, server)| Some((one.likeness(server)?, std::cmp::Reverse(index))))
             .max();
-        started.extend(
-            one.server
-                .process
-                .as_ref()
-                .map(|process| (process.id, one.started)),
-        );
         match likest {
             Some((_, index)) => one.merge_into(&mut servers[index.0]),
             None => servers.push(one.server),
         }
     }
-    drop_the_idle(&mut servers, &mut found);
+    drop_the_idle(&mut servers, &mut found, dir);
 
     let addresses = crate::io::host::addresses()?
         .into_iter()
@@ -104,12 +113,7 @@ pub(crate) fn on_this_host(configs: &[PathBuf]) -> Result<(Found, Files), Error>
         ..Node::default()
     };
     named::locate(&mut node, &disk);
-    for server in &mut node.servers {
-        let own = started
-            .iter()
-            .find(|(id, _)| server.process.as_ref().is_some_and(|own| own.id == *id));
-        own.inspect(|(_, time)| processes::note_changes(server, *time));
-    }
+    node.servers.iter_mut().for_each(processes::note_changes);
     found.nodes.push(node);
     let mut files = Files::default();
     named::load(&found.nodes, &mut files);
@@ -221,7 +225,7 @@ fn units(of_processes: impl Iterator<Item = String>, disk: &Disk) -> Vec<Server>
 }
 
 /// A package's unit that nobody enabled is no server, nor is one that another has replaced.
-fn drop_the_idle(servers: &mut Vec<Server>, found: &mut Found) {
+fn drop_the_idle(servers: &mut Vec<Server>, found: &mut Found, dir: Option<&str>) {
     let enabled = processes::enabled_units();
     let others = Vec::from_iter(
         servers
@@ -232,7 +236,14 @@ fn drop_the_idle(servers: &mut Vec<Server>, found: &mut Found) {
         let Runner::Unit(unit) = &server.runner else {
             return true;
         };
-        let is_meant = enabled.contains(unit) || server.source.starts_with("/etc/");
+        let uses = |dir| {
+            server
+                .settings
+                .iter()
+                .any(|own| paths::below(&own.value, dir).is_some())
+        };
+        let is_meant =
+            enabled.contains(unit) || server.source.starts_with("/etc/") || dir.is_some_and(uses);
         let has_files = server.settings.iter().any(|setting| setting.kind.is_file())
             || !server.mistakes.is_empty();
         let is_replaced = others.iter().any(|(program, runner, runs)| {

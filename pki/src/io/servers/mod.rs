@@ -10,7 +10,9 @@ mod named;
 mod processes;
 
 #[cfg(feature = "net")]
-pub(crate) use host::{of_kubeconfig, on_this_host, units_of_this_host};
+pub(crate) use access::ids_of;
+#[cfg(feature = "net")]
+pub(crate) use host::{of_kubeconfig, on_this_host, once_installed, units_of_this_host};
 
 use crate::base::groups::Groups;
 use crate::model::files::{Files, paths};

@@ -12,7 +12,6 @@ use crate::model::servers::{
 
 pub(super) struct Running {
     pub(super) server: Server,
-    pub(super) started: SystemTime,
     /// The systemd unit that it belongs to.
     pub(super) unit: Option<String>,
 }
@@ -73,6 +72,7 @@ fn read(id: u32, disk: &Disk, skipped: &mut Vec<(String, String)>) -> Option<Run
     server.process = Some(Process {
         id,
         age,
+        started: Some(started),
         outdated: Vec::new(),
     });
     let unit = groups
@@ -80,7 +80,6 @@ fn read(id: u32, disk: &Disk, skipped: &mut Vec<(String, String)>) -> Option<Run
         .rfind(|name| name.ends_with(".service"));
     Some(Running {
         server,
-        started,
         unit: unit.map(str::to_owned),
     })
 }
@@ -221,7 +220,10 @@ impl Running {
 }
 
 /// Marks the files that `server` reads only at start, and that have changed since.
-pub(super) fn note_changes(server: &mut Server, started: SystemTime) {
+pub(super) fn note_changes(server: &mut Server) {
+    let Some(started) = server.process.as_ref().and_then(|process| process.started) else {
+        return;
+    };
     // A kubelet writes its own kubeconfig soon after it starts.
     let is_young_kubelets = |kind| {
         server.program.bootstrap.is_some() && kind == crate::model::servers::Kind::Kubeconfig

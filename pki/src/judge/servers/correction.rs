@@ -83,6 +83,14 @@ impl Finding {
                     .replace("then no restart", "no restart"),
             )
     }
+
+    /// The same, where `apply` will restart the server once it is safe.
+    #[cfg(feature = "net")]
+    pub(super) fn correcting_first(self, corrections: &[Correction]) -> Self {
+        let steps = join(corrections.iter().map(|one| &one.instruction), "; ");
+        self.correcting(corrections)
+            .fix(format!("{steps}; then run `certspan apply`"))
+    }
 }
 
 /// A setting that `server` lacks, with no value, written as its others are.

@@ -5,6 +5,8 @@
 
 mod allowed_names;
 mod correction;
+#[cfg(feature = "net")]
+mod expectation;
 mod links;
 mod misnamed;
 mod mistakes;
@@ -18,6 +20,8 @@ mod urls;
 
 use std::collections::HashMap;
 
+#[cfg(feature = "net")]
+pub(crate) use expectation::{Expectation, for_joining};
 #[cfg(feature = "net")]
 pub(crate) use links::Forecast;
 #[cfg(feature = "net")]

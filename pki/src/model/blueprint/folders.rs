@@ -114,6 +114,7 @@ fn client_folder<'a>(cluster: &'a Description, client: &'a Client) -> Folder<'a>
             with_root: true,
             crl: None,
             ca_key: None,
+            signer: None,
             reloads: true,
         }],
         key_pairs: Vec::new(),
@@ -200,16 +201,19 @@ impl<'a> NodeExpansion<'a> {
     }
 
     fn bundle(&self, rule: &'a BundleRule) -> Result<BundleSpec<'a>, Error> {
+        let ca_key = match &rule.ca_key {
+            Some((path, scope)) if self.applies(scope)? => Some(self.claim(path)?),
+            _ => None,
+        };
+        let signer = rule.signer.as_ref().filter(|_| ca_key.is_some());
         Ok(BundleSpec {
             name: &rule.name,
             path: self.claim(&rule.path)?,
             cas: &rule.cas,
             with_root: rule.with_root,
             crl: rule.crl.as_ref().map(|crl| self.claim(crl)).transpose()?,
-            ca_key: match &rule.ca_key {
-                Some((path, scope)) if self.applies(scope)? => Some(self.claim(path)?),
-                _ => None,
-            },
+            ca_key,
+            signer: signer.map(|path| self.claim(path)).transpose()?,
             reloads: rule.reloads,
         })
     }
@@ -279,6 +283,9 @@ impl<'a> NodeExpansion<'a> {
             None => cluster.service_sans[certificate].clone(),
             Some(SanSource::Addresses) => node.addresses.iter().copied().map(Host::Ip).collect(),
             Some(SanSource::Names) => node.names.iter().cloned().map(Host::Name).collect(),
+            Some(SanSource::Hostnames) => {
+                node.names.iter().skip(1).cloned().map(Host::Name).collect()
+            }
             Some(SanSource::Extra) => node.extra_sans.clone(),
             Some(SanSource::Subnet) => (cluster.networks.iter())
                 .filter(|network| network.covers_subnet)

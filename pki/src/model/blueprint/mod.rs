@@ -157,6 +157,7 @@ impl Folder<'_> {
                 .into_iter()
                 .chain(&bundle.crl)
                 .chain(&bundle.ca_key)
+                .chain(&bundle.signer)
         });
         let key_pairs = (self.key_pairs.iter()).flat_map(|pair| [&pair.key, &pair.public_key]);
         let settings = self.settings.iter().map(|(path, _)| path);
@@ -195,6 +196,13 @@ impl LeafSpec<'_> {
     pub(crate) fn path(&self) -> &str {
         self.packaging.certificate_path()
     }
+
+    /// Whether Kubernetes lets it do everything, by its groups.
+    #[cfg(feature = "net")]
+    pub(crate) fn is_administrator(&self) -> bool {
+        let groups = self.subject.organizations();
+        groups.contains(&"system:masters") || groups.contains(&"kubeadm:cluster-admins")
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -212,7 +220,16 @@ pub(crate) struct BundleSpec<'a> {
     pub(crate) with_root: bool,
     pub(crate) crl: Option<String>,
     pub(crate) ca_key: Option<String>,
+    pub(crate) signer: Option<String>,
     pub(crate) reloads: bool,
+}
+
+#[cfg(feature = "net")]
+impl BundleSpec<'_> {
+    /// Where kubeadm would have left its CA's key.
+    pub(crate) fn kubeadms_key(&self) -> Option<String> {
+        Some(format!("{}.key", self.path.strip_suffix(".crt")?))
+    }
 }
 
 #[derive(Debug)]

@@ -173,6 +173,22 @@ impl ClusterBuilder {
             .set("proxy", "no-proxy", no_proxy)
     }
 
+    /// Sets who owns the files that `apply` installs, as `USER` or `USER:GROUP`.
+    pub fn owner(self, owner: &str) -> Self {
+        self.set("deploy", "owner", owner)
+    }
+
+    /// Sets the shell command with which `apply` starts or restarts a server, like `etcd`.
+    pub fn restart(mut self, server: &str, command: &str) -> Self {
+        self.0["deploy"]["restart"][server] = command.into();
+        self
+    }
+
+    /// Sets whether `apply` has each node make and keep its own keys.
+    pub fn node_keys(self, stay_on_nodes: bool) -> Self {
+        self.set("deploy", "node-keys", stay_on_nodes)
+    }
+
     fn set(mut self, table: &str, key: &str, value: impl Into<Value>) -> Self {
         self.0[table][key] = value.into();
         self
@@ -272,6 +288,12 @@ impl Node {
     /// Sets whether it is gone for good, so that its certificates are revoked.
     pub fn retired(mut self, is_retired: bool) -> Self {
         self.0["retired"] = is_retired.into();
+        self
+    }
+
+    /// Sets what the transport calls this host, in place of its name.
+    pub fn ssh(mut self, host: &str) -> Self {
+        self.0["ssh"] = host.into();
         self
     }
 

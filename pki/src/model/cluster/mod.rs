@@ -108,6 +108,7 @@ pub(crate) struct Description {
     pub(crate) kubernetes: Kubernetes,
     /// What the nodes are configured with.
     pub(crate) proxy: ProxyVariables,
+    pub(crate) deploy: Deploy,
     /// By certificate rule: the rendered `service-sans`.
     pub(crate) service_sans: Vec<Vec<Host>>,
     /// The node that has each address and name.
@@ -183,6 +184,11 @@ pub(crate) struct Node {
     pub(crate) extra_sans: Vec<Host>,
     pub(crate) join: bool,
     pub(crate) advertised: Host,
+    #[cfg_attr(
+        not(feature = "net"),
+        expect(dead_code, reason = "only `apply` reads it")
+    )]
+    pub(crate) ssh: Option<String>,
 }
 
 impl Node {
@@ -245,6 +251,20 @@ pub(crate) struct Kubernetes {
     pub(crate) external_ca: bool,
     pub(crate) external_etcd: bool,
     pub(crate) kubelet_certs: bool,
+}
+
+/// How `apply` treats the hosts.
+#[derive(Debug, Default)]
+#[cfg_attr(
+    not(feature = "net"),
+    expect(dead_code, reason = "only `apply` reads it")
+)]
+pub(crate) struct Deploy {
+    /// `USER` or `USER:GROUP`.
+    pub(crate) owner: Option<String>,
+    /// Each server's name, with a shell command.
+    pub(crate) restart: Vec<(String, String)>,
+    pub(crate) node_keys: bool,
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use super::{Description, Members, Network, Node, Shared, advertise, can_cover, check, settings};
 use crate::base::document::{self, Field, Located, Mistakes, Table};
 use crate::base::error::Error;
-use crate::base::name::{Host, Hostname, parse_address, parse_network};
+use crate::base::name::{Host, Hostname, check_ssh_host, parse_address, parse_network};
 use crate::base::text;
 use crate::model::profile::{Profile, Protocol, Role, Rules};
 
@@ -97,7 +97,7 @@ fn read_root(
     };
     let keys = settings::keys(root, rules);
     let kubernetes = settings::kubernetes(root);
-    let proxy = settings::proxy(root);
+    let (proxy, deploy) = (settings::proxy(root), settings::deploy(root));
     let Some(Profile(profile, _)) = profile else {
         return Ok(None);
     };
@@ -122,6 +122,7 @@ fn read_root(
         keys,
         kubernetes,
         proxy,
+        deploy,
         service_sans: Vec::new(),
         owners,
     };
@@ -167,6 +168,7 @@ pub(super) struct NodeEntry<'a> {
     pub(super) extra_sans: Vec<Located<Host>>,
     pub(super) advertise: Option<Field<'a>>,
     pub(super) join: bool,
+    ssh: Option<String>,
     retired: bool,
 }
 
@@ -183,6 +185,7 @@ impl NodeEntry<'_> {
             names: values(&self.names),
             extra_sans: values(&self.extra_sans),
             join: self.join,
+            ssh: self.ssh.clone(),
             advertised: advertised.unwrap_or_else(|| Host::Name(self.name.value.clone())),
         }
     }
@@ -198,6 +201,9 @@ fn read_node<'a>(field: Field<'a>, domain: Option<&Hostname>) -> Option<NodeEntr
     let role = table
         .get("role")
         .and_then(|f| f.choice("role", &Role::CHOICES));
+    let ssh = table
+        .get("ssh")
+        .and_then(|field| field.parsed(check_ssh_host));
     let (join, retired) = (table.flag("join"), table.flag("retired"));
 
     let name = name?;
@@ -226,6 +232,7 @@ fn read_node<'a>(field: Field<'a>, domain: Option<&Hostname>) -> Option<NodeEntr
         extra_sans,
         advertise: table.get("advertise"),
         join,
+        ssh: ssh.map(|host| host.value),
         retired,
     })
 }
@@ -293,7 +300,7 @@ fn values<T: Clone>(located: &[Located<T>]) -> Vec<T> {
     located.iter().map(|item| item.value.clone()).collect()
 }
 
-const ROOT_KEYS: [&str; 14] = [
+const ROOT_KEYS: [&str; 15] = [
     "version",
     "name",
     "profile",
@@ -308,9 +315,10 @@ const ROOT_KEYS: [&str; 14] = [
     "keys",
     "kubernetes",
     "proxy",
+    "deploy",
 ];
 
-const NODE_KEYS: [&str; 8] = [
+const NODE_KEYS: [&str; 9] = [
     "name",
     "addresses",
     "hostnames",
@@ -319,4 +327,5 @@ const NODE_KEYS: [&str; 8] = [
     "role",
     "advertise",
     "retired",
+    "ssh",
 ];

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::{Keys, Kubernetes};
+use super::{Deploy, Keys, Kubernetes};
 use crate::base::document::{Field, Mistakes, Table};
 use crate::base::name::{Host, Hostname, parse_network};
 use crate::base::text;
@@ -153,6 +153,20 @@ pub(super) fn proxy(root: &Table) -> ProxyVariables {
         _ => field.text(),
     });
     ProxyVariables::in_both_cases(url("https"), url("http"), &no_proxy.join(","))
+}
+
+pub(super) fn deploy(root: &Table) -> Deploy {
+    let keys = ["owner", "restart", "node-keys"];
+    let Some(table) = root.get("deploy").and_then(|f| f.table("[deploy]", &keys)) else {
+        return Deploy::default();
+    };
+    let commands = table.get("restart").map(Field::entries).unwrap_or_default();
+    let command = |field: Field| Some((field.key().to_owned(), field.text()?.to_owned()));
+    Deploy {
+        owner: table.get("owner").and_then(Field::text).map(str::to_owned),
+        restart: commands.into_iter().filter_map(command).collect(),
+        node_keys: table.flag("node-keys"),
+    }
 }
 
 /// The profile's clients, then the file's; one of the same name takes the profile's place.

@@ -156,6 +156,13 @@ impl Rules {
         roles.any(|role| *role == Role::Etcd)
     }
 
+    /// Whether its files lie as kubeadm's do, so that kubeadm's manifests and kubelets go with them.
+    pub(crate) fn is_kubeadms(&self) -> bool {
+        self.api_server().is_some()
+            && self.holds("pki/ca.crt")
+            && self.holds("controller-manager.conf")
+    }
+
     /// In words, the CA keys and shared keys that a node of this role may get.
     pub(crate) fn signing_keys(&self, role: Role) -> Vec<String> {
         let has = |scope: &Scope| scope.roles.contains(&role);
@@ -171,7 +178,12 @@ impl Rules {
         let mut paths: Vec<_> = self.files.iter().map(|file| &file.path).collect();
         for bundle in &self.bundles {
             let ca_key = bundle.ca_key.iter().map(|(path, _)| path);
-            paths.extend(ca_key.chain(&bundle.crl).chain([&bundle.path]));
+            paths.extend(
+                ca_key
+                    .chain(&bundle.signer)
+                    .chain(&bundle.crl)
+                    .chain([&bundle.path]),
+            );
         }
         for CertificateRule { packaging, .. } in &self.certificates {
             paths.extend([packaging.certificate_path(), packaging.key_path()]);
@@ -235,6 +247,8 @@ pub(crate) struct BundleRule {
     pub(crate) crl: Option<Template>,
     /// For the few nodes that sign for themselves: where the first CA's key goes.
     pub(crate) ca_key: Option<(Template, Scope)>,
+    /// Beside that key, while the bundle holds several CAs: the key's own certificate, alone.
+    pub(crate) signer: Option<Template>,
     /// Its reader takes a new file without a restart.
     pub(crate) reloads: bool,
 }
@@ -261,6 +275,8 @@ pub(crate) struct CertificateRule {
 pub(crate) enum SanSource {
     Addresses,
     Names,
+    /// Those, without the node's bare name.
+    Hostnames,
     Extra,
     Subnet,
     Loopback,

@@ -152,6 +152,7 @@ impl Reader {
             "with-root",
             "crl",
             "ca-key",
+            "signer",
             "reloads",
         ];
         let table = field.table("a bundle", &keys)?;
@@ -165,6 +166,7 @@ impl Reader {
             cas: table.require_list("cas", |field| refer(field, "CA", &self.cas)),
             with_root: table.flag("with-root"),
             crl: table.get("crl").and_then(|f| self.templates.compile(f)),
+            signer: table.get("signer").and_then(|f| self.templates.compile(f)),
             reloads: table.flag("reloads"),
             name: read_name(&table)?,
             path: self.template(&table, "path")?,
@@ -367,9 +369,10 @@ const CERTIFICATE_KEYS: [&str; 15] = [
     "reloads",
 ];
 
-const SAN_SOURCES: [(&str, SanSource); 6] = [
+const SAN_SOURCES: [(&str, SanSource); 7] = [
     ("addresses", SanSource::Addresses),
     ("names", SanSource::Names),
+    ("hostnames", SanSource::Hostnames),
     ("extra", SanSource::Extra),
     ("subnet", SanSource::Subnet),
     ("loopback", SanSource::Loopback),

@@ -97,6 +97,12 @@ pub(crate) struct Process {
     pub(crate) id: u32,
     /// For how long it has run, in seconds.
     pub(crate) age: u64,
+    #[cfg_attr(
+        not(feature = "net"),
+        expect(dead_code, reason = "only its own host reads it")
+    )]
+    #[serde(skip)]
+    pub(crate) started: Option<std::time::SystemTime>,
     /// The flags that it was started with otherwise than they are set now.
     pub(crate) outdated: Vec<String>,
 }

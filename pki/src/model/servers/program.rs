@@ -23,6 +23,12 @@ pub(crate) struct Program {
     pub(crate) tokens: Option<TokenRule>,
     pub(crate) signs: Option<SigningRule>,
     pub(crate) bootstrap: Option<BootstrapRule>,
+    /// What answers 200 once it works, on its `bind-address` and `secure-port`.
+    #[cfg_attr(
+        not(feature = "net"),
+        expect(dead_code, reason = "only a dial reads it")
+    )]
+    pub(crate) health: Option<String>,
     /// Further URLs that must not go to a proxy.
     #[serde(default)]
     pub(crate) direct: Vec<String>,

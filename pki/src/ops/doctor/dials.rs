@@ -285,7 +285,7 @@ fn plan(node: &Node) -> Vec<Call> {
     calls
 }
 
-pub(super) fn dial_as(
+pub(crate) fn dial_as(
     server: &Server,
     rule: &'static CallerRule,
     files: &Files,

@@ -15,8 +15,9 @@ use crate::base::timestamp::Timestamp;
 use crate::io::servers;
 use crate::judge::Judge;
 use crate::ops::validate::record_membership;
-use crate::report::Report;
-use snapshot::Snapshot;
+use crate::report::{Finding, Report, Severity};
+pub(crate) use dials::dial_as;
+pub(crate) use snapshot::{Examine, Snapshot};
 
 /// A diagnosis of a cluster that any tool made, with no cluster file. It changes nothing.
 ///
@@ -121,13 +122,15 @@ impl Doctor {
         record_membership(&mut report, &survey);
         Ok(report)
     }
+}
 
-    /// What [`Self::run`] sees of this host, as the text that a host sends over SSH. It holds no
-    /// private key, and only the same release reads it.
-    pub async fn collect(&self) -> Result<String, Error> {
-        let snapshot = Snapshot::take(servers::on_this_host(&self.configs)?, self.timeout).await;
-        Ok(ssh::encode(&snapshot))
-    }
+/// The errors that one host shows, as `doctor` on it would give them.
+pub(crate) fn errors_in(snapshot: Snapshot) -> Vec<Finding> {
+    let (report, _) = verdict::reach(Judge::new(None, snapshot.clock), vec![snapshot]);
+    let findings = report.findings.into_iter();
+    findings
+        .filter(|finding| finding.severity == Severity::Error)
+        .collect()
 }
 
 const NONE_FOUND: &str = "no process, unit or static pod of etcd or Kubernetes was found; name the \

@@ -6,23 +6,57 @@ use serde::{Deserialize, Serialize};
 
 use super::dials::{self, Dialling, MemberList};
 use crate::base::timestamp::Timestamp;
+use crate::io::remote::{Session, requests};
 use crate::io::servers::Found;
 use crate::model::files::{Files, Item, KubeconfigPaths};
+use crate::report::{Code, Finding};
+
+/// Asks a host for its snapshot.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Examine {
+    /// For one dial.
+    pub(crate) timeout: Duration,
+}
+
+requests! { Examine = "examine" -> Snapshot; }
+
+impl Examine {
+    pub(crate) async fn ask(
+        &self,
+        session: &Session,
+        host: &str,
+    ) -> Result<Snapshot, Box<Finding>> {
+        let snapshot = session
+            .ask(self, Duration::from_secs(60) + 10 * self.timeout)
+            .await?;
+        if matches!(&snapshot.found.nodes[..], [node] if node.servers.len() <= 1_000) {
+            return Ok(snapshot);
+        }
+        let finding = Finding::error(
+            Code::Unreachable,
+            format!("{host} sent a reply that is not of one host"),
+        );
+        Err(finding
+            .about([host])
+            .fix("run `certspan doctor` on the host itself")
+            .into())
+    }
+}
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Snapshot {
+pub(crate) struct Snapshot {
     /// With one node.
-    pub(super) found: Found,
-    pub(super) items: Vec<Item>,
+    pub(crate) found: Found,
+    pub(crate) items: Vec<Item>,
     pub(super) kubeconfigs: Vec<KubeconfigPaths>,
     pub(super) dials: Vec<Dialling>,
     pub(super) member_lists: Vec<MemberList>,
-    pub(super) is_root: bool,
-    pub(super) clock: Timestamp,
+    pub(crate) is_root: bool,
+    pub(crate) clock: Timestamp,
 }
 
 impl Snapshot {
-    pub(super) async fn take((mut found, files): (Found, Files), timeout: Duration) -> Self {
+    pub(crate) async fn take((mut found, files): (Found, Files), timeout: Duration) -> Self {
         let (mut dials, mut member_lists) = (Vec::new(), Vec::new());
         for node in &mut found.nodes {
             member_lists.extend(dials::ask_members(node, &files, timeout).await);
@@ -43,8 +77,14 @@ impl Snapshot {
         self.found.garbled.is_empty() && self.found.nodes.iter().all(|node| node.servers.is_empty())
     }
 
+    pub(crate) fn is_same_host(&self, other: &Self) -> bool {
+        let [one, other] =
+            [self, other].map(|own| own.found.nodes.first().map(|node| &node.addresses));
+        one == other
+    }
+
     /// Names the node, and makes each path `NAME:/PATH`, so that several hosts' stay apart.
-    pub(super) fn label(&mut self, name: &str) {
+    pub(crate) fn label(&mut self, name: &str) {
         let label = |path: &mut String| path.insert_str(0, &format!("{name}:"));
         self.items.iter_mut().for_each(|item| label(&mut item.path));
         self.kubeconfigs

@@ -114,7 +114,7 @@ pub(crate) fn probe_credential(issuer: &Issuer) -> Result<(Vec<Certificate>, Cre
     probe_named(issuer, PROBE_NAME, Vec::new())
 }
 
-pub(super) fn probe_named(
+pub(crate) fn probe_named(
     issuer: &Issuer,
     common_name: &str,
     sans: Vec<Host>,
@@ -142,6 +142,6 @@ pub(super) fn probe_named(
         .into_iter()
         .chain(issuer.intermediates().cloned())
         .collect();
-    let credential = Credential::new(WHAT, &chain, &key)?;
+    let credential = Credential::of_probe(WHAT, &chain, &key)?;
     Ok((chain, credential))
 }

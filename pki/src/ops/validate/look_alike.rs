@@ -7,7 +7,7 @@ use crate::base::error::Error;
 use crate::base::groups::distinct;
 use crate::base::name::Host;
 use crate::ca::authority::Issuer;
-use crate::io::probe::{Credential, Dial, dial_all};
+use crate::io::probe::{Credential, Dial, Vantage};
 use crate::model::observation::{Alert, Ending, Observation};
 use crate::model::profile::Protocol;
 use crate::x509::Certificate;
@@ -35,6 +35,7 @@ pub(crate) fn may_be_for_its_name(protocol: Protocol, seen: &Observation) -> boo
 
 /// For each retry, the first attempt that got past the list of names, if one did.
 pub(crate) async fn dial(
+    from: &impl Vantage,
     retries: &[Retry<'_>],
     timeout: Duration,
 ) -> Result<Vec<Option<Attempt>>, Error> {
@@ -56,7 +57,7 @@ pub(crate) async fn dial(
         if dials.is_empty() {
             continue;
         }
-        let observations = dial_all(dials, timeout).await;
+        let observations = from.dial_all(dials, timeout).await;
         for ((index, chain, credential), observation) in made.into_iter().zip(observations) {
             if !matches!(observation.ending, Ending::Alert(_)) {
                 attempts[index] = Some(Attempt {

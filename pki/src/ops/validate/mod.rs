@@ -26,7 +26,7 @@ use tokio::time::Instant;
 pub(crate) use calls::{Call, judge_all};
 pub(crate) use credentials::Dialler;
 use credentials::Given;
-pub(crate) use credentials::probe_credential;
+pub(crate) use credentials::{probe_credential, probe_named};
 pub(crate) use members::{note_state, record as record_membership};
 
 use crate::base::error::Error;

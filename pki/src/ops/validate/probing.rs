@@ -76,7 +76,8 @@ impl Session<'_> {
                 });
             }
         }
-        let attempts = look_alike::dial(&retries, self.options.timeout).await?;
+        let attempts =
+            look_alike::dial(&crate::io::probe::Here, &retries, self.options.timeout).await?;
         let by_call: Groups<_, _> = (about.into_iter().zip(attempts))
             .map(|((index, caller), attempt)| (index, (caller, attempt)))
             .collect();

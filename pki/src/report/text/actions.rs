@@ -6,7 +6,7 @@ use super::{BAD, BOLD, DIM, DOUBTFUL, GOOD, MOST, Page};
 use crate::base::groups::Groups;
 use crate::base::text::{count, list};
 use crate::model::inventory::folder_of;
-use crate::report::{ActionKind, Report, StepKind};
+use crate::report::{ActionKind, Report, Step, StepKind};
 
 pub(super) fn write(page: &mut Page, report: &Report) {
     // One row for the files of a folder that change for one reason.
@@ -46,6 +46,18 @@ pub(super) fn write(page: &mut Page, report: &Report) {
 }
 
 pub(super) fn summary(report: &Report) -> Vec<String> {
+    let on_hosts = [(&report.planned, "planned"), (&report.applied, "done")].into_iter();
+    let on_hosts = on_hosts.filter(|(steps, _)| !steps.is_empty());
+    let on_hosts = Vec::from_iter(
+        on_hosts.map(|(steps, state)| format!("{} {state}", count(steps.len(), "step"))),
+    );
+    match report.changes().next() {
+        None if !on_hosts.is_empty() => on_hosts,
+        _ => [of_the_store(report), on_hosts].concat(),
+    }
+}
+
+fn of_the_store(report: &Report) -> Vec<String> {
     if report.actions.is_empty() {
         return Vec::new();
     }
@@ -63,12 +75,12 @@ pub(super) fn summary(report: &Report) -> Vec<String> {
     }
 }
 
-pub(super) fn write_steps(page: &mut Page, report: &Report) {
-    if report.steps.is_empty() {
+pub(super) fn write_steps(page: &mut Page, heading: &str, steps: &[Step]) {
+    if steps.is_empty() {
         return;
     }
-    page.heading("Next");
-    for (index, step) in report.steps.iter().enumerate() {
+    page.heading(heading);
+    for (index, step) in steps.iter().enumerate() {
         let style = if step.kind == StepKind::Caution {
             DOUBTFUL
         } else {

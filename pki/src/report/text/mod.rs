@@ -27,6 +27,8 @@ pub(super) fn render(report: &Report, coloured: bool) -> String {
         coloured,
     };
     actions::write(&mut page, report);
+    actions::write_steps(&mut page, "Planned steps", &report.planned);
+    actions::write_steps(&mut page, "Done", &report.applied);
     // A receipt is about files, and its links are all predicted to work. A refusal is about links,
     // though it may list the files of an interrupted change.
     let is_receipt = !report.refused && !report.actions.is_empty();
@@ -50,7 +52,7 @@ pub(super) fn render(report: &Report, coloured: bool) -> String {
     findings::write(&mut page, report);
     write_skipped(&mut page, report);
     write_verdict(&mut page, report);
-    actions::write_steps(&mut page, report);
+    actions::write_steps(&mut page, "Next", &report.steps);
     page.text
 }
 

@@ -1,0 +1,128 @@
+//! Looking at a node before anything is changed.
+
+use std::path::Path;
+
+use super::Trouble;
+use super::daemons::{API_SERVER, ETCD};
+use super::home::{Home, chain};
+use super::requests::{Daemon, Sight};
+use super::wanted::Survey;
+use crate::base::timestamp::Timestamp;
+use crate::io::install::Target;
+use crate::judge::replacement::Replacement;
+use crate::judge::servers::Expectation;
+use crate::model::files::paths;
+use crate::model::servers::Server;
+use crate::x509::RevocationList;
+
+impl Home<'_> {
+    pub(super) async fn look(&self, dials: bool) -> Result<Sight, Trouble> {
+        let (folder, survey) = (self.folder()?, self.survey()?);
+        let (offer, offered, installed) = (&self.visit.offer, self.offered(), self.installed());
+        let replacement = Replacement {
+            folder,
+            dir: self.blueprint.cluster.install_dir(),
+            installed: &installed,
+            offered: &offered,
+        };
+        let lists = folder
+            .bundles
+            .iter()
+            .filter_map(|bundle| RevocationList::parse(offered.get(bundle.crl.as_ref()?)?).ok());
+        let leaves = Vec::from_iter(
+            folder
+                .leaves
+                .iter()
+                .flat_map(|leaf| chain(&leaf.packaging, &installed).into_iter().next()),
+        );
+        let differing = survey
+            .files
+            .iter()
+            .filter(|file| file.differs || file.is_misowned());
+        let mut sight = Sight {
+            differing: differing
+                .map(|file| {
+                    paths::below(&file.path, replacement.dir)
+                        .unwrap_or(&file.path)
+                        .to_owned()
+                })
+                .collect(),
+            is_unproved: !survey.unproved().is_empty(),
+            is_revoked: lists
+                .into_iter()
+                .any(|list| leaves.iter().any(|leaf| list.contains(leaf))),
+            is_sound: replacement.is_sound(Timestamp::now()),
+            daemons: self.daemons(&survey),
+            has_data: self.server(&survey, ETCD).and_then(has_data),
+            contradictions: survey.findings.clone(),
+            conflicts: replacement.conflicts(&offer.known_cas, Timestamp::now()),
+            lost_revocations: replacement.lost_revocations(&offer.revoked_serials),
+            api_works: false,
+            kubelet_key: survey.kubelet_key.clone(),
+            left_behind: self.left_behind(&survey),
+            ca_keys: self.kept_ca_keys(folder),
+        };
+        for server in sight
+            .daemons
+            .iter()
+            .filter_map(|daemon| daemon.server.as_ref())
+        {
+            sight
+                .contradictions
+                .extend(self.expectation(&survey).check(server));
+        }
+        if sight.daemons.is_empty() && !self.is_kubernetes() {
+            // Something reads these files, and nothing says how to restart it.
+            let outdated = self.read_at_start(&survey);
+            sight.daemons.extend((!outdated.is_empty()).then(|| Daemon {
+                name: "its server".into(),
+                server: None,
+                can_restart: false,
+                outdated,
+            }));
+        }
+        if dials {
+            sight.api_works = sight.daemon(API_SERVER).is_some() && self.api_works().await;
+            let is_settled = sight.differing.is_empty() && !sight.is_unproved;
+            for daemon in sight
+                .daemons
+                .iter_mut()
+                .filter(|own| is_settled && own.outdated.is_empty() && !own.is_stopped())
+            {
+                daemon.outdated.extend(self.not_loaded(daemon).await);
+            }
+        }
+        Ok(sight)
+    }
+
+    pub(super) fn expectation<'e>(&'e self, survey: &'e Survey) -> Expectation<'e> {
+        Expectation {
+            blueprint: &self.blueprint,
+            node: self.visit.node.unwrap_or_default(),
+            is_same_file: |one, other| Target::of(one) == Target::of(other),
+            will_exist: Box::new(|path| {
+                Path::new(paths::file_of(path)).exists()
+                    || survey.file_at(paths::file_of(path)).is_some()
+            }),
+        }
+    }
+}
+
+/// `wal.Exist`, by which etcd tells a restart from a first start.
+fn has_data(etcd: &Server) -> Option<bool> {
+    let unset = || {
+        etcd.lacks("data-dir")
+            .then(|| format!("{}.etcd", etcd.value("name").unwrap_or("default")))
+    };
+    let data = || Some(etcd.value("data-dir").map(str::to_owned).or_else(unset)? + "/member/wal");
+    let folder = etcd.outside(&etcd.value("wal-dir").map(str::to_owned).or_else(data)?)?;
+    match std::fs::read_dir(&folder) {
+        Ok(entries) => Some(
+            entries
+                .flatten()
+                .any(|entry| entry.path().extension().is_some_and(|own| own == "wal")),
+        ),
+        Err(error) => (error.kind() == std::io::ErrorKind::NotFound && folder.starts_with('/'))
+            .then_some(false),
+    }
+}
