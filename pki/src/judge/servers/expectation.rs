@@ -6,8 +6,9 @@ use crate::base::text::{join, list};
 use crate::base::url::Url;
 use crate::model::blueprint::Blueprint;
 use crate::model::files::paths;
+use crate::model::profile::Content;
 use crate::model::servers::program::ListenerRule;
-use crate::model::servers::{Server, Service, Setting};
+use crate::model::servers::{Runner, Server, Service, Setting};
 use crate::model::topology::Route;
 use crate::report::{Code, Finding, Severity};
 
@@ -21,6 +22,9 @@ pub(crate) struct Expectation<'a> {
 
 impl Expectation<'_> {
     pub(crate) fn check(&self, server: &Server) -> Vec<Finding> {
+        if let Some(finding) = self.unread_settings(server) {
+            return vec![self.on_node(finding)];
+        }
         let mut findings = Vec::new();
         for rule in &server.program.listeners {
             let is_it = |route: &&Route| match rule.service.protocol() {
@@ -45,6 +49,20 @@ impl Expectation<'_> {
             .into_iter()
             .map(|finding| self.on_node(finding))
             .collect()
+    }
+
+    /// One finding, where the profile writes all that a unit lacks.
+    fn unread_settings(&self, server: &Server) -> Option<Finding> {
+        let (folder, variable) = (&self.blueprint.folders[self.node], server.program.variable("cert-file")?);
+        let sets_it = |content: &Content| matches!(content, Content::Env(all) if all.iter().any(|(name, _)| *name == variable));
+        let (path, _) = folder.settings.iter().find(|(_, rule)| sets_it(&rule.content))?;
+        let path = paths::join(self.blueprint.cluster.install_dir(), folder.relative(path));
+        let has_none = server.settings.iter().all(|own| !own.kind.is_file()) && server.unread.is_empty();
+        (has_none && matches!(server.runner, Runner::Unit(_))).then(|| {
+            Finding::error(Code::SettingWrong, format!("{} does not read {path}", server.program.name))
+                .about([&server.source])
+                .fix(format!("under [Service] in {}, write `EnvironmentFile={path}`; then run `certspan apply`", server.source))
+        })
     }
 
     fn files(&self, server: &Server, rule: &ListenerRule, route: &Route) -> Vec<Finding> {

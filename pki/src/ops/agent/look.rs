@@ -47,6 +47,7 @@ impl Home<'_> {
                         .to_owned()
                 })
                 .collect(),
+            has_new_leaves: survey.files.iter().any(|file| file.differs && file.is_leaf),
             is_unproved: !survey.unproved().is_empty(),
             is_revoked: lists
                 .into_iter()

@@ -123,6 +123,8 @@ pub(crate) struct Look {
 pub(crate) struct Sight {
     /// The files that would be written.
     pub(crate) differing: Vec<String>,
+    /// A certificate or its key is among them.
+    pub(crate) has_new_leaves: bool,
     /// An earlier run installed files, and did not prove them.
     pub(crate) is_unproved: bool,
     /// The offered revocation lists name a certificate that it uses.

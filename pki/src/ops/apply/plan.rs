@@ -205,13 +205,14 @@ impl Seen<'_> {
             _ => 3 + u8::from(self.health.get(&work.node).is_some_and(|own| own.is_leader)),
         };
         updates.sort_by_key(rank);
-        let is_revoked =
-            |work: &&Work| self.sights[&work.node].is_revoked && self.is_healthy(work.node);
-        let staying = updates
-            .iter()
-            .filter(|(_, moving)| moving.is_none())
-            .map(|(work, _)| work);
-        let refreshes = Vec::from_iter(staying.filter(is_revoked).cloned().map(Turn::Refresh));
+        let will_change = !joins.is_empty() || updates.iter().any(|(_, moving)| moving.is_some());
+        let goes_ahead = |(work, moving): &&(Work, Option<Move>)| {
+            let (sight, node) = (&self.sights[&work.node], &self.blueprint.cluster.nodes[work.node]);
+            // Until it has moved, it is dialled at its old address.
+            let is_still_covered = |own: &Move| Url::parse(&own.from).is_some_and(|url| node.hosts().any(|host| host == url.host));
+            (sight.is_revoked || will_change && sight.has_new_leaves) && self.is_healthy(work.node) && moving.as_ref().is_none_or(is_still_covered)
+        };
+        let refreshes = Vec::from_iter(updates.iter().filter(goes_ahead).map(|(work, _)| Turn::Refresh(work.clone())));
         let later = updates.split_off(updates.partition_point(|own| rank(own) < 2));
         let moves = updates.split_off(updates.partition_point(|own| rank(own) < 1));
         let update = |(work, moving)| Turn::Update(work, moving);

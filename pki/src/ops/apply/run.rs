@@ -114,11 +114,11 @@ impl<'a> Run<'a> {
             .sights
             .iter()
             .filter(|(node, _)| self.is_chosen[**node]);
-        self.heed(
-            chosen
-                .flat_map(|(_, sight)| sight.contradictions.clone())
-                .collect(),
-        )?;
+        let mut contradictions = Vec::from_iter(chosen.flat_map(|(_, sight)| sight.contradictions.clone()));
+        for finding in contradictions.iter_mut().filter(|_| self.options.files_only) {
+            finding.severity = finding.severity.min(Severity::Warning);
+        }
+        self.heed(contradictions)?;
         stop_at(Vec::from_iter(
             self.sights
                 .values()

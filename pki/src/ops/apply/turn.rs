@@ -14,7 +14,8 @@ pub(super) enum Turn {
     Rehearse(Vec<usize>),
     /// All at once, since there is no quorum to keep.
     Revive(Vec<Work>),
-    /// A node's new certificates alone, before any other gets the list that revokes its old ones.
+    /// A node's new certificates alone: before another revokes its old ones, or has it call from a
+    /// new address.
     Refresh(Work),
     Update(Work, Option<Move>),
     /// With its place among the retired nodes.
@@ -165,7 +166,7 @@ impl Turn {
             }
             Self::Refresh(_) => (
                 StepKind::Copy,
-                format!("On {who}: install its new certificates, before any node revokes the old."),
+                format!("On {who}: install its new certificates first. No restart is needed."),
             ),
             Self::Update(work, moving) => {
                 let kind = if work.restarts.is_empty() {
