@@ -74,6 +74,13 @@ impl Timestamp {
         Some(Self::from_unix(parsed.unix_timestamp()))
     }
 
+    /// As in HTTP's `Date` header.
+    #[cfg(feature = "net")]
+    pub(crate) fn from_rfc2822(text: &str) -> Option<Self> {
+        let parsed = OffsetDateTime::parse(text, &time::format_description::well_known::Rfc2822);
+        Some(Self::from_unix(parsed.ok()?.unix_timestamp()))
+    }
+
     pub(crate) fn datetime(self) -> OffsetDateTime {
         OffsetDateTime::from_unix_timestamp(self.0).unwrap_or(OffsetDateTime::UNIX_EPOCH)
     }

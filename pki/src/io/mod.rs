@@ -6,6 +6,8 @@ pub(crate) mod host;
 #[cfg(feature = "net")]
 pub(crate) mod installed;
 #[cfg(feature = "net")]
+pub(crate) mod kubernetes;
+#[cfg(feature = "net")]
 pub(crate) mod probe;
 pub(crate) mod servers;
 pub(crate) mod sources;

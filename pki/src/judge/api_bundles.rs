@@ -1,45 +1,10 @@
-//! The bundles that the Kubernetes API holds: those that it gives out, and those that it checks
-//! webhooks and aggregated APIs against.
+//! The bundles that the Kubernetes API checks webhooks and aggregated APIs against.
 
-use super::{Identity, IdentityId, Judge, Origin, TrustId};
-use crate::base::groups::distinct;
+use super::{Identity, Judge, Origin};
 use crate::base::name::Host;
-use crate::base::text::list;
 use crate::report::{Code, Finding, Severity};
 use crate::x509::verify::{verify, verify_host};
 use crate::x509::{Certificate, Purpose, read_certificates};
-
-/// `refused` are the API servers' certificates that `bundle` does not lead to.
-pub(crate) fn given_out(
-    judge: &mut Judge,
-    bundle: TrustId,
-    refused: &[IdentityId],
-    effect: &str,
-    fix: &str,
-) {
-    let (trust, leaves) = (
-        judge.trust(bundle),
-        refused.iter().map(|id| judge.identity(*id)),
-    );
-    let Some(first) = leaves.clone().next() else {
-        return;
-    };
-    let headline = format!(
-        "{} does not trust the API servers, so {effect}",
-        trust.origin.name
-    );
-    let finding = Finding::error(Code::UnknownAuthority, headline)
-        .detail(format!(
-            "{}: signed by {}",
-            list(distinct(leaves.map(|one| &one.origin.name))),
-            first.leaf().issuer()
-        ))
-        .detail(format!("{}: {}", trust.origin.name, describe(&trust.roots)))
-        .about([&trust.origin.name])
-        .logged_as(UNKNOWN)
-        .fix(fix);
-    judge.state(finding);
-}
 
 /// A webhook or an aggregated API.
 pub(crate) struct Callee<'a> {
@@ -142,15 +107,3 @@ impl Callee<'_> {
         judge.state_once(self.name, finding);
     }
 }
-
-fn describe(roots: &[Certificate]) -> String {
-    match roots {
-        [] => "no usable CA".into(),
-        _ => format!(
-            "trusts {}",
-            list(roots.iter().map(super::advice::fingerprint))
-        ),
-    }
-}
-
-const UNKNOWN: &str = "x509: certificate signed by unknown authority";

@@ -7,6 +7,8 @@
 mod advice;
 #[cfg(feature = "net")]
 pub(crate) mod api_bundles;
+#[cfg(feature = "net")]
+pub(crate) mod api_trust;
 pub(crate) mod bootstrap_network;
 mod ca_constraint;
 mod ca_key_differs;
@@ -31,6 +33,8 @@ mod member_drift;
 mod name_encoding;
 mod name_illegal;
 mod new_rules;
+#[cfg(feature = "net")]
+pub(crate) mod node_not_ready;
 mod other_nodes_cert;
 mod outlives_ca;
 mod peer_source;
@@ -428,6 +432,14 @@ impl<'a> Judge<'a> {
             .iter()
             .filter(|(link, _)| is_its(link))
             .find_map(|(_, causes)| causes.first().copied())
+    }
+
+    /// Whether a link that `fits` fails for a cause that has been found.
+    #[cfg(feature = "net")]
+    pub(crate) fn has_refused(&self, fits: impl Fn(&Link) -> bool) -> bool {
+        let mut refused =
+            (self.links.iter()).filter(|(link, _)| link.verdict == crate::report::Verdict::Refused);
+        refused.any(|(link, causes)| fits(link) && !causes.is_empty())
     }
 
     pub(crate) fn has_proxy_gap(&self) -> bool {

@@ -6,6 +6,8 @@ pub(crate) mod draft;
 pub(crate) mod files;
 pub(crate) mod inventory;
 pub(crate) mod kubeconfig;
+#[cfg(feature = "net")]
+pub(crate) mod kubernetes;
 pub(crate) mod membership;
 #[cfg(feature = "net")]
 pub(crate) mod observation;

@@ -49,6 +49,8 @@ pub(crate) struct Reply {
     /// etcd's `X-Etcd-Cluster-Id` header.
     pub(crate) cluster_id: Option<String>,
     pub(crate) body: Vec<u8>,
+    /// The server's clock, from the `Date` header.
+    pub(crate) date: Option<Timestamp>,
 }
 
 /// What a stand-in tells a caller whose chain it has verified.

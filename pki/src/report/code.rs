@@ -79,6 +79,7 @@ codes! {
     ProxyGap "proxy-gap" "A cluster URL would go through the proxy.",
     RotationBlocked "rotation-blocked" "The next stage of a CA rotation is not yet safe.",
     StateStale "state-stale" "The store's record is missing, or older than its certificates.",
+    NodeNotReady "node-not-ready" "A Kubernetes Node does not report to the API server, or is not Ready.",
     SettingWrong "setting-wrong" "A setting is missing, ignored or malformed, or names a file of the wrong kind.",
     FileUnreadable "file-unreadable" "The user that the server runs as cannot read the file.",
     NameNotAllowed "name-not-allowed" "The chain verifies, but a list of allowed names refuses the certificate.",

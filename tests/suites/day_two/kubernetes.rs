@@ -69,10 +69,28 @@ fn kubectl_works_at_every_stage() {
         .run()
         .failure()
         .says("unknown authority");
-    admin
-        .certspan(["validate", "--wait", "30s"])
-        .report()
-        .assert_clean();
+    let validate = admin.certspan(["validate", "--wait", "30s"]);
+    let report = validate.report();
+    let left = report
+        .assert_findings(&[], &["trust-not-loaded"])
+        .finding("trust-not-loaded");
+    left.says("\nclient-ca-file: CN=kubernetes,")
+        .says("header-client-ca-file: CN=front-proxy-ca,");
+    let root = admin.kubectl(lab.path("certs/nodes/cp1/super-admin.conf"));
+    (root
+        .clone()
+        .args(left.quoted_in_fix()[0].split(' ').skip(1)))
+    .run()
+    .success();
+    (root.args([
+        "-n",
+        "kube-system",
+        "get",
+        "configmap",
+        "extension-apiserver-authentication",
+    ]))
+    .until_success();
+    validate.report().assert_clean();
     let revoked = admin.certspan(["revoke", "cp1"]).report();
     revoked.findings("revoked")[0]
         .is("warning")

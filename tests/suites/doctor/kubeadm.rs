@@ -67,8 +67,29 @@ fn mend(cluster: &KubeadmCluster, report: &Report) {
     follow(&cluster.cp1, report.finding(report.codes("error")[0]));
     // The fix is whole without this, which only spares the wait for a graceful stop.
     cluster.cp1.run("pkill -KILL -f '^kube-apiserver ' || true");
-    settled(&cluster.cp1, None);
     wait_until_ready(cluster);
+    // A wrong CA that was once published stays so.
+    if report.codes("error") == ["wrong-ca"] && report.outcome.holds("--client-ca-file") {
+        let left = eventually("the wrong CA is named", || {
+            let report = cluster.cp1.certspan("doctor");
+            let is_it =
+                report.codes("error").is_empty() && report.codes("warning") == ["trust-not-loaded"];
+            if is_it {
+                Ok(report)
+            } else {
+                Err(report.outcome)
+            }
+        });
+        let fix = left
+            .finding("trust-not-loaded")
+            .says("CN=etcd-ca")
+            .quoted_in_fix()[0];
+        cluster
+            .kubectl(fix.trim_start_matches("kubectl"))
+            .run()
+            .success();
+    }
+    settled(&cluster.cp1, None);
 }
 
 pub(super) const AS_FRONT_PROXY: &str = "cd /etc/kubernetes/pki; curl -sSf -m 2 --cacert ca.crt --cert front-proxy-client.crt --key front-proxy-client.key \
@@ -182,6 +203,7 @@ fn a_healthy_cluster_is_clean_from_a_node_over_ssh_and_through_the_api() {
     for machine in [cp1, w1] {
         settled(machine, None).assert_links(&[], "accepted");
     }
+    super::nodes::every_node_is_accounted_for(&cluster);
     let before = [cp1, w1].map(files_of);
     let path = wrap_ssh(&site.lab, r#"$ssh "$@" 2>&1 | tee -a crossed.$$"#);
     let report = site.doctor([cp1, w1]).env("PATH", path).report();
@@ -228,6 +250,7 @@ fn a_healthy_cluster_is_clean_from_a_node_over_ssh_and_through_the_api() {
             kubectl config set-cluster default-cluster --certificate-authority=other.crt --embed-certs --kubeconfig /etc/kubernetes/kubelet.conf
             systemctl restart kubelet");
     w1.wait_for_log("kubelet", "unknown authority");
+    super::nodes::a_worker_that_is_cut_off_fails_every_check(&cluster);
     follow(
         w1,
         settled(w1, Some("wrong-ca"))
@@ -235,13 +258,17 @@ fn a_healthy_cluster_is_clean_from_a_node_over_ssh_and_through_the_api() {
             .says("certificate-authority-data"),
     );
     settled(w1, None);
+    super::nodes::validate(&cluster)
+        .args(["--wait", "60s"])
+        .report()
+        .assert_clean();
 
     through_the_api(&cluster);
+    super::nodes::what_the_api_gives_out_is_judged(&cluster);
 }
 
 fn through_the_api(cluster: &KubeadmCluster) {
     let (cp1, site) = (&cluster.cp1, &cluster.site);
-    cp1.run("install -m 600 /etc/kubernetes/admin.conf laptop.conf");
     let doctor = |file| site.desk.certspan(["doctor", "--kubeconfig", file]);
     doctor("laptop.conf")
         .report()

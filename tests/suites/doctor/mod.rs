@@ -4,6 +4,7 @@ mod copies;
 mod etcd;
 mod generated;
 mod kubeadm;
+mod nodes;
 mod remote;
 
 use certspan_tests::{

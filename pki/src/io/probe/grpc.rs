@@ -45,6 +45,7 @@ pub(super) async fn call(
     let reply = Reply {
         cluster_id: None,
         body: body.map(String::into_bytes).unwrap_or_default(),
+        date: None,
     };
     Ok((Ending::Answered(Some(200)), reply))
 }

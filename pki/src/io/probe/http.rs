@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use httparse::Status;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
+use crate::base::timestamp::Timestamp;
 use crate::model::observation::{Ending, Reply};
 
 /// Fails only if the server said nothing at all.
@@ -50,7 +51,15 @@ fn parse(bytes: &[u8], has_ended: bool) -> (Option<u16>, Option<Reply>) {
         None => has_ended.then(|| rest.to_vec()),
     };
     let cluster_id = header("x-etcd-cluster-id").map(str::to_owned);
-    (response.code, body.map(|body| Reply { cluster_id, body }))
+    let date = header("date").and_then(Timestamp::from_rfc2822);
+    (
+        response.code,
+        body.map(|body| Reply {
+            cluster_id,
+            body,
+            date,
+        }),
+    )
 }
 
 fn join_chunks(mut rest: &[u8]) -> Option<Vec<u8>> {

@@ -1,6 +1,7 @@
 //! Judging the servers that really run: their settings, their files and their connections.
 
 mod api;
+mod cluster;
 mod dials;
 mod snapshot;
 mod ssh;
@@ -100,8 +101,8 @@ impl Doctor {
             all.push(Snapshot::take(servers::on_this_host(&self.configs)?, self.timeout).await);
         }
         if let Some(path) = &self.kubeconfig {
-            let snapshot = Snapshot::take(servers::of_kubeconfig(path)?, self.timeout).await;
-            api::check(&mut judge, &snapshot, self.timeout).await;
+            let mut snapshot = Snapshot::take(servers::of_kubeconfig(path)?, self.timeout).await;
+            api::check(&mut judge, &mut snapshot, self.timeout).await;
             all.push(snapshot);
         }
         if all.iter().all(Snapshot::is_empty) && !judge.has_error() {
@@ -117,7 +118,8 @@ impl Doctor {
             };
             return Err(Error::NothingToCheck { why });
         }
-        let (mut report, survey) = verdict::reach(judge, all);
+        let answers = Vec::from_iter(all.iter_mut().filter_map(|one| one.api.take()));
+        let (mut report, survey) = verdict::reach(judge, all, &answers);
         record_membership(&mut report, &survey);
         Ok(report)
     }

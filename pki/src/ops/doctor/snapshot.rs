@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::cluster::{self, ApiAnswer};
 use super::dials::{self, Dialling, MemberList};
 use crate::base::timestamp::Timestamp;
 use crate::io::servers::Found;
@@ -16,6 +17,7 @@ pub(super) struct Snapshot {
     pub(super) items: Vec<Item>,
     pub(super) kubeconfigs: Vec<KubeconfigPaths>,
     pub(super) dials: Vec<Dialling>,
+    pub(super) api: Option<ApiAnswer>,
     pub(super) member_lists: Vec<MemberList>,
     pub(super) is_root: bool,
     pub(super) clock: Timestamp,
@@ -28,7 +30,12 @@ impl Snapshot {
             member_lists.extend(dials::ask_members(node, &files, timeout).await);
             dials.extend(dials::dial(node, &files, timeout).await);
         }
+        let api = match found.nodes.first() {
+            Some(node) => cluster::ask(node, &dials, &files, timeout).await,
+            None => None,
+        };
         Self {
+            api,
             found,
             items: files.items.into_values().collect(),
             kubeconfigs: files.kubeconfigs.into_values().collect(),

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::cluster::{self, ApiAnswer};
 use super::dials::Dialling;
 use super::snapshot::Snapshot;
 use crate::base::groups::distinct;
@@ -18,7 +19,12 @@ use crate::model::servers::{Node, Runner, Service};
 use crate::ops::validate::{self, Dialler, judge_all};
 use crate::report::{Basis, Code, Finding, Report, Verdict};
 
-pub(super) fn reach(mut judge: Judge, snapshots: Vec<Snapshot>) -> (Report, Survey) {
+/// With no `answers`, it judges the hosts alone.
+pub(super) fn reach(
+    mut judge: Judge,
+    snapshots: Vec<Snapshot>,
+    answers: &[ApiAnswer],
+) -> (Report, Survey) {
     let (mut files, mut nodes) = (Files::default(), Vec::<Node>::new());
     let (mut dials, mut lists) = (HashMap::new(), Vec::new());
     for snapshot in snapshots {
@@ -82,6 +88,7 @@ pub(super) fn reach(mut judge: Judge, snapshots: Vec<Snapshot>) -> (Report, Surv
     for index in stopped {
         why_stopped(&mut judge, &servers, index);
     }
+    cluster::check(&mut judge, answers, &nodes, &servers, &files);
     if nodes.len() > 1 {
         // Each node's own files then show which CA it has.
         judge.observed_cas.clear();

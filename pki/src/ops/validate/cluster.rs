@@ -1,5 +1,7 @@
 //! Validating a cluster: dial what this host can, and predict the rest from what was served.
 
+use tokio::time::Instant;
+
 use super::calls::{Call, Judged};
 use super::predict::Dials;
 use super::session::Session;
@@ -22,6 +24,7 @@ pub(super) async fn run(
     options: &Validation,
     cluster: &Description,
     urls: &[Url],
+    deadline: Instant,
 ) -> Result<Report, Error> {
     let (blueprint, settings) = (Blueprint::expand(cluster)?, options.settings()?);
     let mut judge = Judge::new(Some(cluster), options.time());
@@ -88,6 +91,9 @@ pub(super) async fn run(
                 "those files are not on this host",
             );
         }
+    }
+    if urls.is_empty() {
+        (session.ask_the_api(&mut judge, &calls, &judged, deadline)).await;
     }
     for (route, dialler) in blueprint.routes.iter().zip(&session.diallers) {
         let name = &cluster.profile.services[route.service].name;

@@ -22,7 +22,7 @@ use crate::x509::read_certificates;
 pub(super) struct LocalHost {
     pub(super) node: Option<usize>,
     pub(super) files: ClusterFiles,
-    store: Inventory,
+    pub(super) store: Inventory,
 }
 
 impl LocalHost {

@@ -4,6 +4,7 @@ mod calls;
 mod cluster;
 mod credentials;
 mod from_kubeconfig;
+mod kubernetes;
 mod local_host;
 pub(crate) mod look_alike;
 mod members;
@@ -215,7 +216,7 @@ impl Validation {
         let deadline = Instant::now() + self.wait;
         loop {
             let mut report = match &self.cluster {
-                Some(cluster) => cluster::run(self, &cluster.0, &urls).await?,
+                Some(cluster) => cluster::run(self, &cluster.0, &urls, deadline).await?,
                 None => urls::run(self, &urls).await?,
             };
             report.apply(&self.policy);
