@@ -6,6 +6,7 @@
 mod cfssl;
 mod images;
 mod kubeadm;
+mod pods;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -5,6 +5,7 @@ mod etcd;
 mod generated;
 mod kubeadm;
 mod nodes;
+mod pods;
 mod remote;
 
 use certspan_tests::{
