@@ -8,6 +8,8 @@ pub(crate) mod install;
 #[cfg(feature = "net")]
 pub(crate) mod installed;
 #[cfg(feature = "net")]
+pub(crate) mod kubernetes;
+#[cfg(feature = "net")]
 pub(crate) mod probe;
 #[cfg(feature = "net")]
 pub(crate) mod remote;

@@ -7,6 +7,7 @@ mod cfssl;
 mod control_plane;
 mod images;
 mod kubeadm;
+mod pods;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

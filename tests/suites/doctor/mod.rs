@@ -4,6 +4,8 @@ mod copies;
 mod etcd;
 mod generated;
 mod kubeadm;
+mod nodes;
+mod pods;
 mod remote;
 
 use certspan_tests::{
