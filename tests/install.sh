@@ -5,6 +5,7 @@
 conda=(
     "go go go-nocgo=1.26"
     "kubernetes kube-apiserver,kube-scheduler,kubeadm,kubectl kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34"
+    "vault vault vault=1.21"
 )
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/certspan

@@ -1,5 +1,6 @@
 //! Flags that several commands share.
 
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use certspan::{Cluster, Code, Error, Policy, Severity, Store, Timestamp};
@@ -25,8 +26,16 @@ impl ClusterArgs {
     }
 
     pub(crate) fn store(&self) -> Store {
-        Store::new(self.dir.as_deref().unwrap_or(DEFAULT_DIR.as_ref()))
+        Store::new(self.dir.as_deref().unwrap_or(DEFAULT_DIR.as_ref())).pin_prompt(ask_for_pin)
     }
+}
+
+fn ask_for_pin(token: &str) -> io::Result<String> {
+    if !io::stdin().is_terminal() {
+        return Err(io::Error::other("there is no terminal to ask on"));
+    }
+    crate::progress::clear();
+    rpassword::prompt_password(format!("PIN of the token {token:?}: "))
 }
 
 #[derive(Args, Clone)]

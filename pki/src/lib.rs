@@ -44,7 +44,8 @@
 //! | dial running endpoints (feature `net`, on by default) | `Validation`, `Watch` |
 //! | diagnose a cluster that any tool made (feature `net`) | `Doctor` |
 //! | judge any tool's files | [`audit::Audit`] |
-//! | keep a CA's key in a KMS or HSM | [`Signer`] |
+//! | keep a CA's key in Vault, an HSM or a KMS (features `vault`, `pkcs11`, `command`) | [`open_signer`], [`Signer`] |
+//! | encrypt a store (feature `age`) | [`Store`] |
 //! | write a Kubernetes operator | [`operator::Reconciler`] |
 
 // The layers, in order: each imports only from those before it.
@@ -70,8 +71,10 @@ pub mod fuzzing;
 
 pub use base::error::{CaProblem, Diagnostic, Error};
 pub use base::timestamp::{TimeError, Timestamp, parse_duration};
-pub use ca::export::{ExportOptions, export_secrets};
-pub use ca::import::{AdoptOptions, SuppliedCa, adopt, import_ca, request_ca};
+pub use ca::export::{ExportOptions, export_node, export_secrets};
+pub use ca::import::{
+    AdoptOptions, SuppliedCa, adopt, create_ca, import_ca, request_ca, request_ca_on,
+};
 pub use ca::issue::{IssueOptions, Outcome, issue, plan};
 pub use ca::node_keys::{NodeRequests, install_certificates, request_certificates};
 pub use ca::revoke::{revoke, revoke_certificate};
@@ -80,6 +83,7 @@ pub use ca::rotation::ca_status;
 pub use io::installed::refuse_to_replace_installed;
 #[cfg(feature = "net")]
 pub use io::probe::StandIn;
+pub use io::signers::{is_key_uri, open_signer};
 pub use io::store::{Store, read_file};
 pub use judge::EtcdVersion;
 pub use model::cluster::{Cluster, builder};
@@ -100,7 +104,7 @@ pub use report::{
     Action, ActionKind, Basis, CaStatus, CertificateSummary, Change, Code, Finding, Format, Link,
     Member, Membership, Policy, Report, Severity, Skipped, Step, StepKind, Tracker, Verdict,
 };
-pub use x509::crypto::{KeyAlgorithm, SignError, Signer, UnknownAlgorithm};
+pub use x509::crypto::{KeyAlgorithm, KeyUriError, SignError, Signer, UnknownAlgorithm};
 
 /// Makes a property test try the same cases on every run.
 #[cfg(test)]

@@ -11,12 +11,13 @@ use certspan_tests::Lab;
 
 const INSIDE: &str = "CERTSPAN_BENCH_INSIDE";
 
-const GROUPS: [(&str, fn()); 6] = [
+const GROUPS: [(&str, fn()); 7] = [
     ("node", work::one_node),
     ("rsa", work::one_node_rsa),
     ("fleet", work::fleet),
     ("audit", work::audit),
     ("validate", work::validate),
+    ("transit", work::transit),
     ("limits", limits::try_each),
 ];
 

@@ -1,5 +1,6 @@
 //! Timing programs side by side.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ pub struct Entrant {
     share: u32,
     exit: i32,
     says: String,
+    env: Vec<(&'static str, OsString)>,
 }
 
 #[derive(Clone, Copy)]
@@ -33,6 +35,7 @@ impl Entrant {
             share: 1,
             exit: 0,
             says: String::new(),
+            env: Vec::new(),
         }
     }
 
@@ -49,10 +52,14 @@ impl Entrant {
         Self { exit, says, ..self }
     }
 
+    pub fn with(self, env: Vec<(&'static str, OsString)>) -> Self {
+        Self { env, ..self }
+    }
+
     pub fn run(&self, dir: &Scratch) -> Figures {
         let (memory, log) = (dir.path("memory"), dir.path("log"));
         let timed = Command::new("time").args(["-qf", "%M", "-o"]).arg(&memory);
-        let mut command = timed.args(&self.words).to_std();
+        let mut command = timed.args(&self.words).envs(self.env.clone()).to_std();
         let output = File::create(&log).unwrap();
         (command.current_dir(dir.dir()))
             .stderr(output.try_clone().unwrap())

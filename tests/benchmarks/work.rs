@@ -4,7 +4,10 @@ use std::fs;
 use std::path::Path;
 use std::time::SystemTime;
 
-use certspan_tests::{Command, Scratch, certspan_binary, fleet, go_program, tool};
+use certspan_tests::{
+    Command, Scratch, Vault, certspan_binary, copy_folder, fleet, go_program, tool,
+};
+use serde_json::json;
 
 use crate::measure::{Entrant, Figures, print_row, race};
 
@@ -134,6 +137,54 @@ pub fn validate() {
     let ours = certspan(&args).ending(1, "900 links accepted");
     let [ours] = race(&dir, 3, [&ours], drop);
     println!("| the same, 100 of them silent, `--timeout 2s` | {ours} | | | |");
+}
+
+pub fn transit() {
+    let (dir, vault) = (
+        Scratch::new(),
+        Vault::start(|program| Command::new(program)),
+    );
+    let variables = || vault.variables(Vault::ROOT_TOKEN);
+    // With the node's three and the admin's, these make 1,000.
+    let clients: String = (0..996)
+        .map(|n| format!("[[clients]]\nname = 'c{n}'\n"))
+        .collect();
+    let head = "version = 1\nname = 'bench'\nprofile = 'etcd'\n\
+                networks = [{ name = 'machine', cidr = '10.1.0.0/24' }]\n\
+                nodes = [{ name = 'n0', addresses = ['10.1.0.11'] }]\n";
+    dir.write("cluster.toml", head.to_owned() + &clients);
+    for ca in ["etcd", "etcd-peer"] {
+        vault.create_key(ca, "ecdsa-p256");
+        let create = format!("ca create {ca} --key vault://transit/{ca} -d cas");
+        certspan(&create).with(variables()).run(&dir);
+    }
+    vault.write("sys/mounts/pki", json!({ "type": "pki" }));
+    vault.write(
+        "pki/root/generate/internal",
+        json!({ "common_name": "ca", "key_type": "ec" }),
+    );
+    vault.write(
+        "pki/roles/any",
+        json!({ "allow_any_name": true, "key_type": "ec", "ttl": "1h" }),
+    );
+
+    let ours = certspan("issue -d out0")
+        .with(variables())
+        .ending(0, "1002 certificates");
+    let each = "for i in $(seq 100); do vault write -format=json pki/issue/any common_name=c$i >$i.json; done
+                grep -l 'PRIVATE KEY' *.json | wc -l";
+    let theirs = Entrant::script("vault", 10, each)
+        .with(variables())
+        .ending(0, "100");
+    let mut fresh = set_aside(&dir);
+    let [ours, theirs] = race(&dir, 3, [&ours, &theirs], |turn| {
+        if turn == 0 {
+            fresh(turn);
+            copy_folder(dir.path("cas"), dir.path("out0"));
+        }
+    });
+    let work = "1,000 certificates through Vault's Transit";
+    print_row(work, ours, "a loop of `vault write pki/issue`", theirs);
 }
 
 fn certspan(args: &str) -> Entrant {

@@ -24,6 +24,7 @@ mod machines;
 mod process;
 mod report;
 mod tools;
+mod vault;
 mod wait;
 
 pub use command::{Command, certspan};
@@ -37,6 +38,7 @@ pub use report::{Finding, Report, assert_explains_to};
 pub use tools::{
     NAMESPACES, OPERATOR, available, certspan_binary, go_program, operator_binary, repository, tool,
 };
+pub use vault::Vault;
 pub use wait::{PATIENCE, eventually};
 
 /// Leaves the test, listed as skipped, unless these programs (or [`NAMESPACES`]) are at hand.

@@ -6,6 +6,7 @@ mod day_two;
 mod dials;
 mod doctor;
 mod installer;
+mod keys;
 mod lab;
 mod manual;
 mod monitoring;

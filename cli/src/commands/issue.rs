@@ -1,6 +1,6 @@
 //! `certspan issue`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use certspan::{Cluster, Error, Inventory, IssueOptions, Timestamp};
 
@@ -56,6 +56,10 @@ pub(crate) struct WorkArgs {
     #[arg(long, value_name = "DIR")]
     csr: Option<PathBuf>,
 
+    /// Take the answers to the requests that an earlier run wrote to requests/ in the store
+    #[arg(long, value_name = "DIR")]
+    signed: Option<PathBuf>,
+
     /// Drop SANs that came with an adopted folder and are not in the cluster file
     #[arg(long)]
     drop_sans: bool,
@@ -82,6 +86,7 @@ impl WorkArgs {
         options.only.clone_from(&self.only);
         options.replace.clone_from(&self.replace);
         options.drop_sans = self.drop_sans;
+        options.signed = answers(self.signed.as_deref())?;
         if let Some(dir) = &self.csr {
             options.requests = Inventory::load(dir)?;
             if !(options.requests.iter()).any(|(path, _)| path.ends_with(".csr")) {
@@ -94,6 +99,22 @@ impl WorkArgs {
         }
         Ok(options)
     }
+}
+
+/// The files of `--signed`.
+pub(crate) fn answers(dir: Option<&Path>) -> Result<Inventory, Error> {
+    let Some(dir) = dir else {
+        return Ok(Inventory::new());
+    };
+    let files = Inventory::load(dir)?;
+    if files.iter().next().is_none() {
+        let cause = format!("{} holds no file that can be read", dir.display());
+        return Err(Error::argument(
+            cause,
+            "name the folder with the CA's answers",
+        ));
+    }
+    Ok(files)
 }
 
 pub(crate) fn run(args: &Args) -> Result<Status, Error> {

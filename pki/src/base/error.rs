@@ -245,7 +245,7 @@ impl CaProblem {
             }
             Self::Requested => format!(
                 "run `certspan ca import {name} --cert FILE`; to give the request up, delete \
-                 ca/{name}/requested.key"
+                 ca/{name}/requested.key or requested.signer"
             ),
             Self::CertificateMissing => {
                 format!("restore ca/{name}/ca.crt; every node that trusts this CA has a copy")

@@ -8,13 +8,14 @@ use ipnet::IpNet;
 use crate::base::error::{CaProblem, Error};
 use crate::base::name::Host;
 use crate::base::timestamp::Timestamp;
+use crate::ca::held::{HeldKey, NoKey};
 use crate::model::blueprint::Blueprint;
 use crate::model::cluster::Description;
 pub(crate) use crate::model::inventory::RETIRED;
 use crate::model::inventory::{File, Inventory};
-use crate::model::state::State;
+use crate::model::state::{SIGNER, State};
 use crate::x509::BACKDATE;
-use crate::x509::crypto::{KeyAlgorithm, PrivateKey, PublicKey, Signer};
+use crate::x509::crypto::{KeyAlgorithm, Opened, PrivateKey, PublicKey, Signer};
 use crate::x509::{
     self, Certificate, DistinguishedName, Template, mint, read_certificates, read_key,
 };
@@ -27,6 +28,9 @@ pub(crate) const PREVIOUS: &str = "previous";
 /// A key whose request is with another CA.
 pub(crate) const REQUESTED: &str = "requested";
 
+/// What a `.signer` file holds in place of a URI, for a CA that only answers requests.
+pub(crate) const REQUESTS: &str = "requests";
+
 /// A CA certificate with the means to sign.
 #[derive(Clone)]
 pub(crate) struct Issuer {
@@ -36,10 +40,51 @@ pub(crate) struct Issuer {
     pub(crate) signer: Arc<dyn Signer>,
     /// Absent when someone else's [`Signer`] holds it.
     pub(crate) key: Option<PrivateKey>,
+    /// What its `.signer` file says: the key's URI, or [`REQUESTS`].
+    pub(crate) held: Option<String>,
 }
 
 pub(crate) fn path(name: &str, base: &str, extension: &str) -> String {
     format!("ca/{name}/{base}.{extension}")
+}
+
+/// What the `.signer` file of this base name says.
+pub(crate) fn held_at(inventory: &Inventory, name: &str, base: &str) -> Option<String> {
+    let text = crate::base::text::decode(inventory.get(&path(name, base, SIGNER))?);
+    Some(text.trim().to_owned())
+}
+
+pub(crate) fn is_keyless(inventory: &Inventory, name: &str, base: &str) -> bool {
+    inventory.file(&path(name, base, "key")).is_none()
+        && held_at(inventory, name, base).is_some_and(|held| held == REQUESTS)
+}
+
+/// Whether a request for the certificate of this CA, or of its successor, awaits its answer.
+pub(crate) fn is_requested(inventory: &Inventory, name: &str) -> bool {
+    (["key", SIGNER].iter()).any(|kind| inventory.file(&path(name, REQUESTED, kind)).is_some())
+}
+
+/// The base name of the CA that signs this one's CRL: itself or, if it only answers requests, the
+/// other trusted one of a rotation, so that no revocation lapses while that is trusted.
+pub(crate) fn list_signer(
+    inventory: &Inventory,
+    name: &str,
+    state: &State,
+) -> Option<&'static str> {
+    let trusted: &[_] = match state.rotation.get(name) {
+        Some(1) => &[CURRENT, NEXT],
+        Some(2) => &[CURRENT, PREVIOUS],
+        _ => &[CURRENT],
+    };
+    (trusted.iter().copied()).find(|base| !is_keyless(inventory, name, base))
+}
+
+/// The certificates that signed none of the others.
+pub(crate) fn lowest(certificates: &[Certificate]) -> impl Iterator<Item = &Certificate> {
+    certificates.iter().filter(|ca| {
+        let mut others = (certificates.iter()).filter(|c| c.public_key() != ca.public_key());
+        !others.any(|other| other.is_signed_by(ca))
+    })
 }
 
 impl Issuer {
@@ -61,30 +106,64 @@ impl Issuer {
             )))
         };
         let (certificate_path, key_path) = (path(name, base, "crt"), path(name, base, "key"));
-        let (certificate, key) = match (
-            inventory.read(&certificate_path)?,
-            inventory.read(&key_path)?,
-        ) {
-            (None, None)
-                if base == CURRENT && inventory.file(&path(name, REQUESTED, "key")).is_some() =>
-            {
+        inventory.read(&path(name, base, SIGNER))?;
+        let (key, held) = (inventory.read(&key_path)?, held_at(inventory, name, base));
+        let certificate = match inventory.read(&certificate_path)? {
+            Some(certificate) => certificate,
+            None if key.is_some() || held.is_some() => {
+                return Err(refuse(CaProblem::CertificateMissing));
+            }
+            None if base == CURRENT && is_requested(inventory, name) => {
                 return Err(refuse(CaProblem::Requested));
             }
-            (None, None) => return Ok(None),
-            (None, Some(_)) => return Err(refuse(CaProblem::CertificateMissing)),
-            (Some(certificate), key) => (certificate, key),
+            None => return Ok(None),
         };
         let chain = read_certificates(certificate.bytes()).certificates;
-        if chain.is_empty() {
+        let Some(own) = lowest(&chain).next().or(chain.first()) else {
             return Err(unreadable(&certificate_path, &"it holds no certificate"));
-        }
-        let key = key.map(|file| read_key(file.bytes()).map_err(|e| unreadable(&key_path, &e)));
-        let issuer = match (key.transpose()?, signer) {
-            (Some(file), _) => Self::new(chain, Arc::new(file.key.clone()), Some(file.key)),
-            (None, Some(signer)) => Self::new(chain, Arc::clone(signer), None),
-            (None, None) => Err(CaProblem::KeyMissing),
+        };
+        let public = own.public_key().clone();
+        let issuer = match (key, signer, held) {
+            (Some(file), ..) if file.is_sealed() => {
+                Self::new(chain, Arc::new(NoKey(public, "its key is encrypted")), None)
+            }
+            (Some(file), ..) => {
+                let key = read_key(file.bytes())
+                    .map_err(|e| unreadable(&key_path, &e))?
+                    .key;
+                Self::new(chain, Arc::new(key.clone()), Some(key))
+            }
+            (None, Some(signer), _) => Self::new(chain, Arc::clone(signer), None),
+            (None, None, Some(held)) => Self::held(inventory, chain, &public, held),
+            (None, None, None) => Err(CaProblem::KeyMissing),
         };
         issuer.map(Some).map_err(refuse)
+    }
+
+    /// The CA with the key `public`, of which a `.signer` file says `held`.
+    pub(crate) fn held(
+        inventory: &Inventory,
+        certificates: Vec<Certificate>,
+        public: &PublicKey,
+        held: String,
+    ) -> Result<Self, CaProblem> {
+        let signer: Arc<dyn Signer> = match held.as_str() {
+            REQUESTS => Arc::new(NoKey(public.clone(), "this CA only answers requests")),
+            uri => Arc::new(HeldKey::new(inventory, uri, public)),
+        };
+        Self::opened(certificates, Opened { uri: held, signer })
+    }
+
+    pub(crate) fn opened(certificates: Vec<Certificate>, key: Opened) -> Result<Self, CaProblem> {
+        Ok(Self {
+            held: Some(key.uri),
+            ..Self::new(certificates, key.signer, None)?
+        })
+    }
+
+    /// Whether it only answers requests.
+    pub(crate) fn is_keyless(&self) -> bool {
+        self.held.as_deref() == Some(REQUESTS)
     }
 
     /// Picks the signer's certificate out of `certificates`, and keeps the ones above it.
@@ -113,6 +192,7 @@ impl Issuer {
             above,
             signer,
             key,
+            held: None,
         })
     }
 
@@ -134,6 +214,28 @@ impl Issuer {
             above: Vec::new(),
             signer: Arc::new(key.clone()),
             key: Some(key),
+            held: None,
+        })
+    }
+
+    /// Like [`Self::create`], on a key that is held elsewhere.
+    pub(crate) fn create_on(
+        key: Opened,
+        blueprint: &Blueprint,
+        state: &State,
+        (index, suffix): (usize, &str),
+        now: Timestamp,
+    ) -> Result<Self, Error> {
+        let what = format!("CA {:?}", blueprint.cluster.profile.cas[index].name);
+        let template = ca_template(blueprint, state, index, suffix, now)?;
+        let public = PublicKey::from_spki(key.signer.public_key_der());
+        Ok(Self {
+            certificate: mint(&template, &public, None, &*key.signer)
+                .map_err(Error::crypto(&what))?,
+            above: Vec::new(),
+            signer: key.signer,
+            key: None,
+            held: Some(key.uri),
         })
     }
 
@@ -141,6 +243,9 @@ impl Issuer {
         inventory.put(path(name, base, "crt"), File::public(to_pem(self.chain())));
         if let Some(key) = &self.key {
             inventory.put(path(name, base, "key"), File::secret(key.to_pem()));
+        }
+        if let Some(held) = &self.held {
+            inventory.put(path(name, base, SIGNER), File::public(format!("{held}\n")));
         }
     }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod authority;
 pub(crate) mod export;
+pub(crate) mod held;
 pub(crate) mod import;
 pub(crate) mod issue;
 pub(crate) mod node_keys;

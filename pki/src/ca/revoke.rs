@@ -6,6 +6,7 @@ use crate::base::error::Error;
 use crate::base::groups::{Groups, distinct};
 use crate::base::text::{count, list};
 use crate::base::timestamp::Timestamp;
+use crate::ca::authority::list_signer;
 use crate::ca::issue::{Issuance, IssueOptions, Outcome, converge};
 use crate::ca::record::Record;
 use crate::model::blueprint::Blueprint;
@@ -85,12 +86,37 @@ fn revoke_chosen(
     let mut options = options.clone();
     options.only.clear();
 
-    let mut outcome = match converge("revoke", blueprint, &remaining, record, &options, &waiting)? {
+    let run = |left_out: &[usize]| {
+        converge(
+            "revoke",
+            blueprint,
+            &remaining,
+            record.clone(),
+            &options,
+            left_out,
+        )
+    };
+    // Nor can it wait for a CA's answers.
+    let (issuance, unanswered) = match run(&waiting)? {
+        Issuance::Waiting(change) if !change.changes_members => (
+            run(&[&waiting[..], &change.folders].concat())?,
+            change.folders,
+        ),
+        issuance => (issuance, Vec::new()),
+    };
+    let mut outcome = match issuance {
         Issuance::Proved(outcome) => outcome,
         Issuance::Refused(report) => return Ok(Outcome::refusal(inventory, report)),
+        Issuance::Waiting(_) => {
+            return Err(Error::argument(
+                "the cluster file changes the members, and that waits for a CA's answers",
+                "finish it with `certspan issue --signed DIR`, or take it back for now; then revoke",
+            ));
+        }
     };
     let report = &mut outcome.report;
-    let still_working = unenforced(blueprint, chosen, options.now);
+    let has_list = |ca: &str| list_signer(inventory, ca, &record.state).is_some();
+    let still_working = unenforced(blueprint, chosen, options.now, has_list);
     report
         .actions
         .extend(dropped.into_iter().map(|holder| Action {
@@ -111,7 +137,8 @@ fn revoke_chosen(
     };
     let place = steps.iter().position(is_later).unwrap_or(steps.len());
     let nodes = waiting.iter().map(|folder| blueprint.folders[*folder].name);
-    steps.splice(place..place, nodes.flat_map(new_keys_on));
+    let requests = request_for(blueprint, &unanswered);
+    steps.splice(place..place, nodes.flat_map(new_keys_on).chain(requests));
     if still_working.is_empty() {
         report.findings.push(receipt(target, &revoked));
     }
@@ -197,6 +224,27 @@ fn new_keys_on(node: &str) -> [Step; 2] {
     ]
 }
 
+fn request_for(blueprint: &Blueprint, folders: &[usize]) -> Vec<Step> {
+    if folders.is_empty() {
+        return Vec::new();
+    }
+    let names = list(
+        folders
+            .iter()
+            .map(|folder| &blueprint.folders[*folder].path),
+    );
+    let text = format!(
+        "{names} must wait for a CA that only answers requests. A member among them may be cut off meanwhile, so restart no other until it is back."
+    );
+    vec![
+        Step::halt([""; 0], text),
+        Step::suggest(
+            "Write the requests, and follow the steps:",
+            "certspan issue",
+        ),
+    ]
+}
+
 fn receipt(target: &str, revoked: &[Issued]) -> Finding {
     let serials: Vec<_> = revoked.iter().map(|issued| &issued.serial).collect();
     let finding = match revoked {
@@ -214,10 +262,15 @@ fn receipt(target: &str, revoked: &[Issued]) -> Finding {
 }
 
 /// A revocation that some server will not hear of must not pass for one that took effect.
-fn unenforced(blueprint: &Blueprint, chosen: &[Issued], now: Timestamp) -> Vec<Finding> {
+fn unenforced(
+    blueprint: &Blueprint,
+    chosen: &[Issued],
+    now: Timestamp,
+    has_list: impl Fn(&str) -> bool,
+) -> Vec<Finding> {
     let profile = &blueprint.cluster.profile;
     let by_ca: Groups<_, _> = (chosen.iter())
-        .filter(|issued| !profile.enforces_revocation(&issued.ca))
+        .filter(|issued| !profile.enforces_revocation(&issued.ca) || !has_list(&issued.ca))
         .map(|issued| (&issued.ca, issued.clone()))
         .collect();
     let warn = |(ca, theirs): (&String, Vec<Issued>)| {
@@ -230,7 +283,10 @@ fn unenforced(blueprint: &Blueprint, chosen: &[Issued], now: Timestamp) -> Vec<F
             Code::Revoked,
             format!("what CA \"{ca}\" signed cannot be revoked, and works until {end}"),
         )
-        .detail("not every server of this profile reads a revocation list for it; Kubernetes ignores them")
+        .detail(match has_list(ca) {
+            true => "not every server of this profile reads a revocation list for it; Kubernetes ignores them",
+            false => "that CA only answers requests, so it gives no CRL",
+        })
         .detail("its key is never certified again")
         .about(holders(&theirs))
         .evidence("serials", theirs.iter().map(|i| &i.serial).collect::<Vec<_>>())

@@ -20,6 +20,15 @@ impl Cluster {
         let name = self.0.nodes[self.0.node_index(node)?].name.as_str();
         Ok(match Path::new(self.0.install_dir()) {
             dir if dir.is_absolute() => dir.to_owned(),
+            _ if store.is_encrypted() => {
+                return Err(Error::argument(
+                    format!(
+                        "{} is encrypted, and the node's keys would lie in it in plain",
+                        store.dir().display()
+                    ),
+                    "set `install-dir` to an absolute path, or name another folder with --dir",
+                ));
+            }
             _ => store.dir().join("nodes").join(name),
         })
     }

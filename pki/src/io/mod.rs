@@ -8,5 +8,6 @@ pub(crate) mod installed;
 #[cfg(feature = "net")]
 pub(crate) mod probe;
 pub(crate) mod servers;
+pub(crate) mod signers;
 pub(crate) mod sources;
 pub(crate) mod store;

@@ -8,7 +8,7 @@ use super::{
     san_missing, unknown_issuer, usage_missing, verifiers_differ, weak_signature,
 };
 use crate::base::groups::distinct;
-use crate::report::{CertificateSummary, Finding, Report, Severity, Verdict};
+use crate::report::{CertificateSummary, Code, Finding, Report, Severity, Verdict};
 use crate::x509::Certificate;
 
 /// Each check turns the causes of its kind into findings.
@@ -30,6 +30,10 @@ const CHECKS: [fn(&Judge) -> Vec<Explained>; 15] = [
     verifiers_differ::explain,
 ];
 
+/// Ends advice to copy a folder of an encrypted store, whose keys no server could load.
+pub(crate) const EXPORT_FIRST: &str =
+    ". The store is encrypted, so copy what `certspan export node NAME DIR` writes";
+
 impl Judge<'_> {
     pub(crate) fn finish(self, command: &str) -> Report {
         let certificates = self.summaries();
@@ -48,8 +52,12 @@ impl Judge<'_> {
         });
         let mut finding_of = vec![None; self.causes.len()];
         let status = self.store_status();
+        let is_encrypted = self.cluster.is_some_and(|cluster| cluster.is_encrypted());
         for (mut finding, causes) in CHECKS.iter().flat_map(|check| check(&self)).chain(stated) {
+            let is_copy = finding.fix_uses_store || finding.code == Code::ServedDiffers;
+            let copies_keys = is_encrypted && is_copy;
             status.guard(&mut finding);
+            finding.fix.extend(copies_keys.then_some(EXPORT_FIRST));
             for cause in causes {
                 finding_of[cause.0] = Some(report.findings.len());
             }

@@ -16,7 +16,12 @@ use crate::x509::Certificate;
 use crate::x509::crypto::PublicKey;
 
 pub(crate) const PATH: &str = "state.json";
-const FORMAT: u64 = 1;
+/// That of a store which is encrypted, or has a CA whose key is not in it. Any other keeps format
+/// 1, which every release reads.
+const FORMAT: u64 = 2;
+
+/// The extension of the file that stands for a CA's key, and says who signs in its place.
+pub(crate) const SIGNER: &str = "signer";
 
 /// The holder of a certificate that is known by its serial or its file alone.
 pub(crate) const NOBODY: &str = "unknown";
@@ -44,6 +49,12 @@ pub(crate) struct State {
     pub(crate) presumed_elsewhere: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "Readings::is_empty")]
     pub(crate) clock: Readings,
+    /// The age recipients of the keys on disk, sorted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) encrypted_to: Vec<String>,
+    /// Nodes whose `--replace` waits for the answers to their requests.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) replacing: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -155,7 +166,7 @@ impl State {
         let state = match inventory.read(PATH)? {
             Some(file) => Self::parse(file.bytes())?,
             None => Self {
-                format: FORMAT,
+                format: 1,
                 cluster: name.clone(),
                 profile: profile.clone(),
                 ..Self::default()
@@ -182,6 +193,18 @@ impl State {
             .get(PATH)
             .and_then(|bytes| Self::parse(bytes).ok());
         state.unwrap_or_default()
+    }
+
+    /// [`Self::encrypted_to`] alone, without building the rest.
+    pub(crate) fn recipients(inventory: &Inventory) -> Vec<String> {
+        #[derive(Deserialize)]
+        struct Recipients {
+            encrypted_to: Vec<String>,
+        }
+        let text = inventory.get(PATH).unwrap_or_default();
+        let found = memchr::memmem::find(text, b"\"encrypted_to\"");
+        let found = found.and_then(|_| serde_json::from_slice::<Recipients>(text).ok());
+        found.map(|found| found.encrypted_to).unwrap_or_default()
     }
 
     /// The digests of the keys that the store is not meant to hold.
@@ -237,6 +260,18 @@ impl State {
     #[cfg(feature = "net")]
     pub(crate) fn has_revocations(&self, now: Timestamp) -> bool {
         (self.issued.iter()).any(|issued| issued.revoked.is_some() && issued.not_after >= now)
+    }
+
+    /// Puts it into `inventory`, in the oldest format that can say what is there.
+    pub(crate) fn save(mut self, inventory: &mut Inventory) {
+        let has_signer = (inventory.below("ca"))
+            .any(|(path, _)| path.rsplit_once('.').is_some_and(|(_, end)| end == SIGNER));
+        let is_plain = !has_signer && self.encrypted_to.is_empty();
+        self.format = if is_plain { 1 } else { FORMAT };
+        let file = self.to_file();
+        if inventory.get(PATH) != Some(file.bytes()) {
+            inventory.put(PATH, file);
+        }
     }
 
     pub(crate) fn to_file(&self) -> File {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::base::error::Error;
 use crate::base::groups::{Groups, distinct};
 use crate::base::name::Host;
+use crate::base::text::shell_word;
 use crate::base::timestamp::Timestamp;
 use crate::ca::authority::{CURRENT, Issuer};
 use crate::ca::import::SuppliedCa;
@@ -36,8 +37,12 @@ pub struct RotateOptions {
     /// For the first stage: the new CA, in place of one that is made.
     pub successor: Option<SuppliedCa>,
     /// For the first stage: make a self-signed CA even in place of an intermediate, and so leave
-    /// the root above it.
+    /// the root above it; or in place of one whose key is not in the store.
     pub self_signed: bool,
+    /// For the first stage: make the new CA self-signed on the key that is held at this URI.
+    pub key_uri: Option<String>,
+    /// Like [`IssueOptions::signed`](crate::IssueOptions::signed).
+    pub signed: Inventory,
     /// How long one dial may take.
     pub timeout: Duration,
 }
@@ -50,6 +55,8 @@ impl Default for RotateOptions {
             force: false,
             successor: None,
             self_signed: false,
+            key_uri: None,
+            signed: Inventory::new(),
             timeout: Duration::from_secs(5),
         }
     }
@@ -58,7 +65,7 @@ impl Default for RotateOptions {
 /// Moves a CA's rotation one stage, if every listener shows that the present stage is live.
 /// Otherwise the outcome has the same files, and a `rotation-blocked` finding for each node.
 ///
-/// It dials on the caller's tokio runtime, and blocks briefly while it signs.
+/// It dials on the caller's tokio runtime, and blocks while it signs.
 pub async fn rotate_ca(
     cluster: &Cluster,
     inventory: &Inventory,
@@ -67,8 +74,10 @@ pub async fn rotate_ca(
     let blueprint = Blueprint::expand(&cluster.0)?;
     let successor = match &options.successor {
         Some(supplied) => Successor::Supplied(supplied),
-        None if options.self_signed => Successor::SelfSigned,
-        None => Successor::Unstated,
+        None => Successor::Root {
+            uri: options.key_uri.as_deref(),
+            is_meant: options.self_signed,
+        },
     };
     let change = Change::choose(
         &blueprint,
@@ -88,6 +97,7 @@ pub async fn rotate_ca(
         .collect();
     let is_forced = options.force && !requirements.is_empty();
     if !options.force {
+        refuse_without_probes(&requirements)?;
         let answers = ask(
             &change,
             &requirements,
@@ -114,12 +124,43 @@ pub async fn rotate_ca(
             },
         );
     }
-    let mut outcome = change.apply(unobserved)?;
-    if is_forced && !outcome.is_refused() {
+    let mut outcome = change.apply(unobserved, &options.signed, command(options))?;
+    // A report that waits for a CA's answers has no stage to show.
+    if is_forced && !outcome.is_refused() && !outcome.report.cas.is_empty() {
         let text = "No evidence was gathered, because of --force. A node that missed the last stage will be cut off by this one.";
         outcome.report.steps.insert(0, Step::caution(text));
     }
     Ok(outcome)
+}
+
+/// The same call again. One that begins a rotation must name its successor once more.
+fn command(options: &RotateOptions) -> String {
+    let mut words = vec!["certspan ca rotate".to_owned()];
+    words.extend(options.name.as_deref().map(shell_word));
+    let flags = [
+        (options.back, "--back"),
+        (options.force, "--force"),
+        (options.self_signed, "--self-signed"),
+        (options.successor.is_some(), "--cert FILE"),
+    ];
+    words.extend((flags.iter().filter(|(is_set, _)| *is_set)).map(|(_, flag)| (*flag).to_owned()));
+    words.extend((options.key_uri.as_deref()).map(|uri| format!("--key {}", shell_word(uri))));
+    words.join(" ")
+}
+
+/// Only a certificate from a CA shows whether a server trusts it.
+fn refuse_without_probes(requirements: &[Requirement]) -> Result<(), Error> {
+    let mut probed = (requirements.iter()).filter(|asked| !matches!(asked.kind, Kind::Serves(_)));
+    probed.find(|asked| asked.issuer().is_keyless()).map_or(Ok(()), |asked| {
+        Err(Error::argument(
+            format!(
+                "{} only answers requests, so no probe certificate can show whether the servers trust it",
+                asked.issuer().certificate.subject()
+            ),
+            "see that every node has this stage's files and has been restarted since, and that \
+             `certspan validate --fail-on warning` passes; then add --force",
+        ))
+    })
 }
 
 async fn ask<'m>(
@@ -263,7 +304,7 @@ fn credential(change: &Change, requirement: &Requirement) -> Result<Option<Crede
         Kind::Serves(_) => Issuer::load(change.inventory, welcome, CURRENT, None)?,
         _ => Some(requirement.issuer().clone()),
     };
-    issuer
+    (issuer.filter(|issuer| !issuer.is_keyless()))
         .map(|issuer| Ok(probe_credential(&issuer)?.1))
         .transpose()
 }

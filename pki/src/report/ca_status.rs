@@ -22,6 +22,10 @@ pub struct CaStatus {
     pub not_after: Timestamp,
     /// The subject of the new CA in stage 1, and of the old one in stages 2 and 3.
     pub other: Option<String>,
+    /// The URI of the key that signs now, or `requests` for a CA that only answers those. None if
+    /// the key is in the store.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signer: Option<String>,
 }
 
 impl fmt::Display for CaStatus {
@@ -32,9 +36,10 @@ impl fmt::Display for CaStatus {
                 .as_deref()
                 .unwrap_or("a CA whose file is missing"),
         );
+        let how = (self.signer.as_ref()).map_or(String::new(), |by| format!(" through {by}"));
         write!(
             f,
-            "{name}: {} signs, and expires at {}; ",
+            "{name}: {} signs{how}, and expires at {}; ",
             self.subject, self.not_after
         )?;
         match self.stage {

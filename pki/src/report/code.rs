@@ -55,7 +55,7 @@ codes! {
     ClockSkew "clock-skew" "Two hosts disagree about the time.",
     Revoked "revoked" "The certificate is on a revocation list.",
     KeyMismatch "key-mismatch" "The key is not the certificate's.",
-    KeyEncrypted "key-encrypted" "The key needs a passphrase.",
+    KeyEncrypted "key-encrypted" "The key needs a passphrase, or is encrypted with age.",
     KeyExposed "key-exposed" "Other users can read the key.",
     ChainOrder "chain-order" "The certificates in a file are in the wrong order.",
     FileDamaged "file-damaged" "Go could not read the file as it is saved.",
@@ -84,6 +84,7 @@ codes! {
     NameNotAllowed "name-not-allowed" "The chain verifies, but a list of allowed names refuses the certificate.",
     TlsMismatch "tls-mismatch" "The two sides share no TLS version or cipher suite.",
     RestartNeeded "restart-needed" "A process is older than a file that it reads only at start.",
+    RequestPending "request-pending" "A CA that only answers requests has yet to sign.",
 }
 
 impl fmt::Display for Code {

@@ -201,7 +201,8 @@ impl Report {
     }
 }
 
-const STORE_COMMANDS: [&str; 6] = [
+const STORE_COMMANDS: [&str; 7] = [
+    "certspan export node",
     "certspan issue",
     "certspan plan",
     "certspan validate",

@@ -170,13 +170,34 @@ pub(crate) fn read_request_key(bytes: &[u8]) -> Result<PublicKey, ParseError> {
     Ok(key)
 }
 
+/// Whether two requests ask for the same, however each was signed.
+pub(crate) fn is_same_request(one: &[u8], other: &[u8]) -> bool {
+    let body = |bytes| {
+        let blocks = blocks(bytes);
+        let signed = Signed::parse(first_der(&blocks, "CERTIFICATE REQUEST")?)?;
+        Some(signed.body.to_vec())
+    };
+    read_request_key(one).is_ok() && body(one) == body(other)
+}
+
+/// A `SubjectPublicKeyInfo`, in PEM or DER.
+#[cfg(any(feature = "vault", feature = "command"))]
+pub(crate) fn read_public_key(bytes: &[u8]) -> Option<PublicKey> {
+    let key = PublicKey::from_spki(first_der(&blocks(bytes), "PUBLIC KEY")?);
+    key.go_parse_error().is_none().then_some(key)
+}
+
 /// The first block whose label ends in `label`, or the file itself if it is DER.
 pub(super) fn first_der<'a>(blocks: &'a [Block], label: &str) -> Option<&'a [u8]> {
     Some(first(blocks, label)?.der.as_ref()?)
 }
 
 fn key_block(blocks: &[Block]) -> Result<&Block, KeyError> {
-    first(blocks, "PRIVATE KEY").ok_or(KeyError::Absent)
+    let is_sealed = |block: &Block| block.label == "AGE ENCRYPTED FILE";
+    first(blocks, "PRIVATE KEY").ok_or_else(|| match blocks.iter().any(is_sealed) {
+        true => KeyError::Sealed,
+        false => KeyError::Absent,
+    })
 }
 
 fn first<'a>(blocks: &'a [Block], label: &str) -> Option<&'a Block> {

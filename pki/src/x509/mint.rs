@@ -60,28 +60,56 @@ pub(crate) fn mint(
     issuer: Option<&Certificate>,
     signer: &dyn Signer,
 ) -> Result<Certificate, MintError> {
-    let issuer_key = issuer.map_or(subject_key, Certificate::public_key);
-    let issuer_name = issuer.map_or(&template.subject, Certificate::subject);
-    let issuer_key_id = issuer.and_then(Certificate::subject_key_id);
+    let draft = Draft::new(template, subject_key, issuer, signer)?;
+    draft.signed(&signer.sign(&draft.body)?)
+}
 
-    let mut serial = random_bytes::<16>()?;
-    serial[0] = serial[0] & 0x3f | 0x40;
-    let mut params = parameters(template, subject_key)?;
-    params.serial_number = Some(SerialNumber::from_slice(&serial));
-    params.use_authority_key_identifier_extension = issuer_key_id.is_some();
-    params.name_constraints = template.authority.as_ref().map(name_constraints);
-    let draft = params.signed_by(&Placeholder, &placeholder_issuer(issuer_key_id))?;
+/// A certificate that lacks only its signature, so that many can be signed in one call.
+pub(crate) struct Draft {
+    pub(crate) body: Vec<u8>,
+    algorithm: Vec<u8>,
+    issuer_key: PublicKey,
+}
 
-    let algorithm = algorithm_of(issuer_key, signer)?;
-    let exact = [
-        (2, &algorithm[..]),
-        (3, issuer_name.der()),
-        (5, template.subject.der()),
-        (6, subject_key.spki_der()),
-    ];
-    let certificate = Certificate::from_der(seal(draft.der(), &exact, &algorithm, signer)?)?;
-    (certificate.check_signature(issuer_key)).map_err(|_| MintError::BadSignature)?;
-    Ok(certificate)
+impl Draft {
+    pub(crate) fn new(
+        template: &Template,
+        subject_key: &PublicKey,
+        issuer: Option<&Certificate>,
+        signer: &dyn Signer,
+    ) -> Result<Self, MintError> {
+        let issuer_key = issuer.map_or(subject_key, Certificate::public_key);
+        let issuer_name = issuer.map_or(&template.subject, Certificate::subject);
+        let issuer_key_id = issuer.and_then(Certificate::subject_key_id);
+
+        let mut serial = random_bytes::<16>()?;
+        serial[0] = serial[0] & 0x3f | 0x40;
+        let mut params = parameters(template, subject_key)?;
+        params.serial_number = Some(SerialNumber::from_slice(&serial));
+        params.use_authority_key_identifier_extension = issuer_key_id.is_some();
+        params.name_constraints = template.authority.as_ref().map(name_constraints);
+        let draft = params.signed_by(&Placeholder, &placeholder_issuer(issuer_key_id))?;
+
+        let algorithm = algorithm_of(issuer_key, signer)?;
+        let exact = [
+            (2, &algorithm[..]),
+            (3, issuer_name.der()),
+            (5, template.subject.der()),
+            (6, subject_key.spki_der()),
+        ];
+        Ok(Self {
+            body: splice(draft.der(), &exact)?,
+            algorithm,
+            issuer_key: issuer_key.clone(),
+        })
+    }
+
+    /// The certificate, if `signature` verifies.
+    pub(crate) fn signed(&self, signature: &[u8]) -> Result<Certificate, MintError> {
+        let certificate = Certificate::from_der(envelope(&self.body, &self.algorithm, signature))?;
+        (certificate.check_signature(&self.issuer_key)).map_err(|_| MintError::BadSignature)?;
+        Ok(certificate)
+    }
 }
 
 /// A revocation list in DER, of serials and the times they were revoked.
@@ -194,13 +222,18 @@ fn algorithm_of(key: &PublicKey, signer: &dyn Signer) -> Result<Vec<u8>, MintErr
         .ok_or_else(|| MintError::UnsupportedKey(key.clone()))
 }
 
-/// Replaces the numbered fields of a draft's body, and signs the result.
 fn seal(
     draft: &[u8],
     exact: &[(usize, &[u8])],
     algorithm: &[u8],
     signer: &dyn Signer,
 ) -> Result<Vec<u8>, MintError> {
+    let body = splice(draft, exact)?;
+    Ok(envelope(&body, algorithm, &signer.sign(&body)?))
+}
+
+/// A draft's body, with the numbered fields replaced.
+fn splice(draft: &[u8], exact: &[(usize, &[u8])]) -> Result<Vec<u8>, MintError> {
     let fields = Reader::new(draft)
         .sequence()
         .and_then(|mut outer| outer.sequence());
@@ -209,9 +242,12 @@ fn seal(
     for (index, bytes) in exact {
         fields[*index] = bytes;
     }
-    let body = wrap(SEQUENCE, &fields);
-    let signature = wrap(der::BIT_STRING, &[&[0], &signer.sign(&body)?]);
-    Ok(wrap(SEQUENCE, &[&body, algorithm, &signature]))
+    Ok(wrap(SEQUENCE, &fields))
+}
+
+fn envelope(body: &[u8], algorithm: &[u8], signature: &[u8]) -> Vec<u8> {
+    let signature = wrap(der::BIT_STRING, &[&[0], signature]);
+    wrap(SEQUENCE, &[body, algorithm, &signature])
 }
 
 fn checked(der: Vec<u8>, key: &PublicKey) -> Result<Vec<u8>, MintError> {

@@ -57,6 +57,7 @@ impl Serialize for KeyError {
         to.serialize_str(match self {
             Self::Absent => "absent",
             Self::Encrypted => "encrypted",
+            Self::Sealed => "sealed",
             Self::Unsupported(_) => "unsupported",
             _ => "damaged",
         })
@@ -69,6 +70,7 @@ impl<'de> Deserialize<'de> for KeyError {
         Ok(match String::deserialize(from)?.as_str() {
             "absent" => Self::Absent,
             "encrypted" => Self::Encrypted,
+            "sealed" => Self::Sealed,
             "unsupported" => Self::Unsupported(WHY),
             _ => Self::Damaged(WHY),
         })

@@ -6,16 +6,21 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use certspan::{Cluster, IssueOptions, Store, Timestamp};
-use certspan_tests::Scratch;
+use certspan_tests::{Scratch, require};
 
-use super::interrupt::{Job, Writer, in_every_way};
+use super::interrupt::{IDENTITY, Job, Writer, in_every_way};
+use crate::keys::{encrypt_to, new_identity, plain_keys_in};
 
 /// By folder, then by path: each file's mode and content.
 pub type Snapshot = BTreeMap<String, BTreeMap<String, (u32, Vec<u8>)>>;
 
+fn opened(store: &Path) -> Store {
+    Store::new(store).identity_file(store.with_file_name(IDENTITY.1))
+}
+
 pub fn snapshot(store: &Path) -> Snapshot {
     let mut folders = Snapshot::new();
-    for (path, bytes) in Store::new(store).read().unwrap().iter() {
+    for (path, bytes) in opened(store).read().unwrap().iter() {
         let metadata = fs::symlink_metadata(store.join(path)).unwrap();
         assert!(metadata.is_file());
         let folder = path.split('/').take(2).collect::<Vec<_>>().join("/");
@@ -48,12 +53,20 @@ impl Case {
             CLUSTER.to_owned() + if name == "retire" { SECOND } else { "" },
         );
         fs::create_dir(scratch.path("certs")).unwrap();
+        let encrypt = || encrypt_to(&scratch, &[&new_identity(&scratch, IDENTITY.1)]);
+        if name == "encrypted" {
+            encrypt();
+        }
         if !matches!(name, "create" | "import" | "adopt") {
             run("issue --create-ca");
         }
         let command = match name {
             "create" => "issue --create-ca",
-            "rekey" => "issue --rekey",
+            "rekey" | "encrypted" => "issue --rekey",
+            "encrypt" => {
+                encrypt();
+                "issue"
+            }
             "retire" => {
                 scratch.write("cluster.toml", format!("{CLUSTER}{SECOND}retired = true"));
                 "issue"
@@ -103,7 +116,7 @@ impl Case {
             keys(after, "").iter().all(|(mode, _)| *mode == 0o600),
             "{what}"
         );
-        let store = Store::new(self.job.scratch.path("certs"));
+        let store = opened(&self.job.scratch.path("certs"));
         if after.contains_key("nodes/cp1") {
             let cluster = Cluster::load(self.job.scratch.path("cluster.toml")).unwrap();
             let report = certspan::plan(
@@ -128,6 +141,11 @@ impl Writer for Case {
     fn assert_survived(&self, what: &str) {
         let dir = self.job.scratch.path("certs");
         let left = snapshot(&dir);
+        // Not even a journal that was cut short may hold a key that was not plain before.
+        let is_encrypted = self.job.scratch.path(IDENTITY.1).exists();
+        if is_encrypted && plain_keys_in(&self.job.scratch.path("before")).is_empty() {
+            assert_eq!(plain_keys_in(&dir), [""; 0], "{what}");
+        }
         let has_journal = dir.join(".commit").exists() || dir.join(".discard").exists();
         // Its own rerun is what finishes a rotation's stage. Any other would write again.
         if has_journal && self.job.arguments[..2.min(self.job.arguments.len())] != ["ca", "rotate"]
@@ -138,6 +156,7 @@ impl Writer for Case {
         }
         let after = snapshot(&dir);
         assert_eq!(shape(&after), self.shape, "{what}");
+        assert!(!is_encrypted || plain_keys_in(&dir).is_empty(), "{what}");
         for folder in self.before.keys().chain(after.keys()) {
             let is_whole = [&self.before, &after]
                 .iter()
@@ -191,6 +210,18 @@ macro_rules! commands {
 commands!(
     create, rekey, retire, revoke, rotate, request, import, adopt
 );
+
+#[test]
+fn rekey_in_an_encrypted_store() {
+    require!("age-keygen");
+    in_every_way(&Case::new("encrypted"));
+}
+
+#[test]
+fn encrypt_a_plain_store() {
+    require!("age-keygen");
+    in_every_way(&Case::new("encrypt"));
+}
 
 #[test]
 fn a_held_lock_is_refused_and_other_peoples_files_stay() {

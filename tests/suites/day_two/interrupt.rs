@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use certspan_tests::{Command, NAMESPACES, Scratch, certspan_binary, copy_folder, require};
 
+/// In the scratch folder, and there only if the store is encrypted.
+pub const IDENTITY: (&str, &str) = ("CERTSPAN_AGE_KEY_FILE", "identity");
+
 /// A command, and the folder that it starts from.
 pub struct Job {
     pub scratch: Scratch,
@@ -30,7 +33,12 @@ impl Job {
     pub fn tried(scratch: Scratch, command: &'static str) -> Self {
         copy_folder(scratch.path("certs"), scratch.path("before"));
         let arguments: Vec<_> = command.split(' ').collect();
-        let duration = scratch.certspan(&arguments).run().success().elapsed;
+        let duration = scratch
+            .certspan(&arguments)
+            .envs([IDENTITY])
+            .run()
+            .success()
+            .elapsed;
         Self {
             scratch,
             arguments,
@@ -39,7 +47,7 @@ impl Job {
     }
 
     pub fn command(&self) -> Command {
-        self.scratch.certspan(&self.arguments)
+        self.scratch.certspan(&self.arguments).envs([IDENTITY])
     }
 
     pub fn reset(&self) {
@@ -67,7 +75,7 @@ fn each_file_operation_fails_in_turn<W: Writer>(writer: &W) {
     let traced = |filter: &str| {
         let strace = Command::new("strace")
             .dir(job.scratch.dir())
-            .env("RAYON_NUM_THREADS", "1");
+            .envs([("RAYON_NUM_THREADS", "1"), IDENTITY]);
         strace
             .args(["-f", "--seccomp-bpf", "-y", "-o", "trace"])
             .args(filter.split(' '))
@@ -125,6 +133,7 @@ fn the_disk_fills_at_each_page(writer: &impl Writer) {
     for free in 0.. {
         let unshare = Command::new("unshare")
             .dir(writer.job().scratch.dir())
+            .envs([IDENTITY])
             .env("FREE", free.to_string());
         let outcome = unshare
             .args(["-m", "sh", "-ec", script, "sh"])

@@ -41,13 +41,13 @@ fn a_format_1_store_opens_with_all_that_it_remembers() {
         "{again}"
     );
 
-    scratch.edit("certs/state.json", "\"format\": 1", "\"format\": 2");
+    scratch.edit("certs/state.json", "\"format\": 1", "\"format\": 3");
     for command in ["plan", "issue", "audit", "ca status", "revoke cp1"] {
         scratch
             .certspan(command.split(' '))
             .run()
             .exits(2)
-            .says("format 2")
+            .says("format 3")
             .says("upgrade certspan");
     }
 }

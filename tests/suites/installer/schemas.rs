@@ -256,6 +256,7 @@ networks = [{ name = "machine", cidr = "10.1.0.0/24", cover = "nodes" }]
 shared = [{ name = "vip", service = "etcd-client", addresses = ["10.1.0.5"], hostnames = ["vip"], port = 443 }]
 clients = [{ name = "backup", service = "etcd-client", common-name = "b", groups = ["g"], retired = false }]
 ports = { etcd-peer = 2390 }
+store = { encrypt-to = ["age1ql3z7hjy54pw3hyww5ayyfg7zqgvc7w3j2elw8zmrj2kg5sfn9aqmcac8p"] }
 keys = { algorithm = "ed25519", leaf-validity = "9d", ca-validity = "1y", renew-before = "1d", name-constraints = true, also-permit = ["cp9"] }
 kubernetes = { service-cidrs = ["10.96.0.0/12"], dns-domain = "local", external-ca = true, kubelet-certs = true }
 proxy = { https = "http://proxy:3128", http = "http://proxy:3128", no-proxy = "*" }

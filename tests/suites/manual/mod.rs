@@ -88,7 +88,7 @@ fn the_own_ca_page_puts_a_cluster_under_an_offline_root() {
     let lab = lab!("openssl");
     let desk = lab.host("desk", &[]);
     let run = |script: &str| desk.sh(&with_certspan(script)).run().success();
-    let [import, request, keys_on_nodes] = &blocks("docs/own-ca.md", "sh")[..] else {
+    let [import, request, .., keys_on_nodes] = &blocks("docs/own-ca.md", "sh")[..] else {
         panic!("the page has other steps than this test knows");
     };
     run("certspan init --node cp1=10.1.0.11

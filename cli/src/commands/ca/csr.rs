@@ -9,7 +9,7 @@ use crate::output::{Status, print, remark};
 
 /// Print a request for an intermediate CA, for an offline root to sign
 ///
-/// The key is made in the store and stays there. `ca import NAME --cert FILE` takes the answer.
+/// Without --key, the key is made in the store and stays there. `ca import NAME --cert FILE` takes the answer.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -19,6 +19,10 @@ pub(crate) struct Args {
     /// The CA's name in the profile
     name: String,
 
+    /// Ask for the key that is held at this URI, instead of making one
+    #[arg(long, value_name = "URI")]
+    key: Option<String>,
+
     #[command(flatten)]
     paths: ClusterArgs,
 }
@@ -26,7 +30,12 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Result<Status, Error> {
     let (cluster, request) = (args.paths.cluster()?, OnceCell::new());
     let change = |files: &_| {
-        let (outcome, pem) = certspan::request_ca(&cluster, files, &args.name, Timestamp::now())?;
+        let (outcome, pem) = match &args.key {
+            Some(uri) => {
+                certspan::request_ca_on(&cluster, files, &args.name, uri, Timestamp::now())
+            }
+            None => certspan::request_ca(&cluster, files, &args.name, Timestamp::now()),
+        }?;
         request.get_or_init(|| pem);
         Ok(outcome)
     };

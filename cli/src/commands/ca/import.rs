@@ -22,6 +22,8 @@ const PASSPHRASE_VARIABLE: &str = "CERTSPAN_PASSPHRASE";
 Examples:
   certspan ca import etcd --cert chain.crt --key ca.key
   certspan ca import etcd --cert answer.crt     after `certspan ca csr etcd`
+  certspan ca import etcd --cert ca.crt --key vault://transit/etcd
+  certspan ca import etcd --cert ca.crt --no-key
   certspan ca import --from /etc/kubernetes     all that kubeadm made"
 )]
 pub(crate) struct Args {
@@ -33,7 +35,7 @@ pub(crate) struct Args {
     supplied: SuppliedArgs,
 
     /// A node's folder to adopt whole: CAs, shared keys, certificates and their keys
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["name", "key"])]
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["name", "key", "no_key"])]
     from: Option<PathBuf>,
 
     /// Whose folder that is [default: the node that its certificates name]
@@ -58,9 +60,14 @@ pub(super) struct SuppliedArgs {
     #[arg(long, value_name = "FILE")]
     cert: Option<PathBuf>,
 
-    /// Its key, which the store will hold decrypted [default: the one that `ca csr` made]
-    #[arg(long, value_name = "FILE", requires = "cert")]
+    /// Its key: a file, which the store takes in, or the URI of a key that is held elsewhere
+    /// [default: the one that `ca csr` asked for]
+    #[arg(long, value_name = "FILE|URI")]
     key: Option<PathBuf>,
+
+    /// It only answers requests: `issue` writes them, and takes the answers with --signed
+    #[arg(long, requires = "cert", conflicts_with = "key")]
+    no_key: bool,
 
     /// A file whose first line opens an encrypted key [default: $CERTSPAN_PASSPHRASE, or ask]
     #[arg(long, value_name = "FILE", requires = "key")]
@@ -86,14 +93,27 @@ impl SuppliedArgs {
     /// None without `--cert`.
     pub(super) fn load(&self) -> Result<Option<SuppliedCa>, Error> {
         let Some(cert) = &self.cert else {
-            return Ok(None);
+            return match self.key.is_some() && self.key_uri().is_none() {
+                true => Err(Error::argument(
+                    "--key names a file, and --cert is not given",
+                    "give the CA's certificate too; only a key URI goes without",
+                )),
+                false => Ok(None),
+            };
         };
         let ca = SuppliedCa::parse(&cert.to_string_lossy(), &Zeroizing::new(read_file(cert)?))?;
-        let Some(key) = &self.key else {
-            return Ok(Some(ca));
+        let key = match (&self.key, self.key_uri()) {
+            (_, Some(uri)) => return Ok(Some(ca.with_key_uri(uri))),
+            (Some(key), None) => key,
+            (None, _) if self.no_key => return Ok(Some(ca.without_key())),
+            (None, _) => return Ok(Some(ca)),
         };
         let bytes = Zeroizing::new(read_file(key)?);
         (ca.with_key(&key.to_string_lossy(), &bytes, || self.passphrase(key))).map(Some)
+    }
+
+    pub(super) fn key_uri(&self) -> Option<&str> {
+        (self.key.as_ref()?.to_str()).filter(|text| certspan::is_key_uri(text))
     }
 
     fn passphrase(&self, key: &Path) -> Result<Zeroizing<Vec<u8>>, Error> {
@@ -117,7 +137,9 @@ impl SuppliedArgs {
         });
         let end = passphrase.iter().position(|byte| b"\r\n".contains(byte));
         passphrase.truncate(end.unwrap_or(usize::MAX));
-        remark("note: the store holds a CA's key decrypted, readable by its owner alone");
+        remark(
+            "note: the store holds a CA's key decrypted, readable by its owner alone, unless `encrypt-to` is set",
+        );
         Ok(passphrase)
     }
 }

@@ -1,5 +1,6 @@
 //! `certspan ca`
 
+mod create;
 mod csr;
 mod import;
 mod rotate;
@@ -19,6 +20,7 @@ pub(crate) struct Args {
 
 #[derive(Subcommand)]
 enum Command {
+    Create(create::Args),
     Import(import::Args),
     Csr(csr::Args),
     Status(status::Args),
@@ -27,6 +29,7 @@ enum Command {
 
 pub(crate) fn run(args: &Args) -> Result<Status, Error> {
     match &args.command {
+        Command::Create(args) => create::run(args),
         Command::Import(args) => import::run(args),
         Command::Status(args) => status::run(args),
         Command::Rotate(args) => rotate::run(args),

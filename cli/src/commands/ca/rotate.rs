@@ -18,22 +18,27 @@ Before stages 2 to 4, every listener must show that the last stage is live.
 Examples:
   certspan ca rotate                                    every CA; follow the steps, and call again
   certspan ca rotate etcd --cert new.crt --key new.key  begin with a CA of your own
+  certspan ca rotate etcd --key vault://transit/etcd    begin with a key that is held elsewhere
   certspan ca rotate --back                             undo the last stage")]
 pub(crate) struct Args {
     /// The CA [default: those being rotated, or else all]
     name: Option<String>,
 
     /// Undo the last stage
-    #[arg(long, conflicts_with = "cert")]
+    #[arg(long, conflicts_with_all = ["cert", "key"])]
     back: bool,
 
-    /// Make a self-signed CA even in place of an intermediate, and so leave its root
+    /// Make a self-signed CA even in place of an intermediate or of a key that is held elsewhere
     #[arg(long, conflicts_with_all = ["cert", "back"])]
     self_signed: bool,
 
     /// Go on without evidence from the running servers
     #[arg(long)]
     force: bool,
+
+    /// The answers of a CA that only answers requests
+    #[arg(long, value_name = "DIR")]
+    signed: Option<std::path::PathBuf>,
 
     /// How long one dial may take
     #[arg(long, value_name = "SPAN", default_value = "5s", value_parser = parse_duration)]
@@ -56,6 +61,9 @@ pub(crate) fn run(args: &Args) -> Result<Status, Error> {
     (options.back, options.force, options.timeout) = (args.back, args.force, args.timeout);
     options.self_signed = args.self_signed;
     options.successor = args.successor.load()?;
+    options.key_uri =
+        (args.successor.key_uri().map(str::to_owned)).filter(|_| options.successor.is_none());
+    options.signed = crate::commands::issue::answers(args.signed.as_deref())?;
     // Running it again after a kill must finish that stage, and not take the next one too.
     let finished = store.finish_and_announce(|report| {
         remark("note: finished an interrupted change, and went no further");

@@ -1,6 +1,7 @@
 //! A store's files as Kubernetes Secrets and ConfigMaps.
 
 mod manifest;
+mod node;
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -14,6 +15,7 @@ use crate::model::profile::{Holds, Packaging};
 use crate::model::state::{State, key_digest};
 use crate::x509::{Certificate, read_certificates};
 use manifest::Object;
+pub use node::export_node;
 
 /// What [`export_secrets`] prints. Start from the default, and set fields.
 #[derive(Clone, Debug, Default)]
@@ -156,7 +158,7 @@ impl Export<'_> {
     fn bundle(&self, name: String, spec: &BundleSpec, key: &str) -> Result<Object, Error> {
         let mut object = Object::new(name);
         object.add(key, self.file(&spec.path)?);
-        if let Some(path) = &spec.crl {
+        if let Some(path) = self.crl(spec) {
             object.add("ca.crl", self.file(path)?);
         }
         Ok(object)
@@ -194,7 +196,8 @@ impl Export<'_> {
                 paths.push(home.relative(spec.packaging.key_path()));
             }
         }
-        let bundles = (folder.bundles.iter()).flat_map(|b| b.crl.iter().chain([&b.path]));
+        let bundles =
+            (folder.bundles.iter()).flat_map(|b| self.crl(b).into_iter().chain([&b.path]));
         let pairs = (folder.key_pairs.iter()).flat_map(|pair| [&pair.key, &pair.public_key]);
         let settings = (folder.settings.iter().map(|(path, _)| path))
             .filter(|path| self.inventory.file(path).is_some());
@@ -228,6 +231,10 @@ impl Export<'_> {
         Ok(annotations)
     }
 
+    fn crl<'s>(&self, spec: &'s BundleSpec) -> Option<&'s String> {
+        spec.crl_among(|path| self.inventory.file(path).is_some())
+    }
+
     fn stays_on_node(&self, leaf: &Certificate) -> bool {
         self.keys_elsewhere.contains(&key_digest(leaf.public_key()))
     }
@@ -242,7 +249,7 @@ impl Export<'_> {
     }
 
     fn file(&self, path: &str) -> Result<&File, Error> {
-        (self.inventory.read(path)?).ok_or_else(|| unissued(path, "it is not in the store"))
+        (self.inventory.read_plain(path)?).ok_or_else(|| unissued(path, "it is not in the store"))
     }
 }
 

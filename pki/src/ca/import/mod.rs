@@ -2,25 +2,28 @@
 //! whole folder of a running node.
 
 mod adopt;
+mod request;
 mod supplied;
 
 pub use adopt::{AdoptOptions, adopt};
+pub use request::{request_ca, request_ca_on};
 pub use supplied::SuppliedCa;
+pub(crate) use supplied::require_fit;
 
 use crate::base::error::Error;
-use crate::base::text::list;
+use crate::base::text::{hex, list};
 use crate::base::timestamp::{Timestamp, describe_span};
-use crate::ca::authority::{CURRENT, Issuer, REQUESTED, ca_template, path};
+use crate::ca::authority::{CURRENT, Issuer, REQUESTED, REQUESTS, RETIRED, held_at, path};
+use crate::ca::held;
 use crate::ca::issue::Outcome;
 use crate::ca::record::Record;
 use crate::model::blueprint::Blueprint;
 use crate::model::cluster::Cluster;
 use crate::model::inventory::{File, Inventory};
-use crate::model::state;
+use crate::model::state::SIGNER;
 use crate::report::{Action, ActionKind, CertificateSummary, Report, Step};
-use crate::x509::crypto::{PrivateKey, PublicKey};
-use crate::x509::{Certificate, mint_request, read_certificates, read_key};
-use supplied::unusable;
+use crate::x509::crypto::PublicKey;
+use crate::x509::{Certificate, read_certificates, read_key};
 
 /// Makes `ca` the profile's CA `name`, after proving that it can sign what the cluster needs.
 ///
@@ -39,54 +42,53 @@ pub fn import_ca(
     Ok(import.finish())
 }
 
-/// Makes a key for the profile's CA `name`, and a request in PEM for another CA to sign.
-/// [`import_ca`] takes the answer. Until then, each call gives a request for the same key.
-pub fn request_ca(
+/// Makes the profile's CA `name` as a self-signed one, on the key that is held at `uri`: see
+/// [`open_signer`](crate::open_signer). It never replaces another CA.
+pub fn create_ca(
     cluster: &Cluster,
     inventory: &Inventory,
     name: &str,
+    uri: &str,
     now: Timestamp,
-) -> Result<(Outcome, String), Error> {
+) -> Result<Outcome, Error> {
     let blueprint = Blueprint::expand(&cluster.0)?;
     let index = cluster.0.profile.ca_index(name)?;
     let name = &cluster.0.profile.cas[index].name;
-    let mut import = Import::begin("ca csr", &blueprint, inventory, now)?;
-
-    let key_path = path(name, REQUESTED, "key");
-    let key = match inventory
-        .read(&key_path)?
-        .map(|file| read_key(file.bytes()))
-    {
-        Some(Ok(file)) => file.key,
-        Some(Err(error)) => {
-            let help = "restore it, or delete it to start a new request";
-            return Err(unusable(&key_path, error.to_string(), help));
+    let mut import = Import::begin("ca create", &blueprint, inventory, now)?;
+    let (old, key) = (
+        Issuer::load(inventory, name, CURRENT, None)?,
+        held::open(inventory, uri, &[])?,
+    );
+    let issuer = match old {
+        None => Issuer::create_on(key, &blueprint, &import.record.state, (index, ""), now)?,
+        Some(old)
+            if old.held.as_ref() == Some(&key.uri)
+                && old.signer.public_key_der() == key.signer.public_key_der() =>
+        {
+            old
         }
-        None => {
-            let key = PrivateKey::generate(cluster.0.keys.algorithm);
-            let key = key.map_err(Error::crypto(&key_path))?;
-            import.write(&key_path, File::secret(key.to_pem()), "a new key");
-            key
+        Some(_) => {
+            return Err(Error::argument(
+                format!("the store already has a CA \"{name}\", with another key or key URI"),
+                format!(
+                    "change a running cluster's CA with `certspan ca rotate {name} --key URI`; for \
+                     a new cluster, name an empty directory with --dir"
+                ),
+            ));
         }
     };
-    let mut template = ca_template(&blueprint, &import.record.state, index, "", now)?;
-    if let Some(authority) = &mut template.authority {
-        authority.path_length = Some(0);
-    }
-    let request = mint_request(&template, &key).map_err(Error::crypto("the request"))?;
-
-    let verb = match inventory.file(&path(name, CURRENT, "crt")) {
-        Some(_) => "rotate",
-        None => "import",
-    };
-    let text =
-        "Have the request signed as a CA. Put the answer and the chain above it in one file:";
-    import.advise(text, format!("certspan ca {verb} {name} --cert FILE"));
-    Ok((import.finish(), request))
+    require_fit(&issuer, &blueprint, &import.record.state, index, now)?;
+    import.save(name, &issuer, "a new CA");
+    import.caution_if_shared(name, &issuer);
+    import.advise_issue();
+    Ok(import.finish())
 }
 
 /// Drops the key that waited for an answer, once `issuer` has taken it over.
 pub(crate) fn forget_request(inventory: &mut Inventory, name: &str, issuer: &Issuer) {
+    if issuer.held.is_some() && held_at(inventory, name, REQUESTED) == issuer.held {
+        inventory.remove(&path(name, REQUESTED, SIGNER));
+    }
     let path = path(name, REQUESTED, "key");
     if holds_key(inventory.get(&path), issuer.certificate.public_key()) {
         inventory.remove(&path);
@@ -112,6 +114,7 @@ impl<'a> Import<'a> {
         inventory: &Inventory,
         now: Timestamp,
     ) -> Result<Self, Error> {
+        inventory.require_open()?;
         let mut report = Report::new(command, now);
         report.cluster = Some(blueprint.cluster.name.to_string());
         Ok(Self {
@@ -134,16 +137,19 @@ impl<'a> Import<'a> {
         )?;
         self.refuse_to_replace(name, &issuer.certificate)?;
 
-        let mut files = Inventory::new();
-        issuer.save(&mut files, name, CURRENT);
-        let reason = format!("imported {}", issuer.certificate.subject());
-        for (path, file) in files.below("ca") {
-            self.write(path, file.clone(), &reason);
+        self.set_key_aside(name, &issuer)?;
+        self.save(
+            name,
+            &issuer,
+            &format!("imported {}", issuer.certificate.subject()),
+        );
+        if issuer.is_keyless() {
+            self.caution(format!(
+                "CA \"{name}\" only answers requests. So it gives no CRL, and nothing that it signs \
+                 can be revoked; each renewal waits for its answer; and `validate` and `ca rotate` \
+                 get no probe certificate from it."
+            ));
         }
-        forget_request(&mut self.inventory, name, &issuer);
-        let origin = path(name, CURRENT, "crt");
-        let summaries = (issuer.chain()).map(|ca| CertificateSummary::new(&origin, ca));
-        self.report.certificates.extend(summaries);
 
         let strays = (supplied.certificates.iter()).filter(|c| issuer.chain().all(|own| own != *c));
         let strays = list(strays.map(Certificate::subject));
@@ -170,6 +176,48 @@ impl<'a> Import<'a> {
         }
         self.caution_if_shared(name, &issuer);
         Ok(issuer)
+    }
+
+    fn save(&mut self, name: &str, issuer: &Issuer, reason: &str) {
+        let mut files = Inventory::new();
+        issuer.save(&mut files, name, CURRENT);
+        for (path, file) in files.below("ca") {
+            self.write(path, file.clone(), reason);
+        }
+        forget_request(&mut self.inventory, name, issuer);
+        let origin = path(name, CURRENT, "crt");
+        let summaries = (issuer.chain()).map(|ca| CertificateSummary::new(&origin, ca));
+        self.report.certificates.extend(summaries);
+    }
+
+    /// The same CA may come back with its key in another place. No key is ever deleted.
+    fn set_key_aside(&mut self, name: &str, issuer: &Issuer) -> Result<(), Error> {
+        let (key_path, held) = (
+            path(name, CURRENT, "key"),
+            held_at(&self.inventory, name, CURRENT),
+        );
+        let key = self.inventory.file(&key_path).cloned();
+        if issuer.is_keyless() && (key.is_some() || held.is_some_and(|held| held != REQUESTS)) {
+            return Err(Error::argument(
+                format!("the store can sign as CA \"{name}\"; without that, its CRLs would lapse"),
+                "leave out --no-key",
+            ));
+        }
+        match key {
+            _ if issuer.held.is_none() => self.inventory.remove(&path(name, CURRENT, SIGNER)),
+            Some(key) => {
+                let digest = hex(&issuer.certificate.sha256()[..8]);
+                let aside = path(name, &format!("{RETIRED}-{digest}"), "key");
+                self.write(&aside, key, "set aside, since its URI signs now");
+                self.inventory.remove(&key_path);
+                self.caution(format!(
+                    "Delete {aside} once the signer's own copy is backed up. Earlier backups and \
+                     commits of the store hold that key too."
+                ));
+            }
+            None => {}
+        }
+        Ok(())
     }
 
     fn refuse_to_replace(&self, name: &str, new: &Certificate) -> Result<(), Error> {
@@ -262,10 +310,11 @@ impl<'a> Import<'a> {
     fn finish(mut self) -> Outcome {
         let now = self.report.time;
         self.report.findings.extend(self.record.finding(now));
-        self.report.actions.extend(self.record.action());
+        self.report.findings.extend(self.record.exposures());
+        self.report.actions.extend(self.record.actions());
         self.report.settle();
         self.record.adopt_lists(&self.inventory, now);
-        self.inventory.put(state::PATH, self.record.state.to_file());
+        (self.record).save(self.record.state.clone(), &mut self.inventory);
         Outcome {
             inventory: self.inventory,
             report: self.report,

@@ -6,15 +6,16 @@ use std::sync::Arc;
 use crate::base::error::{CaProblem, Error};
 use crate::base::groups::distinct;
 use crate::base::timestamp::Timestamp;
-use crate::ca::authority::{CURRENT, Issuer, REQUESTED, path};
+use crate::ca::authority::{CURRENT, Issuer, REQUESTED, REQUESTS, held_at, lowest, path};
+use crate::ca::held;
 use crate::model::blueprint::Blueprint;
 use crate::model::inventory::Inventory;
 use crate::model::state::State;
 use crate::x509::crypto::{KeyAlgorithm, KeyError, PrivateKey};
 use crate::x509::verify::{Fault, FaultKind, verify};
 use crate::x509::{
-    Certificate, DistinguishedName, Purpose, Template, mint, read_certificates, read_encrypted_key,
-    read_key,
+    Certificate, DistinguishedName, MintError, Purpose, Template, mint, read_certificates,
+    read_encrypted_key, read_key,
 };
 
 /// A CA from elsewhere: a root, or an intermediate with the chain above it.
@@ -22,14 +23,24 @@ use crate::x509::{
 pub struct SuppliedCa {
     file: String,
     pub(super) certificates: Vec<Certificate>,
+    key: Key,
+}
+
+#[derive(Clone)]
+enum Key {
+    /// The one that the store has for it.
+    Stored,
     /// With its file's name.
-    key: Option<(String, PrivateKey)>,
+    File(String, PrivateKey),
+    Uri(String),
+    /// It only answers requests.
+    None,
 }
 
 impl SuppliedCa {
     /// Reads its certificates, in PEM or DER and in any order. `file` is their name, for errors.
     ///
-    /// Without [`Self::with_key`], it is the answer to a request that the store has the key for.
+    /// Unless it is told where its key is, it is the answer to a request that the store has the key for.
     pub fn parse(file: &str, certificates: &[u8]) -> Result<Self, Error> {
         let found = read_certificates(certificates);
         let cause = match found.unparsable.first() {
@@ -39,7 +50,7 @@ impl SuppliedCa {
                 return Ok(Self {
                     file: file.to_owned(),
                     certificates: distinct(found.certificates),
-                    key: None,
+                    key: Key::Stored,
                 });
             }
         };
@@ -68,12 +79,27 @@ impl SuppliedCa {
             };
             unusable(file, error.to_string(), help)
         })?;
-        self.key = Some((file.to_owned(), key));
+        self.key = Key::File(file.to_owned(), key);
         Ok(self)
     }
 
+    /// Says that its key is held at `uri`: see [`open_signer`](crate::open_signer).
+    #[must_use]
+    pub fn with_key_uri(mut self, uri: &str) -> Self {
+        self.key = Key::Uri(uri.to_owned());
+        self
+    }
+
+    /// Says that it only answers requests: see
+    /// [`IssueOptions::signed`](crate::IssueOptions::signed).
+    #[must_use]
+    pub fn without_key(mut self) -> Self {
+        self.key = Key::None;
+        self
+    }
+
     pub(super) fn holding(self, file: &str, key: PrivateKey) -> Self {
-        let key = Some((file.to_owned(), key));
+        let key = Key::File(file.to_owned(), key);
         Self { key, ..self }
     }
 
@@ -89,35 +115,117 @@ impl SuppliedCa {
     ) -> Result<Issuer, Error> {
         let name = &blueprint.cluster.profile.cas[index].name;
         let issuer = self.paired(name, inventory)?;
-        let fit = (issuer.check_fit(now))
-            .and_then(|()| try_signing(&issuer, blueprint, state, index, now));
-        fit.map(|()| issuer).map_err(|problem| Error::Ca {
-            name: name.clone(),
-            problem,
-        })
+        require_fit(&issuer, blueprint, state, index, now).map(|()| issuer)
     }
 
     fn paired(&self, name: &str, inventory: &Inventory) -> Result<Issuer, Error> {
-        let pair = |key: PrivateKey| {
-            Issuer::new(self.certificates.clone(), Arc::new(key.clone()), Some(key)).ok()
+        let certificates = || self.certificates.clone();
+        let pair = |key: PrivateKey| Issuer::new(certificates(), Arc::new(key.clone()), Some(key));
+        let (issuer, file) = match &self.key {
+            Key::Stored => return self.paired_in_store(name, inventory),
+            Key::File(file, key) => (pair(key.clone()), file),
+            Key::Uri(uri) => (self.at_uri(inventory, uri)?, &self.file),
+            Key::None => {
+                let keys = distinct(lowest(&self.certificates).map(Certificate::public_key));
+                let [public] = keys[..] else {
+                    let cause = "it holds several chains, and no key says which is meant".into();
+                    let help = "give only the CA that signs, and those above it";
+                    return Err(unusable(&self.file, cause, help));
+                };
+                let held = Issuer::held(inventory, certificates(), public, REQUESTS.into());
+                (held, &self.file)
+            }
         };
-        if let Some((file, key)) = &self.key {
-            return pair(key.clone()).ok_or_else(|| {
-                let cause = format!("this key does not match any certificate in {}", self.file);
-                unusable(file, cause, "give the key of the CA that is to sign")
-            });
+        issuer.map_err(|_| {
+            let cause = format!("this key does not match any certificate in {}", self.file);
+            unusable(file, cause, "give the key of the CA that is to sign")
+        })
+    }
+
+    fn at_uri(&self, inventory: &Inventory, uri: &str) -> Result<Result<Issuer, CaProblem>, Error> {
+        let wanted = Vec::from_iter(self.certificates.iter().map(|c| c.public_key().clone()));
+        let key = held::open(inventory, uri, &wanted)?;
+        Ok(Issuer::opened(self.certificates.clone(), key))
+    }
+
+    fn paired_in_store(&self, name: &str, inventory: &Inventory) -> Result<Issuer, Error> {
+        let certificates = || self.certificates.clone();
+        let in_file = |base| {
+            let key = read_key(inventory.get(&path(name, base, "key"))?).ok()?.key;
+            Issuer::new(certificates(), Arc::new(key.clone()), Some(key)).ok()
+        };
+        let renewed = || {
+            let old = Issuer::load(inventory, name, CURRENT, None).ok()??;
+            Issuer::held(
+                inventory,
+                certificates(),
+                old.certificate.public_key(),
+                old.held?,
+            )
+            .ok()
+        };
+        let mut found = (in_file(REQUESTED).or_else(|| in_file(CURRENT))).or_else(renewed);
+        if let Some(uri) = held_at(inventory, name, REQUESTED).filter(|_| found.is_none()) {
+            found = self.at_uri(inventory, &uri)?.ok();
         }
-        let stored = [REQUESTED, CURRENT].into_iter();
-        let stored =
-            stored.filter_map(|base| read_key(inventory.get(&path(name, base, "key"))?).ok());
-        stored.filter_map(|file| pair(file.key)).next().ok_or_else(|| {
+        found.ok_or_else(|| {
             let cause = format!("no key in ca/{name} matches a certificate in this file");
             let help = format!(
-                "give its key with --key, or have the request from `certspan ca csr {name}` signed"
+                "give its key with --key, or have the request from `certspan ca csr {name}` signed; \
+                 for a CA that only answers requests, add --no-key"
             );
             unusable(&self.file, cause, &help)
         })
     }
+}
+
+/// Refuses `issuer` as the profile's CA number `index`, unless it can do all that is asked of that.
+pub(crate) fn require_fit(
+    issuer: &Issuer,
+    blueprint: &Blueprint,
+    state: &State,
+    index: usize,
+    now: Timestamp,
+) -> Result<(), Error> {
+    let name = &blueprint.cluster.profile.cas[index].name;
+    let refuse = |problem| Error::Ca {
+        name: name.clone(),
+        problem,
+    };
+    issuer.check_fit(now).map_err(refuse)?;
+    let bundles = blueprint.folders.iter().flat_map(|folder| &folder.bundles);
+    let mut copies = bundles
+        .filter(|b| b.cas[0] == index)
+        .filter_map(|b| b.ca_key.as_ref());
+    if let Some(copy) = copies.next().filter(|_| issuer.key.is_none()) {
+        let cause = format!("{copy} needs the key of CA {name:?}, which would not be in the store");
+        return Err(Error::argument(
+            cause,
+            "set `external-ca = true` under [kubernetes]",
+        ));
+    }
+    let own = issuer.certificate.public_key();
+    let objection = match own.algorithm() {
+        Some(algorithm) if !blueprint.cluster.profile.takes(algorithm) => {
+            Some(format!("this profile's servers cannot use its {own} key"))
+        }
+        _ if issuer.is_keyless() => objection_to_chain(issuer, now),
+        _ => try_signing(issuer, blueprint, state, index, now)?,
+    };
+    objection.map_or(Ok(()), |why| Err(refuse(CaProblem::Unfit(why))))
+}
+
+/// What can be told of a CA that signs no trial. Its answers show the rest.
+fn objection_to_chain(issuer: &Issuer, now: Timestamp) -> Option<String> {
+    if !issuer.certificate.extensions().allows_cert_sign() {
+        return Some("its key usage lacks keyCertSign".into());
+    }
+    let (chain, top) = (
+        Vec::from_iter(issuer.chain().cloned()),
+        issuer.above.last()?,
+    );
+    let verdict = verify(&chain, std::slice::from_ref(top), None, now);
+    verdict.faults.first().map(describe)
 }
 
 impl fmt::Debug for SuppliedCa {
@@ -127,21 +235,16 @@ impl fmt::Debug for SuppliedCa {
 }
 
 /// Signs, for each purpose, one throwaway certificate with every SAN that the cluster needs, and
-/// verifies it from the top of the chain, where every constraint applies.
+/// verifies it from the top of the chain, where every constraint applies. Returns what is wrong.
 fn try_signing(
     issuer: &Issuer,
     blueprint: &Blueprint,
     state: &State,
     index: usize,
     now: Timestamp,
-) -> Result<(), CaProblem> {
-    let own = issuer.certificate.public_key();
-    if (own.algorithm()).is_some_and(|algorithm| !blueprint.cluster.profile.takes(algorithm)) {
-        let why = format!("this profile's servers cannot use its {own} key");
-        return Err(CaProblem::Unfit(why));
-    }
-    let unfit = |error: &dyn fmt::Display| CaProblem::Unfit(error.to_string());
-    let key = PrivateKey::generate(KeyAlgorithm::default()).map_err(|error| unfit(&error))?;
+) -> Result<Option<String>, Error> {
+    const WHAT: &str = "a trial certificate";
+    let key = PrivateKey::generate(KeyAlgorithm::default()).map_err(Error::crypto(WHAT))?;
     let anchor = [issuer.above.last().unwrap_or(&issuer.certificate).clone()];
     for purpose in [Purpose::Server, Purpose::Client] {
         let leaves = blueprint.folders.iter().flat_map(|folder| &folder.leaves);
@@ -163,13 +266,22 @@ fn try_signing(
             Some(&issuer.certificate),
             &*issuer.signer,
         );
-        let mut chain = vec![signed.map_err(|error| unfit(&error))?];
+        let mut chain = match signed {
+            Ok(trial) => vec![trial],
+            // That is no fault of the CA's, and no reason to take another.
+            Err(error @ (MintError::Signer(_) | MintError::BadSignature))
+                if issuer.held.is_some() =>
+            {
+                return Err(Error::crypto(WHAT)(error));
+            }
+            Err(error) => return Ok(Some(error.to_string())),
+        };
         chain.extend(issuer.intermediates().cloned());
         if let Some(fault) = verify(&chain, &anchor, Some(purpose), now).faults.first() {
-            return Err(CaProblem::Unfit(describe(fault)));
+            return Ok(Some(describe(fault)));
         }
     }
-    Ok(())
+    Ok(None)
 }
 
 fn describe(fault: &Fault) -> String {

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::IssueOptions;
 use crate::base::error::{CaProblem, Error};
-use crate::ca::authority::{CURRENT, Issuer, NEXT, PREVIOUS, path};
+use crate::ca::authority::{CURRENT, Issuer, NEXT, PREVIOUS, list_signer, path};
 use crate::ca::record::Record;
 use crate::model::blueprint::Blueprint;
 use crate::model::inventory::Inventory;
@@ -23,11 +23,19 @@ pub(super) enum Missing {
 pub(super) struct Ca<'a> {
     pub(super) name: &'a str,
     pub(super) issuer: Issuer,
+    /// Who signs its CRL, if anyone can.
+    pub(super) list_signer: Option<Issuer>,
     /// The older first, so that a bundle does not change when the signer does.
     pub(super) trusted: Vec<Certificate>,
     /// The CAs above those.
     pub(super) above: Vec<Certificate>,
     pub(super) is_new: bool,
+}
+
+impl Ca<'_> {
+    pub(super) fn list_issuer(&self) -> &Issuer {
+        self.list_signer.as_ref().unwrap_or(&self.issuer)
+    }
 }
 
 pub(super) fn load<'a>(
@@ -96,8 +104,14 @@ pub(super) fn load<'a>(
                 let stays_at_first = [stage, record.stages_before.get(name)] == [Some(&1); 2];
                 refuse_mixed_restore(name, record, stays_at_first, &old[0], &new[0])?;
             }
+            let list_signer = match list_signer(inventory, name, state) {
+                _ if !issuer.is_keyless() => Some(issuer.clone()),
+                Some(base) => Issuer::load(inventory, name, base, None)?,
+                None => None,
+            };
             Ok(Ca {
                 name,
+                list_signer,
                 issuer,
                 trusted: chains.iter().map(|chain| chain[0].clone()).collect(),
                 above: chains

@@ -76,8 +76,9 @@ fn replaced_key_pair(plan: &Plan) -> Option<Step> {
             .inventory
             .get(&spec.key)
             .and_then(|bytes| read_key(bytes).ok());
-        (old.zip(plan.shared.key_pairs[spec.rule].as_ref()))
-            .is_some_and(|(old, (new, _))| old.key.public_key() != new.public_key())
+        (old.zip(plan.shared.key_pairs[spec.rule].as_ref())).is_some_and(|(old, new)| {
+            (new.public.as_ref()).is_some_and(|new| old.key.public_key() != new)
+        })
     })?;
     let stored = key_pair_path(&inputs.blueprint.cluster.profile.key_pairs[spec.rule].name);
     Some(Step::halt(

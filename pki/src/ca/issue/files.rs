@@ -52,9 +52,8 @@ pub(super) fn outside_folders(inputs: &Inputs, roster: &Roster) -> Vec<Change> {
         }
     }
     for path in &roster.retired_folders {
-        let profile = &inputs.blueprint.cluster.profile;
         let mut theirs = (inputs.record.state.issued.iter()).filter(|i| i.holder == *path);
-        let reason = match theirs.all(|issued| profile.enforces_revocation(&issued.ca)) {
+        let reason = match theirs.all(|issued| inputs.enforces_revocation(&issued.ca)) {
             true => "retired; its certificates are revoked",
             false => "retired; its certificates work until they expire",
         };
@@ -92,7 +91,8 @@ pub(super) fn changes(
                 continue;
             }
             let is_changing = plan.is_some_and(|p| {
-                p.reason.is_some() && (!is_key || !matches!(p.key, LeafKey::Kept(..)))
+                p.reason.is_some()
+                    && (!is_key || !matches!(p.key, LeafKey::Kept(..) | LeafKey::Sealed(..)))
             });
             match inputs.inventory.read(original)? {
                 _ if is_changing => changes.add(&path, &reason, false, Work::Implied),
@@ -107,14 +107,12 @@ pub(super) fn changes(
     for spec in &folder.key_pairs {
         let reason = "the key pair that these nodes share";
         match &shared.key_pairs[spec.rule] {
-            Some((key, file)) => {
-                changes.ensure(&spec.key, file.clone(), reason, true)?;
-                changes.ensure(
-                    &spec.public_key,
-                    File::public(key.public_key().to_pem()),
-                    reason,
-                    true,
-                )?;
+            Some(pair) => {
+                changes.ensure(&spec.key, pair.file.clone(), reason, true)?;
+                match pair.public_file() {
+                    Some(file) => changes.ensure(&spec.public_key, file, reason, true)?,
+                    None => changes.require(&spec.public_key, reason)?,
+                }
             }
             None => {
                 changes.add(&spec.key, reason, true, Work::PrivateKey(spec.rule));
@@ -122,10 +120,12 @@ pub(super) fn changes(
             }
         }
     }
+    let unlisted = (folder.bundles.iter()).filter(|b| inputs.cas[b.cas[0]].list_signer.is_none());
+    let absent = Vec::from_iter(unlisted.filter_map(|b| Some(folder.relative(b.crl.as_ref()?))));
     for (path, rule) in &folder.settings {
         if let Some(file) = folder
             .node
-            .map(|node| renderer.render(rule, node, &inputs.record.state))
+            .map(|node| renderer.render(rule, node, &inputs.record.state, &absent))
             .transpose()?
             .flatten()
         {
@@ -229,6 +229,10 @@ impl<'c> Changes<'c> {
         self.revocation_list(spec, shared)?;
         if let Some(path) = &spec.ca_key {
             let ca = &self.inputs.cas[spec.cas[0]];
+            let stored = (self.inputs.inventory).file(&authority::path(ca.name, CURRENT, "key"));
+            if stored.is_some_and(File::is_sealed) {
+                return self.require(path, "the signing CA changes");
+            }
             let key = ca.issuer.key.as_ref().ok_or_else(|| {
                 let cause = format!(
                     "{path} needs the key of CA {:?}, which its signer keeps",
@@ -250,9 +254,20 @@ impl<'c> Changes<'c> {
     }
 
     fn revocation_list(&mut self, spec: &BundleSpec, shared: &Shared) -> Result<(), Error> {
-        let Some(path) = &spec.crl else {
+        let Some((path, note)) = spec.crl.as_ref().zip(spec.no_crl_note()) else {
             return Ok(());
         };
+        let ca = &self.inputs.cas[spec.cas[0]];
+        if ca.list_signer.is_none() {
+            let text = format!(
+                "CA {:?} only answers requests, so it gives no CRL.\n",
+                ca.name
+            );
+            return self.ensure(&note, File::public(text), "its CA gives no CRL", false);
+        }
+        if self.inputs.inventory.file(&note).is_some() {
+            self.remove(&note, "its CA gives a CRL now");
+        }
         let (sound, reason) = (
             &shared.lists[spec.cas[0]].sound,
             "the revocation list changes",
@@ -278,7 +293,7 @@ impl<'c> Changes<'c> {
             _ if plan.reason.is_some() => {}
             (Packaging::Kubeconfig { path, .. }, key, Some(certificate)) => {
                 let key = match key {
-                    LeafKey::Kept(_, file) => Some(file),
+                    LeafKey::Kept(_, file) | LeafKey::Sealed(_, file) => Some(file),
                     _ => None,
                 };
                 let file = package(self.inputs, folder, spec, certificate, key);
@@ -315,9 +330,20 @@ impl<'c> Changes<'c> {
     fn ensure(&mut self, path: &str, file: File, reason: &str, restart: bool) -> Result<(), Error> {
         self.wanted.insert(path.to_owned());
         match self.inputs.inventory.read(path)? {
+            // Only a plan gets this far with one, and says that it could not compare.
+            Some(old) if old.is_sealed() => {}
             Some(old) if old.bytes() == file.bytes() && file.is_world_readable() => {}
             Some(old) if old.bytes() == file.bytes() => self.protect(path),
             _ => self.add(path, reason, restart, Work::Write(file)),
+        }
+        Ok(())
+    }
+
+    /// For a plan that cannot know what belongs in `path`, since that follows from a sealed key.
+    fn require(&mut self, path: &str, reason: &str) -> Result<(), Error> {
+        self.wanted.insert(path.to_owned());
+        if self.inputs.inventory.read(path)?.is_none() {
+            self.add(path, reason, false, Work::Implied);
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::plan::Inputs;
+use super::requests::Places;
 use crate::base::error::Error;
 use crate::base::text::suggest;
 use crate::model::blueprint::{Folder, LeafSpec};
@@ -17,6 +18,8 @@ pub(super) enum LeafKey {
     Kept(PrivateKey, File),
     /// The node has the private half.
     Elsewhere(PublicKey),
+    /// Encrypted, so a plan takes it to be the certificate's.
+    Sealed(PublicKey, File),
     New,
 }
 
@@ -24,14 +27,14 @@ impl LeafKey {
     pub(super) fn private(&self) -> Option<&PrivateKey> {
         match self {
             Self::Kept(key, _) => Some(key),
-            Self::Elsewhere(_) | Self::New => None,
+            Self::Elsewhere(_) | Self::Sealed(..) | Self::New => None,
         }
     }
 
     pub(super) fn public(&self) -> Option<&PublicKey> {
         match self {
             Self::Kept(key, _) => Some(key.public_key()),
-            Self::Elsewhere(key) => Some(key),
+            Self::Elsewhere(key) | Self::Sealed(key, _) => Some(key),
             Self::New => None,
         }
     }
@@ -83,6 +86,7 @@ impl KeyChoice<'_> {
         }
         let stays_on_node = |key: &&PublicKey| self.owner(key).is_some_and(|o| o.key_elsewhere);
         match (file, certified.filter(stays_on_node)) {
+            (Some(file), _) if file.is_sealed() => Ok(self.sealed(file, certified)),
             (Some(file), _) => Ok(self.stored(file)),
             (None, None) => Ok((LeafKey::New, Some("its key is missing".into()))),
             (None, Some(key)) => match self.reason_to_replace(key) {
@@ -95,9 +99,18 @@ impl KeyChoice<'_> {
         }
     }
 
+    /// The one that was given, or else the one that went on to a CA and awaits its answer.
+    pub(super) fn node_request(&self) -> Result<Option<&File>, Error> {
+        let given = (self.inputs.options.requests).read(&self.folder.request_path(self.spec))?;
+        let passed_on =
+            || Places::of(self.inputs, self.folder, self.spec)?.node_request(self.inputs);
+        Ok(given
+            .or_else(passed_on)
+            .filter(|_| self.folder.node.is_some()))
+    }
+
     fn requested(&self) -> Result<Option<PublicKey>, Error> {
-        let request = (self.inputs.options.requests).read(&self.folder.request_path(self.spec))?;
-        let Some(request) = request.filter(|_| self.folder.node.is_some()) else {
+        let Some(request) = self.node_request()? else {
             return Ok(None);
         };
         let key = read_request_key(request.bytes()).map_err(|e| self.refuse(e.to_string()))?;
@@ -113,15 +126,7 @@ impl KeyChoice<'_> {
             Ok(found) => found,
             Err(error) => return (LeafKey::New, Some(format!("its key is unusable: {error}"))),
         };
-        let (key, keys) = (found.key.public_key(), &self.inputs.blueprint.cluster.keys);
-        // A default is for new keys, and no reason to replace one that came with an adopted folder.
-        let suits = match keys.is_algorithm_given {
-            true => key.algorithm() == Some(keys.algorithm),
-            false => self.is_usable(key),
-        };
-        let change =
-            (!suits).then(|| format!("the algorithm changes from {key} to {}", keys.algorithm));
-        match self.reason_to_replace(key).or(change) {
+        match self.reason_to_drop(found.key.public_key()) {
             Some(why) => (LeafKey::New, Some(why)),
             None if found.damage.is_empty() => (LeafKey::Kept(found.key, file), None),
             None => {
@@ -134,13 +139,33 @@ impl KeyChoice<'_> {
         }
     }
 
+    fn sealed(&self, file: File, certified: Option<&PublicKey>) -> (LeafKey, Option<String>) {
+        match certified.map(|key| (key, self.reason_to_drop(key))) {
+            Some((key, None)) => (LeafKey::Sealed(key.clone(), file), None),
+            other => (LeafKey::New, other.and_then(|(_, why)| why)),
+        }
+    }
+
+    /// Why a key that the store holds gives way to a new one.
+    fn reason_to_drop(&self, key: &PublicKey) -> Option<String> {
+        let keys = &self.inputs.blueprint.cluster.keys;
+        // A default is for new keys, and no reason to replace one that came with an adopted folder.
+        let suits = match keys.is_algorithm_given {
+            true => key.algorithm() == Some(keys.algorithm),
+            false => self.is_usable(key),
+        };
+        let change =
+            (!suits).then(|| format!("the algorithm changes from {key} to {}", keys.algorithm));
+        self.reason_to_replace(key).or(change)
+    }
+
     fn reason_to_replace(&self, key: &PublicKey) -> Option<String> {
         let is_asked = self.inputs.options.rekey;
         (self.objection(key)).or(is_asked.then(|| "a new key was asked for".into()))
     }
 
     /// Why this leaf may never have `key`.
-    fn objection(&self, key: &PublicKey) -> Option<String> {
+    pub(super) fn objection(&self, key: &PublicKey) -> Option<String> {
         if self
             .inputs
             .record

@@ -1,15 +1,19 @@
 //! Whether one leaf can stay, and if not, why.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
+use super::answers::{self, Answer};
 use super::key::{KeyChoice, KeyOwners, LeafKey};
 use super::plan::Inputs;
+use super::requests::Places;
 use crate::base::error::Error;
 use crate::base::name::Host;
 use crate::base::text::list;
 use crate::base::timestamp::describe_span;
 use crate::judge::renewal_time;
 use crate::model::blueprint::{LeafSpec, Slot};
+use crate::x509::crypto::PrivateKey;
 use crate::x509::{Certificate, Purpose};
 
 pub(super) struct LeafPlan {
@@ -21,6 +25,10 @@ pub(super) struct LeafPlan {
     pub(super) sans: Vec<Host>,
     /// Why it is signed; none if it stays.
     pub(super) reason: Option<String>,
+    /// The new key that an earlier run made for a request.
+    pub(super) waiting_key: Option<PrivateKey>,
+    /// None unless it is due from a CA that only answers requests.
+    pub(super) answer: Option<Box<Answer>>,
 }
 
 pub(super) fn plan(inputs: &Inputs, owners: &KeyOwners, slot: Slot) -> Result<LeafPlan, Error> {
@@ -28,7 +36,9 @@ pub(super) fn plan(inputs: &Inputs, owners: &KeyOwners, slot: Slot) -> Result<Le
         &inputs.blueprint.folders[slot.folder],
         inputs.blueprint.leaf(slot),
     );
-    inputs.inventory.read(spec.path())?;
+    if (inputs.inventory.read(spec.path())?).is_some_and(|file| file.is_sealed()) {
+        return Err(inputs.inventory.sealed_error(spec.path()));
+    }
     let file = inputs.record.files.get(&slot);
     let current = file.and_then(|file| file.certificates.first()).cloned();
     let choice = KeyChoice {
@@ -37,10 +47,11 @@ pub(super) fn plan(inputs: &Inputs, owners: &KeyOwners, slot: Slot) -> Result<Le
         folder,
         spec,
     };
-    let (key, key_flaw) = choice.make(current.as_ref())?;
+    let (mut key, key_flaw) = choice.make(current.as_ref())?;
+    let is_requested = choice.node_request()?.is_some();
 
     let sans = crate::base::groups::distinct(spec.sans_with(&inputs.record.state));
-    let reason = match (&file, &current) {
+    let mut reason = match (&file, &current) {
         (None, _) if inputs.inventory.below(&folder.path).next().is_none() => Some("new".into()),
         (None, _) => Some("the file is missing".into()),
         (Some(file), Some(leaf)) if file.damage.is_empty() && file.unparsable.is_empty() => {
@@ -50,6 +61,16 @@ pub(super) fn plan(inputs: &Inputs, owners: &KeyOwners, slot: Slot) -> Result<Le
         }
         (Some(_), _) => Some("the file is damaged".into()),
     };
+    let mut waiting_key = None;
+    if let Some(places) = Places::of(inputs, folder, spec) {
+        let (is_out, has_key) = places.pending(inputs)?;
+        // What led to the request, such as --rekey, need not be said again.
+        if is_out && has_key && !is_requested {
+            key = LeafKey::New;
+        }
+        reason = reason.or(is_out.then(|| "a request for it is out".into()));
+        waiting_key = (places.key(inputs)).filter(|k| choice.objection(k.public_key()).is_none());
+    }
     let was_expected = owners.self_keyed.contains(folder.path.as_str())
         || folder.node.is_some() && inputs.options.requests.iter().next().is_some();
     let reason = reason.map(|reason| match key {
@@ -61,9 +82,11 @@ pub(super) fn plan(inputs: &Inputs, owners: &KeyOwners, slot: Slot) -> Result<Le
     Ok(LeafPlan {
         current,
         key,
-        is_requested: (inputs.options.requests.get(&folder.request_path(spec))).is_some(),
+        is_requested,
         sans,
         reason,
+        waiting_key,
+        answer: None,
     })
 }
 
@@ -82,6 +105,13 @@ fn flaw(
     }
     if key.public() != Some(leaf.public_key()) {
         return Some("it does not match its key".into());
+    }
+    if ca.issuer.is_keyless() {
+        // Its dates are judged apart, as a reason to renew.
+        let at = ca.issuer.leaf_end(leaf.not_after(), Duration::ZERO);
+        let is_packaged = rest.iter().eq(ca.issuer.intermediates());
+        let fault = answers::fault(inputs, spec, leaf, sans, at).map(|(_, cause)| cause);
+        return fault.or((!is_packaged).then(|| "the chain above it changes".into()));
     }
     let addresses = leaf
         .ip_addresses()

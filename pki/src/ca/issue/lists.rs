@@ -49,7 +49,7 @@ pub(super) fn plan(inputs: &Inputs, ca: usize, may_shrink: bool) -> ListPlan {
     });
     let sound = complete.clone().filter(|(_, list)| {
         list.encoding() == Encoding::Der
-            && list.is_signed_by(&authority.issuer.certificate)
+            && list.is_signed_by(&authority.list_issuer().certificate)
             && list.this_update() <= now
             && !(may_shrink && list.serials().count() > revoked.len())
     });
@@ -68,7 +68,7 @@ impl ListPlan {
 
     /// It lasts as long as its CA, so that no verifier ever finds it stale.
     pub(super) fn sign(&self, inputs: &Inputs, ca: usize) -> Result<File, Error> {
-        let (issuer, now) = (&inputs.cas[ca].issuer, inputs.options.now);
+        let (issuer, now) = (inputs.cas[ca].list_issuer(), inputs.options.now);
         let revoked: Vec<_> = self.revoked.clone().into_iter().collect();
         // The time keeps it rising even if every earlier list is lost.
         let number = (now.unix().unsigned_abs()).max(self.highest_number.saturating_add(1));

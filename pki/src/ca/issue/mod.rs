@@ -1,6 +1,7 @@
 //! Making a store's files match a cluster: `plan` says what that takes, and `issue` does it.
 
 mod adopted;
+mod answers;
 mod cas;
 mod cautions;
 mod files;
@@ -10,6 +11,7 @@ mod lists;
 mod membership;
 mod package;
 mod plan;
+mod requests;
 mod roster;
 mod settings;
 mod shared;
@@ -24,7 +26,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::error::Error;
 use crate::base::timestamp::Timestamp;
-use crate::ca::record::Record;
+use crate::ca::record::{Encryption, Record};
 use crate::judge::{ClusterFiles, Expected, Judge, predict};
 use crate::model::blueprint::{Blueprint, Slot};
 use crate::model::cluster::Cluster;
@@ -32,10 +34,11 @@ use crate::model::inventory::Inventory;
 use crate::report::{ActionKind, Report, Step};
 use crate::x509::crypto::Signer;
 use plan::Plan;
+pub(crate) use requests::Waiting;
 
 /// What [`plan`] and [`issue`] may do. Start from [`Self::at`], and set fields.
 ///
-/// It serialises without [`Self::signers`] and [`Self::requests`].
+/// It serialises without [`Self::signers`], [`Self::requests`] and [`Self::signed`].
 #[derive(Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct IssueOptions {
@@ -66,6 +69,12 @@ pub struct IssueOptions {
     /// Certificate requests made on the nodes, as `NODE/NAME.csr`. Only their keys are used.
     #[serde(skip)]
     pub requests: Inventory,
+    /// The answers of a CA that only answers requests: certificates, in files of any name.
+    ///
+    /// While one is lacking, [`issue`] changes no node's or client's files. It puts the requests
+    /// below `requests/`, and its report fails with [`Code::RequestPending`](crate::Code).
+    #[serde(skip)]
+    pub signed: Inventory,
 }
 
 impl IssueOptions {
@@ -81,6 +90,7 @@ impl IssueOptions {
             replace: Vec::new(),
             signers: BTreeMap::new(),
             requests: Inventory::new(),
+            signed: Inventory::new(),
         }
     }
 
@@ -128,6 +138,8 @@ pub(crate) enum Issuance {
     Proved(Outcome),
     /// A link would not work, so the new files are dropped.
     Refused(Report),
+    /// A CA that only answers requests has yet to sign.
+    Waiting(Box<Waiting>),
 }
 
 /// Says what [`issue`] would create, reissue, keep or retire, and why. It signs nothing.
@@ -137,6 +149,7 @@ pub fn plan(
     options: &IssueOptions,
 ) -> Result<Report, Error> {
     let blueprint = Blueprint::expand(&cluster.0)?;
+    inventory.require_intact()?;
     let record = Record::load(&blueprint, inventory, options.now)?;
     let plan = Plan::make(
         &blueprint,
@@ -155,7 +168,13 @@ pub fn plan(
         prove(&mut judge, &plan, inventory, plan.kept());
     }
     plan.remark(&mut judge);
+    for finding in (answers::refusals(&plan).chain(requests::foreseen(&plan)))
+        .chain(plan.inputs.record.exposures())
+    {
+        judge.state(finding);
+    }
     let mut report = judge.finish("plan");
+    report.skipped.extend(Encryption::skipped(inventory));
     report.next_renewal = if is_settled {
         plan.next_renewal(&report)
     } else {
@@ -163,7 +182,7 @@ pub fn plan(
     };
     report.steps = steps::after_plan(&plan, &actions);
     report.actions = actions;
-    report.actions.extend(plan.inputs.record.action());
+    report.actions.extend(plan.inputs.record.actions());
     Ok(report)
 }
 
@@ -181,6 +200,7 @@ pub fn issue(
         match converge("issue", &blueprint, inventory, record, options, &[])? {
             Issuance::Proved(outcome) => outcome,
             Issuance::Refused(report) => Outcome::refusal(inventory, report),
+            Issuance::Waiting(waiting) => waiting.outcome(&blueprint, inventory, None)?,
         },
     )
 }
@@ -195,18 +215,28 @@ pub(crate) fn converge(
     options: &IssueOptions,
     waiting: &[usize],
 ) -> Result<Issuance, Error> {
+    inventory.require_open()?;
     let missing = if options.create_ca {
         cas::Missing::Create
     } else {
         cas::Missing::Refuse
     };
     let plan = Plan::make(blueprint, inventory, record, options, missing, waiting)?;
+    if let Some(report) = answers::refuse(command, &plan) {
+        return Ok(Issuance::Refused(report));
+    }
+    if let Some(waiting) = Waiting::of(command, &plan)? {
+        return Ok(Issuance::Waiting(Box::new(waiting)));
+    }
     let (issued, expected) = sign::carry_out(&plan)?;
 
     let mut judge = Judge::new(Some(blueprint.cluster), options.now);
     prove(&mut judge, &plan, &issued, expected);
     let is_proved = !judge.has_error();
     plan.remark(&mut judge);
+    for finding in (plan.inputs.record.exposures().into_iter()).filter(|_| is_proved) {
+        judge.state(finding);
+    }
     let (mut report, actions) = rayon::join(|| judge.finish(command), || plan.actions());
     tracing::debug!(
         command,
@@ -222,7 +252,7 @@ pub(crate) fn converge(
     report.actions = actions;
     report.next_renewal = plan.next_renewal(&report);
     report.steps = steps::after_issue(&plan, &report.actions);
-    report.actions.extend(plan.inputs.record.action());
+    report.actions.extend(plan.inputs.record.actions());
     Ok(Issuance::Proved(Outcome {
         inventory: issued,
         report,

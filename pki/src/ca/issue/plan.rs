@@ -10,7 +10,7 @@ use super::leaf::{self, LeafPlan};
 use super::roster::{self, Roster};
 use super::settings::Renderer;
 use super::shared::{self, Shared};
-use super::{IssueOptions, adopted, files};
+use super::{IssueOptions, adopted, answers, files, requests};
 use crate::base::error::Error;
 use crate::base::groups::distinct;
 use crate::base::progress::Stage;
@@ -33,6 +33,14 @@ pub(super) struct Inputs<'a> {
     pub(super) cas: Vec<Ca<'a>>,
 }
 
+impl Inputs<'_> {
+    /// Whether every server that trusts this CA gets a CRL for it, and reads it.
+    pub(super) fn enforces_revocation(&self, ca: &str) -> bool {
+        let has_list = |own: &Ca| own.name == ca && own.list_signer.is_some();
+        self.blueprint.cluster.profile.enforces_revocation(ca) && self.cas.iter().any(has_list)
+    }
+}
+
 pub(super) struct Plan<'a> {
     pub(super) inputs: Inputs<'a>,
     pub(super) roster: Roster,
@@ -41,6 +49,8 @@ pub(super) struct Plan<'a> {
     pub(super) leaves: Vec<Option<Vec<LeafPlan>>>,
     /// Every change but the signing of leaves.
     pub(super) changes: Vec<Change>,
+    /// The files among the given answers that are for no request.
+    unasked: Vec<String>,
 }
 
 pub(super) struct Change {
@@ -99,6 +109,7 @@ impl<'a> Plan<'a> {
         });
         let mut leaves: Vec<Option<Vec<LeafPlan>>> = leaves.collect::<Result<_, _>>()?;
         separate_keys(blueprint, &mut leaves)?;
+        let unasked = answers::hand_out(&inputs, &mut leaves)?;
         if let Some(recovered) = &mut inputs.record.recovered {
             recovered.keys.retain(|(slot, _)| {
                 let plan = leaves[slot.folder].as_ref().map(|plans| &plans[slot.index]);
@@ -124,6 +135,7 @@ impl<'a> Plan<'a> {
         let changes = files::outside_folders(&inputs, &roster)
             .into_iter()
             .chain(changes)
+            .chain(requests::leftovers(&inputs, &leaves))
             .collect();
         Ok(Self {
             inputs,
@@ -131,6 +143,7 @@ impl<'a> Plan<'a> {
             shared,
             leaves,
             changes,
+            unasked,
         })
     }
 
@@ -242,6 +255,12 @@ impl<'a> Plan<'a> {
             .min()
     }
 
+    pub(super) fn remark_on_answers(&self, judge: &mut Judge) {
+        if !self.unasked.is_empty() {
+            judge.skip(list(&self.unasked), "it answers no request that is out");
+        }
+    }
+
     /// Adds what is worth saying but does not block writing.
     pub(super) fn remark(&self, judge: &mut Judge) {
         let blueprint = self.inputs.blueprint;
@@ -290,6 +309,7 @@ impl<'a> Plan<'a> {
                 "they stay on their nodes; run `certspan csr --rekey` there",
             );
         }
+        self.remark_on_answers(judge);
         for name in &self.roster.unlisted_clients {
             let why = "not in the cluster file, so it is not renewed; to revoke and remove it, list it with `retired = true`";
             judge.skip(format!("clients/{name}"), why);

@@ -16,6 +16,8 @@ pub(super) struct Roster {
     pub(super) before: Vec<Member>,
     /// Retired or replaced.
     pub(super) leaving: Vec<Member>,
+    /// The nodes that keep their names, and get new identities.
+    pub(super) replaced: Vec<String>,
     /// The folders that leave the store.
     pub(super) retired_folders: Vec<String>,
     /// Clients in the store that the cluster file no longer mentions.
@@ -105,6 +107,13 @@ pub(super) fn update(
     for name in &options.replace {
         ended.push(cluster.nodes[cluster.node_index(name)?].name.to_string());
     }
+    // Deleting the requests gives that change up.
+    let replacing = std::mem::take(&mut record.state.replacing).into_iter();
+    let is_pending = super::requests::are_out(inventory);
+    ended.extend(replacing.filter(|name| is_pending && active.contains(name.as_str())));
+    roster.replaced = (ended.iter().filter(|name| active.contains(name.as_str())))
+        .cloned()
+        .collect();
     let leaves: std::collections::HashMap<_, _> = blueprint
         .folders
         .iter()

@@ -37,12 +37,14 @@ impl<'a> Renderer<'a> {
         }
     }
 
-    /// None for an env file in which no variable has a value.
+    /// None for an env file in which no variable has a value. A variable that names one of the
+    /// `absent` CRLs is left out, since etcd refuses every caller while its list is missing.
     pub(super) fn render(
         &self,
         rule: &FileRule,
         node: &Node,
         state: &State,
+        absent: &[&str],
     ) -> Result<Option<File>, Error> {
         let (initial, joins) = initial_members(state, node.name.as_str());
         let initial = initial
@@ -56,8 +58,20 @@ impl<'a> Renderer<'a> {
         };
         let templates = &self.cluster.profile.templates;
         let mut text = String::new();
+        let refuse_absent = |template, text: &str| {
+            let is_edge = |c: char| !c.is_alphanumeric() && !"-_./".contains(c);
+            let named = text.split(is_edge).find(|word| names_one_of(word, absent));
+            named.map_or(Ok(()), |crl| {
+                let cause =
+                    format!("it names {crl}, but that CA only answers requests, and gives no CRL");
+                Err(templates.blame(template, cause, "take that setting out of the profile"))
+            })
+        };
         match &rule.content {
-            Content::Text(template) => text = templates.render(template, &context)?,
+            Content::Text(template) => {
+                text = templates.render(template, &context)?;
+                refuse_absent(template, &text)?;
+            }
             Content::Env(variables) => {
                 for (name, template) in variables {
                     let value = templates.render(template, &context)?;
@@ -65,7 +79,8 @@ impl<'a> Renderer<'a> {
                         let cause = format!("{name} would hold a line end or control character");
                         return Err(templates.blame(template, cause, "trim it with {%- and -%}"));
                     }
-                    if !value.is_empty() {
+                    if !value.is_empty() && !names_one_of(&value, absent) {
+                        refuse_absent(template, &value)?;
                         text.push_str(&format!("{name}={}\n", env_value(&value)));
                     }
                 }
@@ -80,6 +95,14 @@ impl<'a> Renderer<'a> {
             File::public(text)
         }))
     }
+}
+
+/// Whether `value` is nothing but a path that ends in one of `files`.
+fn names_one_of(value: &str, files: &[&str]) -> bool {
+    let is_folder = |start: &str| {
+        start.is_empty() || start.ends_with('/') && !start.starts_with('-') && !start.contains('=')
+    };
+    (files.iter()).any(|file| value.strip_suffix(file).is_some_and(is_folder))
 }
 
 /// Quoted only where needed, in the one way that systemd and a shell read alike.

@@ -5,14 +5,32 @@ use super::plan::Inputs;
 use crate::base::error::Error;
 use crate::model::inventory::File;
 use crate::model::state::key_pair_path;
-use crate::x509::crypto::PrivateKey;
+use crate::x509::crypto::{KeyError, PrivateKey, PublicKey};
 use crate::x509::read_key;
 
 pub(super) struct Shared {
     /// By CA.
     pub(super) lists: Vec<ListPlan>,
-    /// By rule: the key that the nodes hold, with its file.
-    pub(super) key_pairs: Vec<Option<(PrivateKey, File)>>,
+    /// By rule: the key that the nodes hold.
+    pub(super) key_pairs: Vec<Option<KeyPair>>,
+}
+
+#[derive(Clone)]
+pub(super) struct KeyPair {
+    /// None in a plan for which the file is sealed.
+    pub(super) public: Option<PublicKey>,
+    pub(super) file: File,
+}
+
+impl KeyPair {
+    pub(super) fn of(key: &PrivateKey, file: File) -> Self {
+        let public = Some(key.public_key().clone());
+        Self { public, file }
+    }
+
+    pub(super) fn public_file(&self) -> Option<File> {
+        Some(File::public(self.public.as_ref()?.to_pem()))
+    }
 }
 
 pub(super) fn survey(inputs: &Inputs, may_shrink: bool) -> Result<Shared, Error> {
@@ -28,7 +46,7 @@ pub(super) fn survey(inputs: &Inputs, may_shrink: bool) -> Result<Shared, Error>
 }
 
 /// A new key would void every token that the old one signed, so a damaged one is never replaced.
-fn key_pair(inputs: &Inputs, rule: usize) -> Result<Option<(PrivateKey, File)>, Error> {
+fn key_pair(inputs: &Inputs, rule: usize) -> Result<Option<KeyPair>, Error> {
     let name = &inputs.blueprint.cluster.profile.key_pairs[rule].name;
     let path = key_pair_path(name);
     let specs = inputs
@@ -47,9 +65,20 @@ fn key_pair(inputs: &Inputs, rule: usize) -> Result<Option<(PrivateKey, File)>, 
         };
         match read_key(file.bytes()) {
             Ok(found) if found.damage.is_empty() => {
-                return Ok(Some((found.key, file.made_secret())));
+                return Ok(Some(KeyPair::of(&found.key, file.made_secret())));
             }
-            Ok(found) => return Ok(Some((found.key.clone(), File::secret(found.key.to_pem())))),
+            Ok(found) => {
+                return Ok(Some(KeyPair::of(
+                    &found.key,
+                    File::secret(found.key.to_pem()),
+                )));
+            }
+            Err(KeyError::Sealed) => {
+                return Ok(Some(KeyPair {
+                    public: None,
+                    file: file.clone(),
+                }));
+            }
             Err(error) => damaged = damaged.or(Some((path.clone(), error.to_string()))),
         }
     }

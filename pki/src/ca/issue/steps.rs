@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::cautions;
 use super::key::LeafKey;
 use super::membership::{self, MemberSteps};
 use super::plan::Plan;
+use super::{answers, cautions, requests};
 use crate::base::groups::distinct;
 use crate::base::text::{list, shell_word};
 use crate::model::inventory::folder_of;
@@ -14,7 +14,7 @@ use crate::report::{Action, ActionKind, NodeFile, Step, Task};
 
 pub(super) fn after_plan(plan: &Plan, actions: &[Action]) -> Vec<Step> {
     let mut steps = after_issue(plan, actions);
-    if steps.is_empty() && plan.inputs.record.recovered.is_none() {
+    if steps.is_empty() && plan.inputs.record.actions().is_empty() {
         return steps;
     }
     let mut lost = cautions::lost_roots(plan);
@@ -23,6 +23,26 @@ pub(super) fn after_plan(plan: &Plan, actions: &[Action]) -> Vec<Step> {
         lost.push(Step::caution("Only for a cluster that starts over: `certspan issue --create-ca` makes what is missing."));
         return lost;
     }
+    let mut command = command(plan);
+    let options = plan.inputs.options;
+    for (given, flag) in [
+        (&options.requests, " --csr DIR"),
+        (&options.signed, " --signed DIR"),
+    ] {
+        command.extend(given.iter().next().map(|_| flag));
+    }
+    if requests::foreseen(plan).is_some() {
+        return vec![Step::suggest(
+            "Write the requests, and see what waits:",
+            command,
+        )];
+    }
+    steps.insert(0, Step::suggest("Write these changes:", command));
+    steps
+}
+
+/// The call of `issue` with this plan's flags, but for the folders that it was given.
+pub(super) fn command(plan: &Plan) -> String {
     let options = plan.inputs.options;
     let mut command = String::from("certspan issue");
     for (is_set, flag) in [
@@ -30,7 +50,6 @@ pub(super) fn after_plan(plan: &Plan, actions: &[Action]) -> Vec<Step> {
         (options.renew, "renew"),
         (options.rekey, "rekey"),
         (options.drop_sans, "drop-sans"),
-        (options.requests.iter().next().is_some(), "csr DIR"),
     ] {
         command.extend(is_set.then(|| format!(" --{flag}")));
     }
@@ -41,8 +60,7 @@ pub(super) fn after_plan(plan: &Plan, actions: &[Action]) -> Vec<Step> {
                 .map(|name| format!(" --{flag} {}", shell_word(name))),
         );
     }
-    steps.insert(0, Step::suggest("Write these changes:", command));
-    steps
+    command
 }
 
 pub(super) fn after_issue(plan: &Plan, actions: &[Action]) -> Vec<Step> {
@@ -90,6 +108,10 @@ pub(super) fn after_issue(plan: &Plan, actions: &[Action]) -> Vec<Step> {
         restarts(plan, &staying, &is_ours)
     };
 
+    steps.extend(answers::caution(plan));
+    if !inputs.record.state.encrypted_to.is_empty() && copies.len() + clients.len() > 0 {
+        steps.push(Step::caution(EXPORT));
+    }
     steps.extend(first);
     if !clients.is_empty() && !is_first {
         let folders = clients.into_iter().map(str::to_owned).collect();
@@ -113,7 +135,7 @@ pub(super) fn after_issue(plan: &Plan, actions: &[Action]) -> Vec<Step> {
     steps
 }
 
-fn is_first(plan: &Plan) -> bool {
+pub(super) fn is_first(plan: &Plan) -> bool {
     plan.roster.before.is_empty() && plan.inputs.inventory.below("nodes").next().is_none()
 }
 
@@ -150,10 +172,12 @@ fn restarts(plan: &Plan, changes: &[&Action], is_ours: &dyn Fn(&&str) -> bool) -
     let cas = (0..inputs.cas.len()).filter(|ca| revoked.contains(&inputs.cas[*ca].name));
     let listed: Vec<_> = cas
         .clone()
-        .filter(|ca| cluster.profile.has_revocation_list(*ca))
+        .filter(|ca| {
+            cluster.profile.has_revocation_list(*ca) && inputs.cas[*ca].list_signer.is_some()
+        })
         .collect();
     let unlisted: Vec<_> = cas
-        .filter(|ca| !cluster.profile.enforces_revocation(inputs.cas[*ca].name))
+        .filter(|ca| !inputs.enforces_revocation(inputs.cas[*ca].name))
         .collect();
     if !listed.is_empty() {
         let readers = inputs.blueprint.folders.iter().filter(|folder| {
@@ -197,3 +221,5 @@ fn restarts(plan: &Plan, changes: &[&Action], is_ours: &dyn Fn(&&str) -> bool) -
     steps.push(restart.into());
     steps
 }
+
+const EXPORT: &str = "The store is encrypted, and no server can load its keys as they are. To copy a folder by hand, write it in plain with `certspan export node NAME DIR`, and copy from there.";

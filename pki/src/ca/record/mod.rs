@@ -1,6 +1,7 @@
 //! `state.json`, held against the store's files. The files are the truth: the record may have been
 //! lost, or restored from before they were written.
 
+mod encryption;
 mod leaves;
 mod lists;
 mod members;
@@ -17,6 +18,7 @@ use crate::model::inventory::Inventory;
 use crate::model::state::{self, Issued, State};
 use crate::report::{Action, ActionKind, Finding};
 use crate::x509::{Certificate, CertificateFile};
+pub(crate) use encryption::Encryption;
 use signers::Signers;
 pub(crate) use stale::{Recovered, never_known};
 
@@ -34,6 +36,7 @@ pub(crate) struct Record {
     pub(crate) unidentified: Vec<String>,
     /// By CA: the stage that its rotation was at before this run.
     pub(crate) stages_before: BTreeMap<String, u8>,
+    encryption: Encryption,
     revoked_before: HashSet<String>,
     /// The holders whose certificates this run was asked to revoke.
     targets: BTreeSet<String>,
@@ -51,6 +54,7 @@ impl Record {
             || leaves::find(blueprint, inventory),
         );
         let mut state = state?;
+        let encryption = Encryption::settle(blueprint, inventory, &mut state)?;
         let is_missing = inventory.file(state::PATH).is_none();
         let mut recovered = Recovered {
             is_missing,
@@ -77,6 +81,7 @@ impl Record {
             stages_before: state.rotation.clone(),
             revoked_before: state.revoked_serials(),
             targets: BTreeSet::new(),
+            encryption,
             signers,
             state,
         })
@@ -144,8 +149,28 @@ impl Record {
         stale::finding(self.recovered.as_ref(), &in_doubt.collect::<Vec<_>>())
     }
 
-    /// The rewriting of a stale record.
-    pub(crate) fn action(&self) -> Option<Action> {
+    /// What this run's change of encryption leaves exposed.
+    pub(crate) fn exposures(&self) -> Vec<Finding> {
+        self.encryption.findings()
+    }
+
+    /// Puts `state` into `inventory`, with all that the store needs to encrypt it.
+    pub(crate) fn save(&self, state: State, inventory: &mut Inventory) {
+        (inventory.access.secrets).clone_from(&self.encryption.secrets);
+        inventory.access.may_decrypt = state.encrypted_to.is_empty();
+        state.save(inventory);
+    }
+
+    /// What any writer does to the store, whatever else it is there for.
+    pub(crate) fn actions(&self) -> Vec<Action> {
+        Vec::from_iter(
+            self.rewriting()
+                .into_iter()
+                .chain(self.encryption.actions()),
+        )
+    }
+
+    fn rewriting(&self) -> Option<Action> {
         self.recovered.as_ref().map(|recovered| Action {
             node: None,
             path: state::PATH.into(),

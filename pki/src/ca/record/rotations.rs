@@ -4,7 +4,7 @@ use crate::base::groups::distinct;
 use crate::ca::authority::{CURRENT, NEXT, PREVIOUS, path};
 use crate::model::blueprint::Blueprint;
 use crate::model::inventory::Inventory;
-use crate::model::state::State;
+use crate::model::state::{SIGNER, State};
 use crate::x509::{Certificate, read_certificates};
 
 /// Returns each CA whose stage the record had wrong, with the true one.
@@ -32,7 +32,7 @@ fn stage(blueprint: &Blueprint, inventory: &Inventory, ca: usize, recorded: u8) 
     let name = &cas[ca].name;
     let has = |base| {
         let is_there = |kind| !matches!(inventory.read(&path(name, base, kind)), Ok(None));
-        is_there("crt") || is_there("key")
+        ["crt", "key", SIGNER].into_iter().any(is_there)
     };
     let chain = |name, base| {
         read_certificates(inventory.get(&path(name, base, "crt")).unwrap_or_default()).certificates

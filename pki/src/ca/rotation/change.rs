@@ -6,11 +6,13 @@ use crate::base::error::{CaProblem, Error};
 use crate::base::text::hex;
 use crate::base::timestamp::Timestamp;
 use crate::ca::authority::{CURRENT, Issuer, NEXT, PREVIOUS, RETIRED, path};
-use crate::ca::import::forget_request;
+use crate::ca::held;
+use crate::ca::import::{forget_request, require_fit};
 use crate::ca::issue::{Issuance, IssueOptions, Outcome, converge};
 use crate::ca::record::Record;
 use crate::model::blueprint::Blueprint;
 use crate::model::inventory::Inventory;
+use crate::model::state::SIGNER;
 use crate::report::{Action, ActionKind, Finding, Report, Skipped, Step};
 
 /// One CA going from one stage to its neighbour.
@@ -41,6 +43,7 @@ impl<'a> Change<'a> {
         successor: Successor,
         now: Timestamp,
     ) -> Result<Self, Error> {
+        inventory.require_open()?;
         let record = Record::load(blueprint, inventory, now)?;
         let (profile, state) = (&blueprint.cluster.profile, &record.state);
         let is_meant = |ca: &usize| {
@@ -50,6 +53,9 @@ impl<'a> Change<'a> {
             Some(name) => vec![profile.ca_index(name)?],
             None if matches!(successor, Successor::Supplied(_)) => {
                 return Err(Error::argument("--cert is for one CA", "name that CA"));
+            }
+            None if matches!(successor, Successor::Root { uri: Some(_), .. }) => {
+                return Err(Error::argument("--key is for one CA", "name that CA"));
             }
             None => (0..profile.cas.len()).filter(is_meant).collect(),
         };
@@ -68,8 +74,7 @@ impl<'a> Change<'a> {
     }
 
     fn next_move(&self, ca: usize, is_back: bool, successor: Successor) -> Result<Move, Error> {
-        let cluster = self.blueprint.cluster;
-        let name = cluster.profile.cas[ca].name.clone();
+        let name = self.blueprint.cluster.profile.cas[ca].name.clone();
         let from = stage_of(&self.record.state, &name);
         let load = |base| {
             let missing = || Error::Ca {
@@ -97,38 +102,34 @@ impl<'a> Change<'a> {
                     self.now,
                 )?,
             ),
-            (0, _) => {
-                if matches!(successor, Successor::Unstated) {
+            (0, Successor::Root { uri, is_meant }) => {
+                if !is_meant {
                     successor::refuse_new_root(self.inventory, &name, &current)?;
                 }
-                // Under a name of its own, no log line or bundle leaves a doubt about which is meant.
-                let suffix = format!("@{}", self.now.unix());
-                (
-                    current,
-                    Issuer::create(
-                        self.blueprint,
-                        &self.record.state,
-                        ca,
-                        cluster.keys.algorithm,
-                        &suffix,
-                        self.now,
-                    )?,
-                )
+                if !is_meant && uri.is_none() {
+                    successor::refuse_key_in_store(&name, &current)?;
+                }
+                (current, self.new_root(ca, uri)?)
             }
-            (_, Successor::Supplied(_)) => {
+            (_, Successor::Supplied(_) | Successor::Root { uri: Some(_), .. }) => {
                 let cause = format!("CA \"{name}\" already has a successor");
                 return Err(Error::argument(
                     cause,
-                    "go on without --cert, or undo the rotation with --back",
+                    "go on without --cert and --key, or undo the rotation with --back",
                 ));
             }
             (1, _) => (current, load(NEXT)?),
             _ => (load(PREVIOUS)?, current),
         };
         if old.certificate.public_key() == new.certificate.public_key() {
-            let help = format!(
-                "a renewed certificate needs no rotation: `certspan ca import {name} --cert FILE`"
-            );
+            let help = match successor {
+                Successor::Root { .. } => {
+                    "make a new key, or a new version of it, first".to_owned()
+                }
+                Successor::Supplied(_) => format!(
+                    "a renewed certificate needs no rotation: `certspan ca import {name} --cert FILE`"
+                ),
+            };
             return Err(Error::argument("the new CA has the old one's key", help));
         }
         let to = if is_back { from - 1 } else { from + 1 };
@@ -140,6 +141,19 @@ impl<'a> Change<'a> {
             old,
             new,
         })
+    }
+
+    fn new_root(&self, ca: usize, uri: Option<&str>) -> Result<Issuer, Error> {
+        let (blueprint, state, now) = (self.blueprint, &self.record.state, self.now);
+        // Under a name of its own, no log line or bundle leaves a doubt about which is meant.
+        let suffix = format!("@{}", now.unix());
+        let Some(uri) = uri else {
+            let algorithm = blueprint.cluster.keys.algorithm;
+            return Issuer::create(blueprint, state, ca, algorithm, &suffix, now);
+        };
+        let key = held::open(self.inventory, uri, &[])?;
+        let root = Issuer::create_on(key, blueprint, state, (ca, &suffix), now)?;
+        require_fit(&root, blueprint, state, ca, now).map(|()| root)
     }
 
     /// Whether the cluster file has members that the store has not, or the reverse.
@@ -175,8 +189,14 @@ impl<'a> Change<'a> {
         Outcome::refusal(self.inventory, report)
     }
 
-    /// `unobserved` is what no evidence was had of.
-    pub(crate) fn apply(mut self, unobserved: Vec<Skipped>) -> Result<Outcome, Error> {
+    /// `unobserved` is what no evidence was had of, and `signed` a CA's answers. `again` is the
+    /// command that repeats this call, should one be lacking.
+    pub(crate) fn apply(
+        mut self,
+        unobserved: Vec<Skipped>,
+        signed: &Inventory,
+        again: String,
+    ) -> Result<Outcome, Error> {
         let mut inventory = self.inventory.clone();
         let mut actions = Vec::new();
         for step in &self.moves {
@@ -194,7 +214,8 @@ impl<'a> Change<'a> {
                 restart: false,
             });
         }
-        let options = IssueOptions::at(self.now);
+        let mut options = IssueOptions::at(self.now);
+        options.signed = signed.clone();
         let issuance = converge(
             COMMAND,
             self.blueprint,
@@ -206,6 +227,9 @@ impl<'a> Change<'a> {
         let mut outcome = match issuance {
             Issuance::Proved(outcome) => outcome,
             Issuance::Refused(report) => return Ok(Outcome::refusal(self.inventory, report)),
+            Issuance::Waiting(waiting) => {
+                return waiting.outcome(self.blueprint, self.inventory, Some(again));
+            }
         };
         let report = &mut outcome.report;
         report.actions.splice(..0, actions);
@@ -232,7 +256,7 @@ impl Move {
     /// Moves the CA's files, and says what the stage now is. No key is ever deleted.
     fn rearrange(&self, inventory: &mut Inventory) -> &'static str {
         let mut rename = |from: &str, to: &str| {
-            for extension in ["crt", "key"] {
+            for extension in ["crt", "key", SIGNER] {
                 inventory.rename(
                     &path(&self.name, from, extension),
                     path(&self.name, to, extension),

@@ -6,7 +6,7 @@ use crate::base::text::list;
 use crate::base::timestamp::Timestamp;
 use crate::ca::authority::Issuer;
 use crate::judge::client_cert::{Admission, admission};
-use crate::judge::{Identity, Judge, Origin, Trust};
+use crate::judge::{EXPORT_FIRST, Identity, Judge, Origin, Trust};
 use crate::model::blueprint::Blueprint;
 use crate::model::observation::{Ending, Observation};
 use crate::model::profile::{Protocol, Service};
@@ -180,7 +180,12 @@ pub(crate) fn blockers(blueprint: &Blueprint, answers: &[Answer], now: Timestamp
             true => (
                 format!("{name} has not loaded the present stage"),
                 format!(
-                    "copy nodes/{name} to {name} and restart {name}, while every other member is healthy; then run this again"
+                    "copy nodes/{name} to {name} and restart {name}, while every other member is healthy; then run this again{}",
+                    if blueprint.cluster.is_encrypted() {
+                        EXPORT_FIRST
+                    } else {
+                        ""
+                    }
                 ),
             ),
             false => (

@@ -20,16 +20,16 @@ pub(crate) use change::{Change, Move};
 pub(crate) use successor::Successor;
 
 use crate::base::error::Error;
-use crate::base::text::hex;
+use crate::base::text::{hex, list, printable};
 use crate::base::timestamp::Timestamp;
-use crate::ca::authority::{CURRENT, NEXT, PREVIOUS, path};
+use crate::ca::authority::{CURRENT, NEXT, PREVIOUS, REQUESTS, held_at, path};
 use crate::ca::issue::{IssueOptions, plan};
-use crate::ca::record::Record;
+use crate::ca::record::{Encryption, Record};
 use crate::model::blueprint::Blueprint;
 use crate::model::cluster::{Cluster, Description};
 use crate::model::inventory::Inventory;
 use crate::model::state::State;
-use crate::report::{CaStatus, Report, Step, Task};
+use crate::report::{CaStatus, Report, Skipped, Step, Task};
 use crate::x509::{Certificate, read_certificates};
 
 /// Each CA of a store, with its expiry and the stage of any rotation. It dials nothing.
@@ -54,6 +54,13 @@ pub fn ca_status(
     report.steps.extend(onward(&state));
     report.findings = planned.findings;
     report.certificates = planned.certificates.into_iter().filter(|c| c.ca).collect();
+    report.skipped.extend(Encryption::skipped(inventory));
+    let held = cas.iter().filter_map(|ca| ca.signer.as_ref());
+    let held = list(held.filter(|held| *held != REQUESTS));
+    report.skipped.extend((!held.is_empty()).then(|| Skipped {
+        what: format!("whether {held} can sign"),
+        why: "a signer is called only when there is something to sign".into(),
+    }));
     report.cas = cas;
     report.settle();
     Ok(report)
@@ -77,6 +84,7 @@ fn statuses(cluster: &Description, inventory: &Inventory, state: &State) -> Vec<
             sha256: hex(signer.sha256()),
             not_after: signer.not_after(),
             other: other.map(|other| other.subject().to_string()),
+            signer: held_at(inventory, name, CURRENT).map(|held| printable(&held).into_owned()),
         })
     };
     cluster

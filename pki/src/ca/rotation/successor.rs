@@ -2,7 +2,7 @@
 
 use super::Move;
 use crate::base::error::Error;
-use crate::ca::authority::{Issuer, REQUESTED, common_name, path};
+use crate::ca::authority::{Issuer, common_name, is_requested};
 use crate::ca::import::SuppliedCa;
 use crate::model::blueprint::Blueprint;
 use crate::model::inventory::Inventory;
@@ -14,10 +14,25 @@ use crate::x509::DistinguishedName;
 #[derive(Clone, Copy)]
 pub(crate) enum Successor<'a> {
     Supplied(&'a SuppliedCa),
-    /// A new root, whatever the old CA was.
-    SelfSigned,
-    /// A new root, unless that would leave another's.
-    Unstated,
+    /// A new root: on the key at `uri`, or else on one that is made in the store.
+    Root {
+        uri: Option<&'a str>,
+        /// Whatever the old CA was, even under another's root or with its key held elsewhere.
+        is_meant: bool,
+    },
+}
+
+/// A new root in the store would put a key there that someone took care to keep out.
+pub(super) fn refuse_key_in_store(name: &str, current: &Issuer) -> Result<(), Error> {
+    current.held.as_ref().map_or(Ok(()), |_| {
+        Err(Error::argument(
+            format!("the key of CA \"{name}\" is not in the store, and its successor's would be"),
+            format!(
+                "run `certspan ca rotate {name} --key URI`, or bring a CA with --cert; for a key in \
+                 the store, add --self-signed"
+            ),
+        ))
+    })
 }
 
 /// Someone put this CA under a root, or is about to, and a new root would undo that unasked.
@@ -30,7 +45,7 @@ pub(super) fn refuse_new_root(
         Some(root) => format!(
             "CA \"{name}\" is an intermediate under {root}, and its successor would be self-signed"
         ),
-        None if inventory.file(&path(name, REQUESTED, "key")).is_some() => {
+        None if is_requested(inventory, name) => {
             format!("a request for the successor of CA \"{name}\" awaits its answer")
         }
         None => return Ok(()),
@@ -48,6 +63,10 @@ pub(super) fn cautions(blueprint: &Blueprint, step: &Move) -> Vec<Step> {
     if step.from == 0 {
         texts.extend(change_of_root(blueprint, step));
         texts.extend(kubernetes(blueprint, step));
+        texts.extend(step.new.is_keyless().then(|| format!(
+            "The new CA \"{}\" only answers requests. From stage 3 there is no CRL, and nothing can be revoked. It signs no probe certificate either, so the later stages need --force.",
+            step.name
+        )));
     }
     texts.into_iter().map(Step::caution).collect()
 }

@@ -18,3 +18,5 @@ pub(crate) use resolve::Resolver;
 pub use stand_in::StandIn;
 pub(crate) use stand_in::{Role, Service};
 pub(crate) use tls::Credential;
+#[cfg(feature = "vault")]
+pub(crate) use tls::Recorder;

@@ -49,7 +49,7 @@ pub(super) fn provider() -> Arc<CryptoProvider> {
 
 /// The verifier and the client certificate of one dial.
 #[derive(Debug)]
-pub(super) struct Recorder {
+pub(crate) struct Recorder {
     credential: Option<Credential>,
     seen: Mutex<Seen>,
 }
@@ -62,12 +62,18 @@ pub(super) struct Seen {
 }
 
 impl Recorder {
-    pub(super) fn new(credential: Option<Credential>) -> Arc<Self> {
+    pub(crate) fn new(credential: Option<Credential>) -> Arc<Self> {
         let seen = Mutex::default();
         Arc::new(Self { credential, seen })
     }
 
-    pub(super) fn config(
+    /// What the other side presented, and showed that it has the key of.
+    #[cfg(feature = "vault")]
+    pub(crate) fn chain(&self) -> Vec<Certificate> {
+        self.seen().chain.clone()
+    }
+
+    pub(crate) fn config(
         self: &Arc<Self>,
         (offers_1_2, offers_1_3): (bool, bool),
     ) -> Result<ClientConfig, rustls::Error> {

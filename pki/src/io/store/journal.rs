@@ -1,7 +1,7 @@
 //! The folder in which a change waits, and the list of what it is to do.
 //!
 //! It is `.staging` while it is built, `.commit` once it is decided, and `.discard` once it is in
-//! place. Where `ca`, `keys`, `nodes` or `clients` is on another file system, the journal has a
+//! place. Where a top folder, like `ca` or `nodes`, is on another file system, the journal has a
 //! link to a folder inside that one, so that no key leaves it and every swap is still one rename.
 
 use std::collections::BTreeMap;

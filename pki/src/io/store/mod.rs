@@ -1,6 +1,11 @@
 //! The store on disk: read whole, and changed under a lock, all or nothing.
 
 mod commit;
+#[cfg(feature = "age")]
+mod encryption;
+#[cfg(not(feature = "age"))]
+#[path = "no_encryption.rs"]
+mod encryption;
 mod in_place;
 mod journal;
 mod layout;
@@ -18,13 +23,16 @@ use rayon::prelude::*;
 use crate::base::error::Error;
 use crate::base::timestamp::Timestamp;
 use crate::ca::issue::Outcome;
+use crate::io::signers;
 use crate::model::inventory::Inventory;
+use crate::model::state::{self, State};
 use crate::report::Report;
+use crate::x509::crypto::PinPrompt;
 use lock::Lock;
 pub use read::read_file;
 
 /// The folders at the top of a store. Each folder inside one of them changes as a whole.
-const TOP: [&str; 4] = ["ca", "keys", "nodes", "clients"];
+const TOP: [&str; 5] = ["ca", "keys", "nodes", "clients", "requests"];
 
 /// One share of the items for each thread, since file operations cost about the same.
 fn in_shares<T: Sync>(items: &[T]) -> impl IndexedParallelIterator<Item = &T> {
@@ -32,15 +40,41 @@ fn in_shares<T: Sync>(items: &[T]) -> impl IndexedParallelIterator<Item = &T> {
 }
 
 /// A directory of CAs, node folders and client folders.
+///
+/// The files that it hands out are ready for use: their key URIs are followed when there is
+/// something to sign, and encrypted keys are decrypted in memory. It encrypts what it writes to the
+/// recipients that the operation took from the cluster's `encrypt-to`.
 #[derive(Clone, Debug)]
 pub struct Store {
     dir: PathBuf,
+    identity_file: Option<PathBuf>,
+    pin_prompt: Option<PinPrompt>,
 }
 
 impl Store {
     /// The store at `dir`, which need not exist yet.
     pub fn new(dir: impl Into<PathBuf>) -> Self {
-        Self { dir: dir.into() }
+        Self {
+            dir: dir.into(),
+            identity_file: None,
+            pin_prompt: None,
+        }
+    }
+
+    /// Decrypts with this age identity file, and not the one that `CERTSPAN_AGE_KEY_FILE` or
+    /// `SOPS_AGE_KEY_FILE` names.
+    #[must_use]
+    pub fn identity_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.identity_file = Some(path.into());
+        self
+    }
+
+    /// Has `prompt` asked for the PIN of a PKCS#11 token, by its label, if neither `pin-source`
+    /// nor `CERTSPAN_PIN` gives one.
+    #[must_use]
+    pub fn pin_prompt(mut self, prompt: fn(&str) -> std::io::Result<String>) -> Self {
+        self.pin_prompt = Some(prompt);
+        self
     }
 
     /// Its directory.
@@ -49,9 +83,29 @@ impl Store {
     }
 
     /// Reads every file, and writes nothing. A store that does not exist is empty.
+    ///
+    /// With no identity, encrypted keys stay as they are. That does for [`plan`](crate::plan) and
+    /// an audit; whatever needs a key refuses.
     pub fn read(&self) -> Result<Inventory, Error> {
         let _lock = Lock::for_reading(&self.dir);
-        read::store(&self.dir)
+        Ok(self.open()?.1)
+    }
+
+    /// The files as they are on disk, and as they are used.
+    fn open(&self) -> Result<(encryption::Disk, Inventory), Error> {
+        let files = read::store(&self.dir)?;
+        let (disk, mut inventory) = encryption::open(files, self.identity_file.as_deref());
+        inventory.access.is_stored = true;
+        inventory.access.opener = Some(signers::opener(self.pin_prompt));
+        Ok((disk, inventory))
+    }
+
+    /// Whether its record lists recipients.
+    pub(crate) fn is_encrypted(&self) -> bool {
+        let mut record = Inventory::new();
+        let file = read::regular(&self.dir.join(state::PATH), u64::from(u32::MAX));
+        read::add(&mut record, state::PATH.into(), file);
+        !State::recipients(&record).is_empty()
     }
 
     /// A change that was decided and then cut short, as a plan: what it changes, how to finish
@@ -107,14 +161,18 @@ impl Store {
     ) -> Result<T, Error> {
         let _lock = Lock::for_writing(&self.dir)?;
         commit::recover(&self.dir)?;
-        let before = read::store(&self.dir)?;
+        let (disk, before) = self.open()?;
         before.require_listed()?;
         let Outcome { inventory, report } = change(&before)?;
         let report = match receipt::unannounced(&self.dir) {
             Some(earlier) => report.after_finishing(earlier),
             None => report,
         };
-        commit::commit(&self.dir, &before, &inventory, &report)?;
+        // A refusal changes nothing, not even a plain key that ought to be encrypted.
+        if !report.refused || inventory.changes_from(&before).next().is_some() {
+            let after = disk.after(&before, inventory)?;
+            commit::commit(&self.dir, &disk.files, &after, &report)?;
+        }
         self.announce(report, announce)
     }
 

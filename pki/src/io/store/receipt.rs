@@ -28,7 +28,12 @@ pub(super) fn of(report: &Report) -> File {
     receipt.cas.clone_from(&report.cas);
     let findings = report.findings.iter().cloned();
     receipt.findings = findings
-        .filter(|finding| matches!(finding.code, Code::Revoked | Code::StateStale))
+        .filter(|finding| {
+            matches!(
+                finding.code,
+                Code::Revoked | Code::StateStale | Code::KeyExposed | Code::RequestPending
+            )
+        })
         .collect();
     File::public(serde_json::to_vec(&receipt).unwrap_or_default())
 }

@@ -8,6 +8,7 @@ use crate::judge::reissue_fix;
 use crate::model::files::{Content, Item, NESTED, paths};
 use crate::model::topology::{FileKind, FileRef, NamedBy};
 use crate::report::{Code, Finding, Severity};
+use crate::x509::crypto::KeyError;
 use crate::x509::{Certificate, DamageKind};
 
 pub(super) fn check(review: &Review, findings: &mut Findings) {
@@ -82,6 +83,13 @@ fn readable<'a>(
             })
         }
         (Content::Unread, _) => {}
+        // An adopted file with a key beside its certificate is encrypted whole.
+        _ if item.key == Err(KeyError::Sealed) && item.certificates().is_empty() => {
+            match super::keys::is_in_store(file) {
+                true => findings.sealed.push(file.origin.name.clone()),
+                false => findings.add(findings::sealed(&file.origin)),
+            }
+        }
         _ => return Some(item),
     }
     None

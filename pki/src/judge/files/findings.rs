@@ -124,6 +124,17 @@ pub(super) fn unloadable(
     })
 }
 
+/// A key that was copied from an encrypted store as it is.
+pub(super) fn sealed(origin: &Origin) -> Finding {
+    let name = &origin.name;
+    Finding::error(Code::KeyEncrypted, format!("{name} is encrypted with age"))
+        .detail("it was copied from an encrypted store as it is, and no server can load it")
+        .about([name])
+        .fix(
+            "where the store is, run `certspan export node NAME DIR`, and copy DIR's contents here",
+        )
+}
+
 /// `file` is for the key `wanted`, and `key_file` holds `held`.
 pub(super) fn mismatch(
     file: &Origin,

@@ -105,6 +105,13 @@ pub(super) fn unusable(
             vec![blank(file, Some(item), kind, "key")]
         }
         (Err(KeyError::Absent), _) => Vec::new(),
+        (Err(KeyError::Sealed), _) if is_served && !is_in_store(file) => {
+            vec![findings::sealed(&file.origin)]
+        }
+        (Err(KeyError::Sealed), _) => {
+            findings.sealed.push(file.origin.name.clone());
+            Vec::new()
+        }
         (Err(error @ KeyError::Unsupported(_)), _) if !is_served => {
             findings.skip(&file.origin.name, error.to_string());
             Vec::new()
@@ -123,6 +130,13 @@ pub(super) fn unusable(
             )]
         }
     }
+}
+
+/// Whether it lies where a store keeps files. An audit of paths knows that only by their names.
+pub(super) fn is_in_store(file: &FileRef) -> bool {
+    let folders = paths::file_of(&file.origin.name).rsplit('/').skip(2);
+    file.named_by != NamedBy::Server
+        && (folders.into_iter()).any(|name| ["ca", "keys", "nodes", "clients"].contains(&name))
 }
 
 /// Whether it is a file of its own, with no certificate in it.

@@ -16,7 +16,9 @@ pub(crate) use findings::damaged;
 pub(crate) use presented::Presented;
 
 use super::{CauseId, Judge};
+use crate::base::groups::distinct;
 use crate::base::progress::Stage;
+use crate::base::text::list;
 use crate::base::timestamp::Timestamp;
 use crate::model::files::{Files, Item};
 use crate::model::topology::{FileRef, Topology};
@@ -68,6 +70,10 @@ impl<'a> Review<'a> {
                 flaws.entry(name).or_default().push(cause);
             }
         }
+        if !findings.sealed.is_empty() {
+            let why = "encrypted with age, and so not compared with any certificate";
+            judge.skip(list(distinct(&findings.sealed)), why);
+        }
         for (what, why) in findings.skipped {
             judge.skip(what, why);
         }
@@ -85,6 +91,8 @@ struct Findings {
     all: Vec<(Finding, bool)>,
     places: HashMap<(Code, String), usize>,
     skipped: Vec<(String, String)>,
+    /// Files of an encrypted store that were not opened.
+    sealed: Vec<String>,
 }
 
 impl Findings {

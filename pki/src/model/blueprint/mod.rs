@@ -206,6 +206,22 @@ pub(crate) struct BundleSpec<'a> {
     pub(crate) reloads: bool,
 }
 
+impl BundleSpec<'_> {
+    /// The note that stands for a CRL which its CA cannot sign. It travels with the folder, so a
+    /// node knows without the store that the list is not missing.
+    pub(crate) fn no_crl_note(&self) -> Option<String> {
+        Some(format!("{}.none", self.crl.as_ref()?))
+    }
+
+    /// Its CRL, unless `is_there` shows the note in its place.
+    pub(crate) fn crl_among(&self, is_there: impl Fn(&str) -> bool) -> Option<&String> {
+        let is_due = |crl: &&String| {
+            is_there(crl) || !self.no_crl_note().is_some_and(|note| is_there(&note))
+        };
+        self.crl.as_ref().filter(is_due)
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct KeyPairSpec {
     pub(crate) rule: usize,

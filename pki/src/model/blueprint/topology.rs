@@ -52,6 +52,7 @@ impl Blueprint<'_> {
                         .chain(&spec.crl)
                         .map(String::as_str),
                 );
+                extra.extend(spec.no_crl_note());
                 own.extend(spec.ca_key.as_deref().map(|key| (key, None)));
             }
             let halves = contents
@@ -137,7 +138,8 @@ impl<'t> Placed<'t, '_> {
             let file = |path, reloads| self.file(path, spec.name, reloads);
             topology.bundles.push(Bundle {
                 key: spec.ca_key.as_deref().map(|key| file(key, false)),
-                crl: spec.crl.as_deref().map(|crl| file(crl, true)),
+                crl: (spec.crl_among(|path| self.files.items.contains_key(&self.path(path))))
+                    .map(|crl| file(crl, true)),
                 role: Some(spec.name),
                 is_etcds: self.is_etcds(spec.name),
                 slot: Some(self.slot(index)),

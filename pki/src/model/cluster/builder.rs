@@ -137,6 +137,12 @@ impl ClusterBuilder {
         self.set("keys", "name-constraints", true)
     }
 
+    /// Adds age recipients, to whom a [`Store`](crate::Store) encrypts its keys.
+    pub fn encrypt_to<'a>(mut self, recipients: impl IntoIterator<Item = &'a str>) -> Self {
+        extend(&mut self.0["store"]["encrypt-to"], recipients);
+        self
+    }
+
     /// Adds a range of kube-apiserver's `--service-cluster-ip-range`, in place of the default.
     pub fn service_cidr(mut self, address: impl Into<IpAddr>, prefix_length: u8) -> Self {
         extend(

@@ -7,6 +7,7 @@ mod context;
 mod read;
 mod settings;
 mod source;
+mod store;
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -105,6 +106,8 @@ pub(crate) struct Description {
     /// By service.
     pub(crate) ports: Vec<u16>,
     pub(crate) keys: Keys,
+    /// The store's age recipients. With none, a store stays as it is; an empty list decrypts it.
+    pub(crate) encrypt_to: Option<Vec<String>>,
     pub(crate) kubernetes: Kubernetes,
     /// What the nodes are configured with.
     pub(crate) proxy: ProxyVariables,
@@ -117,6 +120,10 @@ pub(crate) struct Description {
 impl Description {
     pub(crate) fn install_dir(&self) -> &str {
         (self.given_install_dir.as_deref()).unwrap_or(&self.profile.install_dir)
+    }
+
+    pub(crate) fn is_encrypted(&self) -> bool {
+        self.encrypt_to.as_ref().is_some_and(|to| !to.is_empty())
     }
 
     /// The most specific network that holds `address`.

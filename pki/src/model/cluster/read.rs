@@ -95,6 +95,7 @@ fn read_root(
         Vec::new()
     };
     let keys = settings::keys(root, rules);
+    let encrypt_to = super::store::encrypt_to(root);
     let kubernetes = settings::kubernetes(root);
     let proxy = settings::proxy(root);
     let Some(Profile(profile, _)) = profile else {
@@ -119,6 +120,7 @@ fn read_root(
         clients,
         ports,
         keys,
+        encrypt_to,
         kubernetes,
         proxy,
         service_sans: Vec::new(),
@@ -288,7 +290,7 @@ fn values<T: Clone>(located: &[Located<T>]) -> Vec<T> {
     located.iter().map(|item| item.value.clone()).collect()
 }
 
-const ROOT_KEYS: [&str; 14] = [
+const ROOT_KEYS: [&str; 15] = [
     "version",
     "name",
     "profile",
@@ -301,6 +303,7 @@ const ROOT_KEYS: [&str; 14] = [
     "clients",
     "ports",
     "keys",
+    "store",
     "kubernetes",
     "proxy",
 ];

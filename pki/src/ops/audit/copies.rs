@@ -28,16 +28,14 @@ pub(super) fn find<'f>(blueprint: &Blueprint, files: &'f Files) -> Vec<(usize, &
 
 /// A damaged folder of ours lacks a file or two. Another tool's, or a part of one, lacks more.
 fn is_laid_out(folder: &Folder, dir: &str, files: &Files) -> bool {
-    let bundles =
-        (folder.bundles.iter()).flat_map(|bundle| [&bundle.path].into_iter().chain(&bundle.crl));
+    let is_there =
+        |path: &str| (files.items).contains_key(&paths::join(dir, folder.relative(path)));
+    let bundles = (folder.bundles.iter())
+        .flat_map(|bundle| [&bundle.path].into_iter().chain(bundle.crl_among(is_there)));
     let wanted = bundles
         .map(String::as_str)
         .chain(folder.leaves.iter().map(|leaf| leaf.path()));
-    let (held, lacking): (Vec<_>, Vec<_>) = wanted.partition(|path| {
-        files
-            .items
-            .contains_key(&paths::join(dir, folder.relative(path)))
-    });
+    let (held, lacking): (Vec<_>, Vec<_>) = wanted.partition(|path| is_there(path));
     lacking.len() <= 2 && held.len() >= lacking.len()
 }
 

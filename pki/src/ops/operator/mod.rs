@@ -18,7 +18,7 @@ use crate::base::error::Error;
 use crate::ca::issue::{IssueOptions, issue};
 use crate::model::cluster::Cluster;
 use crate::model::inventory::Inventory;
-use crate::report::Report;
+use crate::report::{Code, Report};
 use nodes::Template;
 use objects::Objects;
 
@@ -88,15 +88,23 @@ impl Reconciler {
     /// Decides the writes. With nothing changed and no renewal due, there are none.
     ///
     /// Even with [`IssueOptions::create_ca`], it makes a CA only if none of its objects exists
-    /// and there is no seed. Like [`issue`], it blocks while it signs.
+    /// and there is no seed. Like [`issue`], it blocks while it signs, which it does through any
+    /// key URI that the store has.
     pub fn reconcile(&self, observed: &Observed, options: &IssueOptions) -> Result<Round, Error> {
         let objects = Objects::new(&self.template.name, &observed.objects);
-        let before = objects.store(observed.seed.as_ref(), options.now)?;
+        let mut before = objects.store(observed.seed.as_ref(), options.now)?;
+        before.allow_key_uris();
         let admitted = self.template.admit(observed, &before)?;
         let mut options = options.clone();
         options.create_ca &= observed.seed.is_none() && before.iter().next().is_none();
         let mut outcome = issue(&admitted.cluster, &before, &options)?;
 
+        if (outcome.report.findings.iter()).any(|finding| finding.code == Code::RequestPending) {
+            return Err(Error::argument(
+                "a certificate is due from a CA that only answers requests, which an operator cannot wait for",
+                "give that CA a key URI, or a signer in `IssueOptions::signers`",
+            ));
+        }
         let writes = match outcome.is_refused() {
             true => Vec::new(),
             false => {

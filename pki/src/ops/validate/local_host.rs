@@ -1,6 +1,7 @@
 //! Where we stand: which node this is, which files are at hand, and what we can dial as.
 
 use std::path::Path;
+use std::sync::OnceLock;
 
 use super::credentials::{Dialler, probe_credential};
 use super::{Files, Place, Validation};
@@ -23,6 +24,8 @@ pub(super) struct LocalHost {
     pub(super) node: Option<usize>,
     pub(super) files: ClusterFiles,
     store: Inventory,
+    /// By CA: itself if it can sign a probe certificate, or what its signer said.
+    issuers: Vec<OnceLock<Result<Option<Issuer>, String>>>,
 }
 
 impl LocalHost {
@@ -85,7 +88,18 @@ impl LocalHost {
             files.load_installed(judge, blueprint, (&own, &state), (node, &dir));
             files.load_keys(judge, blueprint, &own, node);
         }
-        Ok(Self { node, files, store })
+        let issuers = cluster
+            .profile
+            .cas
+            .iter()
+            .map(|_| OnceLock::new())
+            .collect();
+        Ok(Self {
+            node,
+            files,
+            store,
+            issuers,
+        })
     }
 
     /// The caller of this service that lives here: this node's, or else a client's.
@@ -149,9 +163,27 @@ impl LocalHost {
 
     /// The CA that the callers of `service` come from. That its key is not at hand is no fault.
     pub(super) fn probe_issuer(&self, blueprint: &Blueprint, service: usize) -> Option<Issuer> {
+        self.find_issuer(blueprint, service).clone().ok()?
+    }
+
+    /// A signer is tried once, so that its outage does not end the run.
+    fn find_issuer(
+        &self,
+        blueprint: &Blueprint,
+        service: usize,
+    ) -> &Result<Option<Issuer>, String> {
         let profile = &blueprint.cluster.profile;
         let ca = profile.bundles[profile.services[service].trust].cas[0];
-        Issuer::load(&self.store, &profile.cas[ca].name, CURRENT, None).ok()?
+        self.issuers[ca].get_or_init(|| {
+            let found = Issuer::load(&self.store, &profile.cas[ca].name, CURRENT, None);
+            match found.ok().flatten() {
+                Some(issuer) if issuer.key.is_none() => match probe_credential(&issuer) {
+                    Ok(_) => Ok(Some(issuer)),
+                    Err(error) => Err(error.to_string().lines().take(1).collect()),
+                },
+                found => Ok(found),
+            }
+        })
     }
 
     fn probe(
@@ -167,6 +199,9 @@ impl LocalHost {
             name: "this host".into(),
             ..Dialler::default()
         };
+        if let Err(why) = self.find_issuer(blueprint, route.service) {
+            judge.skip(format!("calling {} as a client", service.name), why);
+        }
         if let Some(issuer) = self.probe_issuer(blueprint, route.service) {
             let (chain, credential) = probe_credential(&issuer)?;
             let origin = Origin::foreign(format!("a probe certificate from ca/{client_ca}"));
@@ -255,6 +290,7 @@ fn read_installed(judge: &mut Judge, folder: &Folder, dir: &Path, store: &Invent
         .map(|leaf| leaf.packaging.own_key_path())
         .chain(folder.bundles.iter().filter_map(|b| b.ca_key.clone()))
         .chain(folder.key_pairs.iter().map(|pair| pair.key.clone()))
+        .chain(folder.bundles.iter().filter_map(|b| b.no_crl_note()))
         .collect();
     let mut own = Inventory::new();
     for (path, file) in store.below("keys") {

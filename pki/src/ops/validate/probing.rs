@@ -154,7 +154,8 @@ impl Session<'_> {
                 .iter()
                 .flat_map(|t| t.addresses.iter().map(move |_| t)),
         );
-        let issuer = self.local_host.probe_issuer(self.blueprint, service);
+        // Only on demand, since that may call a signer.
+        let issuer = || self.local_host.probe_issuer(self.blueprint, service);
         let covers =
             |who, source| accepts_source(judge.identity(who).leaf(), source, &judge.lookups);
         let (mut asked, mut decoys): (Vec<&String>, Vec<Dial>) = Default::default();
@@ -168,7 +169,7 @@ impl Session<'_> {
             };
             // A name may have covered us by the server's DNS, which says nothing of other callers.
             let leaf = judge.identity(ours).leaf();
-            if !covers(ours, source) && (issuer.is_none() || leaf.dns_names().is_empty()) {
+            if !covers(ours, source) && (leaf.dns_names().is_empty() || issuer().is_none()) {
                 self.habits.take_any_source.insert(server.clone());
                 continue;
             }
@@ -177,10 +178,10 @@ impl Session<'_> {
                 let who = self.presented_by(caller, &each, calls)?;
                 (!link.sources.iter().all(|source| covers(who, *source))).then_some(who)
             });
-            if let Some((issuer, who)) = issuer.as_ref().zip(stranger) {
+            if let Some((issuer, who)) = stranger.and_then(|who| Some((issuer()?, who))) {
                 let name = judge.identity(who).leaf().subject().common_name();
                 let sans = vec![Host::Ip(NOWHERE.into())];
-                dial.credential = Some(probe_named(issuer, name.unwrap_or(PROBE_NAME), sans)?.1);
+                dial.credential = Some(probe_named(&issuer, name.unwrap_or(PROBE_NAME), sans)?.1);
                 asked.push(server);
                 decoys.push(dial);
             }

@@ -31,6 +31,8 @@ pub(crate) enum KeyError {
     Absent,
     #[error("the key is encrypted with a passphrase")]
     Encrypted,
+    #[error("the key is encrypted with age")]
+    Sealed,
     #[error("the passphrase does not open the key")]
     WrongPassphrase,
     #[error("the key is damaged: {0}")]

@@ -194,7 +194,7 @@ impl fmt::Display for PublicKey {
 }
 
 impl Hash {
-    fn digest(self, message: &[u8]) -> digest::Digest {
+    pub(crate) fn digest(self, message: &[u8]) -> digest::Digest {
         let algorithm = match self {
             Self::Sha1 => &digest::SHA1_FOR_LEGACY_USE_ONLY,
             Self::Sha256 => &digest::SHA256,

@@ -2,6 +2,8 @@
 
 use std::error::Error;
 
+use rayon::prelude::*;
+
 /// A private key that can sign. Implement it to keep a CA's key in a KMS or an HSM.
 ///
 /// The signature scheme follows from the key:
@@ -19,6 +21,13 @@ pub trait Signer: Send + Sync {
 
     /// Hashes and signs `message`.
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, SignError>;
+
+    /// Signs each of `messages`, and keeps their order. Override it if the key's holder takes
+    /// several in one call. By default, [`Self::sign`] runs on every core.
+    fn sign_all(&self, messages: &[&[u8]]) -> Result<Vec<Vec<u8>>, SignError> {
+        let each = messages.par_iter().with_max_len(1);
+        each.map(|message| self.sign(message)).collect()
+    }
 }
 
 /// Why a [`Signer`] did not sign. Its `source` is the signer's own error, which

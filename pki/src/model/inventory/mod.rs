@@ -1,5 +1,7 @@
 //! The files of a store, in memory.
 
+mod access;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
@@ -7,6 +9,7 @@ use std::sync::Arc;
 use zeroize::Zeroizing;
 
 use crate::base::error::Error;
+pub(crate) use access::Access;
 
 pub(crate) const MAX_FILE_BYTES: u64 = 16 << 20;
 
@@ -21,6 +24,7 @@ pub struct Inventory {
     files: BTreeMap<String, File>,
     /// Files and folders that are there but could not be read, with the reason.
     unreadable: BTreeMap<String, String>,
+    pub(crate) access: Access,
 }
 
 impl Inventory {
@@ -98,6 +102,10 @@ impl Inventory {
         folders.try_for_each(|folder| self.read(folder).map(drop))
     }
 
+    pub(crate) fn files(&self) -> impl Iterator<Item = (&str, &File)> {
+        self.files.iter().map(|(path, file)| (path.as_str(), file))
+    }
+
     /// The files below a folder, with their whole paths.
     pub(crate) fn below(&self, folder: &str) -> impl Iterator<Item = (&str, &File)> + use<'_> {
         let folder = folder.trim_end_matches('/');
@@ -134,6 +142,7 @@ impl Inventory {
         Self {
             files: files.collect(),
             unreadable: rest.collect(),
+            access: Access::default(),
         }
     }
 
