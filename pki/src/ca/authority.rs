@@ -7,6 +7,7 @@ use ipnet::IpNet;
 
 use crate::base::error::{CaProblem, Error};
 use crate::base::name::Host;
+use crate::base::text::{decode, printable};
 use crate::base::timestamp::Timestamp;
 use crate::ca::held::{HeldKey, NoKey};
 use crate::model::blueprint::Blueprint;
@@ -50,8 +51,13 @@ pub(crate) fn path(name: &str, base: &str, extension: &str) -> String {
 
 /// What the `.signer` file of this base name says.
 pub(crate) fn held_at(inventory: &Inventory, name: &str, base: &str) -> Option<String> {
-    let text = crate::base::text::decode(inventory.get(&path(name, base, SIGNER))?);
+    let text = decode(inventory.get(&path(name, base, SIGNER))?);
     Some(text.trim().to_owned())
+}
+
+/// `held` for a report. Someone may have edited a PIN into it, which no signer would take.
+pub(crate) fn shown(held: &str) -> String {
+    printable(held.split("pin-value").next().unwrap_or_default()).into_owned()
 }
 
 pub(crate) fn is_keyless(inventory: &Inventory, name: &str, base: &str) -> bool {

@@ -1,5 +1,6 @@
 //! Files, sockets and facts about this host.
 
+pub(crate) mod file;
 pub(crate) mod folder;
 #[cfg(feature = "net")]
 pub(crate) mod host;

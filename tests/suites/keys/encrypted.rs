@@ -11,7 +11,8 @@ const PASSWORD: &str = "proxy-password-5d1c";
 /// A desk with no identity, one with Ann's, and her recipient.
 fn set_up(scratch: &Scratch, profile: &str) -> (Desk, Desk, String) {
     let stranger = Desk::new(scratch);
-    let proxy = format!("proxy.https = 'http://me:{PASSWORD}@proxy.example:3128'\n");
+    let proxy =
+        format!("proxy.https = 'http://me:{PASSWORD}@proxy.example:3128'\nproxy.no-proxy = '*'\n");
     scratch.write(
         "cluster.toml",
         CLUSTER.replace("'etcd'", &format!("'{profile}'")) + &proxy,
@@ -50,7 +51,7 @@ fn it_survives_a_commit_a_clone_and_an_issue_with_small_diffs() {
     in_clone(&format!(
         "{commit}; certspan issue --rekey; certspan ca rotate; certspan ca csr etcd; {commit}"
     ));
-    let history = in_clone("git log -p --text").stdout;
+    let history = in_clone("git log -p --text -- certs").stdout;
     assert!(
         history.contains("BEGIN AGE")
             && history.contains("BEGIN CERTIFICATE")

@@ -103,6 +103,11 @@ fn each_failure_is_named_and_writes_nothing() {
     );
     scratch.edit("certs/ca/etcd/ca.signer", "object=etcd", "object=other");
     desk.refuses("issue --renew", "holds the wrong key");
+    let edited = "echo \"pkcs11:?pin-value=$CERTSPAN_PIN\" >certs/ca/etcd/ca.signer";
+    desk.sh(&format!(
+        "{edited}; certspan ca status; certspan audit; rm -r certs"
+    ))
+    .success();
 }
 
 #[test]

@@ -83,7 +83,8 @@ fn leaves_from_vaults_pki_engine_boot_etcd() {
 /// A root `desk.crt`, and `sign NAME [FLAGS]`, which answers one request into `answers/`.
 const DESK: &str = r#"
 [ -e desk.crt ] || for ca in desk other; do
-    openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=$ca -days 900 -keyout $ca.pem -out $ca.crt 2>/dev/null
+    openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=$ca -days 900 \
+        -addext keyUsage=keyCertSign -keyout $ca.pem -out $ca.crt 2>/dev/null
 done
 mkdir -p answers
 sign() {
@@ -299,6 +300,7 @@ fn etcd_keeps_its_crl_while_it_trusts_a_ca_that_can_sign_one() {
     site.desk.idle("issue").success();
     at_the_desk(&site.desk, "sign_all");
     site.follow("ca rotate --force --signed answers");
+    site.desk.sh("cp admin/ca.crt stolen").success();
     site.put("stolen").run().failure();
     site.etcd().wait_for_log("revoked");
     site.follow("ca rotate --force");

@@ -7,7 +7,7 @@ use super::plain_keys_in;
 
 pub struct Site {
     etcd: Option<Etcd>,
-    node: Host,
+    pub node: Host,
     pub admin: Host,
     pub desk: Desk,
     pub lab: Lab,

@@ -17,7 +17,7 @@ fn least_policy(keys: &[&str]) -> String {
 #[test]
 fn etcd_boots_enforces_a_crl_and_rotates_on_vault_keys_in_an_encrypted_store() {
     let mut site = Site::new(lab!("vault", "curl", "openssl", "age-keygen"));
-    let vault = Vault::start(|program| site.admin.command(program));
+    let mut vault = Vault::start(|program| site.admin.command(program));
     vault.create_key("etcd", "ecdsa-p256");
     vault.create_key("peer", "rsa-2048");
     let token = vault.token("certspan", &least_policy(&["etcd", "peer"]));
@@ -43,9 +43,19 @@ fn etcd_boots_enforces_a_crl_and_rotates_on_vault_keys_in_an_encrypted_store() {
     );
     assert_eq!(plain_keys_in(&site.desk.store), [""; 0]);
 
-    drop(vault);
+    vault.process().kill();
     site.desk = site.desk.with([("VAULT_MAX_RETRIES", "0")]);
-    assert!(site.validate().outcome.holds("cannot be reached"));
+    site.validate().outcome.says("cannot be reached");
+
+    // A key that was copied as it is stored.
+    site.desk
+        .sh("cp certs/nodes/cp1/peer.key hosts/cp1")
+        .success();
+    let report = site.node.certspan(["validate", "-d", "none"]).report();
+    report
+        .finding("key-encrypted")
+        .is("error")
+        .has("fix", "certspan export node");
 }
 
 #[test]
@@ -83,8 +93,8 @@ fn every_kind_of_key_signs_and_leaves_go_in_batches() {
     vault.write("transit/keys/ecdsa-p384/rotate", json!({}));
     desk.refuses("issue --create-ca", "waiting for the answer");
     desk.sh(
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=root -days 900 -keyout root.key -out root.crt
-         echo basicConstraints=critical,CA:TRUE >ca.ext
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=root -days 900 -addext keyUsage=keyCertSign -keyout root.key -out root.crt
+         printf '%s\\n' basicConstraints=critical,CA:TRUE keyUsage=keyCertSign,cRLSign >ca.ext
          openssl x509 -req -in ca.csr -CA root.crt -CAkey root.key -days 800 -extfile ca.ext | cat - root.crt >chain.crt
          certspan ca import etcd-peer --cert chain.crt
          certspan ca import etcd-peer --cert chain.crt --key vault://transit/ecdsa-p384 -d other",

@@ -20,9 +20,9 @@ pub(crate) use change::{Change, Move};
 pub(crate) use successor::Successor;
 
 use crate::base::error::Error;
-use crate::base::text::{hex, list, printable};
+use crate::base::text::{hex, list};
 use crate::base::timestamp::Timestamp;
-use crate::ca::authority::{CURRENT, NEXT, PREVIOUS, REQUESTS, held_at, path};
+use crate::ca::authority::{CURRENT, NEXT, PREVIOUS, REQUESTS, held_at, path, shown};
 use crate::ca::issue::{IssueOptions, plan};
 use crate::ca::record::{Encryption, Record};
 use crate::model::blueprint::Blueprint;
@@ -84,7 +84,7 @@ fn statuses(cluster: &Description, inventory: &Inventory, state: &State) -> Vec<
             sha256: hex(signer.sha256()),
             not_after: signer.not_after(),
             other: other.map(|other| other.subject().to_string()),
-            signer: held_at(inventory, name, CURRENT).map(|held| printable(&held).into_owned()),
+            signer: held_at(inventory, name, CURRENT).map(|held| shown(&held)),
         })
     };
     cluster

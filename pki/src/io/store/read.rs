@@ -1,18 +1,19 @@
 //! Reading files without hanging on a FIFO or swallowing a huge one.
 
 use std::fs;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use rayon::prelude::*;
 use walkdir::{DirEntry, WalkDir};
-use zeroize::Zeroizing;
 
 use super::journal::STAGING;
 use super::{TOP, in_shares};
 use crate::base::error::Error;
 use crate::base::progress::Stage;
+use crate::io::file::capped;
+pub(crate) use crate::io::file::named;
 use crate::model::cluster::Cluster;
 use crate::model::inventory::{File, Inventory, MAX_FILE_BYTES};
 use crate::model::profile::Profile;
@@ -46,19 +47,6 @@ impl Cluster {
 /// Reads a certificate, key or configuration file, up to the limit of 16 MiB.
 pub fn read_file(path: &Path) -> Result<Vec<u8>, Error> {
     named(path).map(|mut bytes| std::mem::take(&mut *bytes))
-}
-
-/// A file that the user named, which may be a pipe.
-pub(crate) fn named(path: &Path) -> Result<Zeroizing<Vec<u8>>, Error> {
-    let read =
-        fs::File::open(path).and_then(|file| capped(&file, file.metadata()?.len(), MAX_FILE_BYTES));
-    read.map_err(|error| match error.kind() {
-        ErrorKind::FileTooLarge => Error::Limit {
-            what: path.display().to_string(),
-            limit: "16 MiB",
-        },
-        _ => Error::io("read", path)(error),
-    })
 }
 
 pub(super) fn store(dir: &Path) -> Result<Inventory, Error> {
@@ -149,16 +137,4 @@ pub(crate) fn regular(path: &Path, limit: u64) -> io::Result<File> {
         capped(&file, metadata.len(), limit)?,
         metadata.permissions().mode() & 0o777,
     ))
-}
-
-fn capped(file: &fs::File, size: u64, limit: u64) -> io::Result<Zeroizing<Vec<u8>>> {
-    // Sized up front, since growing would leave a copy of a key behind.
-    let mut bytes = Zeroizing::new(Vec::with_capacity(size.min(limit) as usize + 1));
-    if size > limit || file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
-        return Err(io::Error::new(
-            ErrorKind::FileTooLarge,
-            "it is past the limit of 16 MiB",
-        ));
-    }
-    Ok(bytes)
 }

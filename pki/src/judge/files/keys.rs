@@ -134,9 +134,11 @@ pub(super) fn unusable(
 
 /// Whether it lies where a store keeps files. An audit of paths knows that only by their names.
 pub(super) fn is_in_store(file: &FileRef) -> bool {
-    let folders = paths::file_of(&file.origin.name).rsplit('/').skip(2);
-    file.named_by != NamedBy::Server
-        && (folders.into_iter()).any(|name| ["ca", "keys", "nodes", "clients"].contains(&name))
+    let name = paths::file_of(&file.origin.name);
+    // A node's installed file is read under its path in the store, and named by its own.
+    let is_installed = file.named_by == NamedBy::Server || name != paths::file_of(&file.path);
+    let mut folders = name.rsplit('/').skip(2);
+    !is_installed && folders.any(|name| ["ca", "keys", "nodes", "clients"].contains(&name))
 }
 
 /// Whether it is a file of its own, with no certificate in it.

@@ -2,9 +2,9 @@
 
 use super::run::note_surplus;
 use crate::base::error::Error;
-use crate::base::text::{list, printable};
+use crate::base::text::list;
 use crate::base::timestamp::Timestamp;
-use crate::ca::authority::{CURRENT, REQUESTS, held_at, path};
+use crate::ca::authority::{CURRENT, REQUESTS, held_at, path, shown};
 use crate::ca::record::Encryption;
 use crate::judge::files::Review;
 use crate::judge::{ClusterFiles, EtcdVersion, Judge, check_settings, predict};
@@ -71,7 +71,7 @@ fn check_cas(judge: &mut Judge, blueprint: &Blueprint, inventory: &Inventory) {
         {
             let why = match held.as_str() {
                 REQUESTS => "that CA only answers requests".to_owned(),
-                uri => format!("it is at {}, which an audit does not call", printable(uri)),
+                uri => format!("it is at {}, which an audit does not call", shown(uri)),
             };
             judge.skip(format!("the key of the CA \"{}\"", ca.name), why);
             topology.bundles.push(Bundle::new(certificate));

@@ -12,8 +12,8 @@ use zeroize::Zeroizing;
 
 use super::uri::Uri;
 use super::{failed, lock};
+use crate::io::file;
 use crate::io::signers::timeout::limited;
-use crate::io::store::read;
 use crate::x509::crypto::{KeyUriError, PinPrompt};
 
 type Pin = Zeroizing<Vec<u8>>;
@@ -89,7 +89,7 @@ fn given(uri: &Uri) -> Result<Option<Pin>, KeyUriError> {
         return Ok(value.map(|value| Pin::new(value.into_vec())));
     };
     let refuse = |cause| KeyUriError::new(cause, "put the PIN on the first line of that file");
-    let mut pin = read::named(path).map_err(|error| refuse(format!("pin-source: {error}")))?;
+    let mut pin = file::named(path).map_err(|error| refuse(format!("pin-source: {error}")))?;
     let end = pin.iter().position(|byte| b"\r\n".contains(byte));
     pin.truncate(end.unwrap_or(usize::MAX));
     match pin.is_empty() {

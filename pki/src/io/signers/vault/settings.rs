@@ -8,7 +8,7 @@ use zeroize::Zeroizing;
 
 use crate::base::timestamp::parse_duration;
 use crate::base::url::Url;
-use crate::io::store::read;
+use crate::io::file;
 use crate::model::proxy::{Client, ProxyVariables};
 use crate::x509::crypto::KeyUriError;
 
@@ -99,7 +99,7 @@ fn token() -> Result<Option<(Zeroizing<String>, String)>, KeyUriError> {
     let (token, source) = match (variable("TOKEN"), path.filter(|path| path.exists())) {
         (Some((token, name)), _) => (Zeroizing::new(token), name),
         (None, Some(path)) => {
-            let bytes = read::named(&path)
+            let bytes = file::named(&path)
                 .map_err(|error| KeyUriError::new(error.to_string(), "or set VAULT_TOKEN"))?;
             let token = String::from_utf8_lossy(bytes.trim_ascii()).into_owned();
             (Zeroizing::new(token), path.display().to_string())

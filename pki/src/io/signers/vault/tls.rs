@@ -16,8 +16,8 @@ use ureq::unversioned::transport::{
 use super::settings::{flag, variable};
 use crate::base::error::Error;
 use crate::base::timestamp::Timestamp;
+use crate::io::file;
 use crate::io::probe::{Credential, Recorder};
-use crate::io::store::read;
 use crate::x509::crypto::KeyUriError;
 use crate::x509::verify::{verify, verify_host};
 use crate::x509::{Certificate, Purpose, read_certificates, read_key};
@@ -141,7 +141,7 @@ impl fmt::Debug for Stream {
 
 /// The first of the three variables that is set.
 fn roots() -> Result<Option<Vec<Certificate>>, KeyUriError> {
-    let in_file = |path: &Path| Ok::<_, Error>(read_certificates(&read::named(path)?).certificates);
+    let in_file = |path: &Path| Ok::<_, Error>(read_certificates(&file::named(path)?).certificates);
     let (found, name) = if let Some((path, name)) = variable("CACERT") {
         (in_file(path.as_ref()), name)
     } else if let Some((text, name)) = variable("CACERT_BYTES") {
@@ -174,7 +174,7 @@ fn credential() -> Result<Option<Credential>, KeyUriError> {
         (Some((certificate, _)), Some((key, _))) => (certificate, key),
         _ => return Err(bad_credential("only one of the two is set")),
     };
-    let read = |path: &str| read::named(path.as_ref()).map_err(bad_credential);
+    let read = |path: &str| file::named(path.as_ref()).map_err(bad_credential);
     let chain = read_certificates(&read(&certificate)?).certificates;
     let private = read_key(&read(&key)?).map_err(bad_credential)?.key;
     if chain.first().map(Certificate::public_key) != Some(private.public_key()) {
