@@ -2,7 +2,9 @@
 
 mod adoption;
 mod control_plane;
+mod external_etcd;
 mod init;
+mod installers;
 mod join;
 mod kubeadm;
 mod node_keys;

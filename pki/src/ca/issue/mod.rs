@@ -4,6 +4,7 @@ mod adopted;
 mod answers;
 mod cas;
 mod cautions;
+mod external_etcd;
 mod files;
 mod key;
 mod leaf;

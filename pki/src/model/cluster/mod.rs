@@ -137,12 +137,24 @@ impl Description {
     }
 
     pub(crate) fn node_index(&self, name: &str) -> Result<usize, Error> {
-        (Hostname::parse(name).ok())
+        (Hostname::parse_node(name).ok())
             .and_then(|name| self.owner_of(&Host::Name(name)))
             .ok_or_else(|| {
                 let names = self.nodes.iter().map(|node| node.name.as_str());
                 Error::unknown("active node", name, names)
             })
+    }
+
+    /// Whether `node` is a member of etcd or, in a profile with no etcd, one of the servers.
+    pub(crate) fn runs_etcd(&self, node: &Node) -> bool {
+        match self.kubernetes.external_etcd {
+            true => node.role == Role::Etcd,
+            false => !node.is_worker(),
+        }
+    }
+
+    pub(crate) fn etcd_members(&self) -> impl Iterator<Item = &Node> + Clone {
+        self.nodes.iter().filter(|node| self.runs_etcd(node))
     }
 
     pub(crate) fn bootstrap(&self) -> Option<&Node> {
@@ -173,7 +185,7 @@ pub(crate) struct Node {
     pub(crate) name: Hostname,
     pub(crate) role: Role,
     pub(crate) addresses: Vec<IpAddr>,
-    /// Its name, `NAME.DOMAIN`, then its hostnames.
+    /// Its name and `NAME.DOMAIN`, unless it is named by an address; then its hostnames.
     pub(crate) names: Vec<Hostname>,
     pub(crate) extra_sans: Vec<Host>,
     pub(crate) join: bool,
@@ -181,8 +193,8 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    pub(crate) fn is_member(&self) -> bool {
-        self.role != Role::Worker
+    pub(crate) fn is_worker(&self) -> bool {
+        self.role == Role::Worker
     }
 
     /// Its addresses, then its names.
@@ -238,6 +250,7 @@ pub(crate) struct Kubernetes {
     pub(crate) service_cidrs: Vec<IpNet>,
     pub(crate) dns_domain: String,
     pub(crate) external_ca: bool,
+    pub(crate) external_etcd: bool,
     pub(crate) kubelet_certs: bool,
 }
 

@@ -88,7 +88,8 @@ fn read_root(
         check::addresses_are_declared(&active, networks, mistakes);
     }
     // With a node or an address unread, the rest would be guesses.
-    let advertised = if mistakes.count() == before {
+    let are_nodes_read = mistakes.count() == before;
+    let advertised = if are_nodes_read {
         check::roles(&active, members, root, mistakes);
         advertise::choose(root.get("advertise"), &networks, &active, mistakes)
     } else {
@@ -127,6 +128,9 @@ fn read_root(
         owners,
     };
     description.service_sans = description.render_service_sans()?;
+    if are_nodes_read {
+        check::etcd_topology(&active, &description, root, mistakes);
+    }
     check::nodes_suit_the_profile(&active, &description, mistakes);
     Ok(Some(description))
 }
@@ -189,7 +193,7 @@ impl NodeEntry<'_> {
 fn read_node<'a>(field: Field<'a>, domain: Option<&Hostname>) -> Option<NodeEntry<'a>> {
     let table = field.table("a node", &NODE_KEYS)?;
     let name_field = table.require("name");
-    let name = name_field.and_then(|field| field.parsed(Hostname::parse));
+    let name = name_field.and_then(|field| field.parsed(Hostname::parse_node));
     let addresses = table.list("addresses", |field| field.parsed(parse_address));
     let hostnames = table.list("hostnames", |field| field.parsed(Hostname::parse));
     let extra_sans = table.list("extra-sans", |field| field.parsed(Host::parse));
@@ -199,8 +203,9 @@ fn read_node<'a>(field: Field<'a>, domain: Option<&Hostname>) -> Option<NodeEntr
     let (join, retired) = (table.flag("join"), table.flag("retired"));
 
     let name = name?;
-    let mut names = vec![name.clone()];
-    if let Some(domain) = domain
+    // An address as a name is only a label. What is certified and dialled is in `addresses`.
+    let mut names = Vec::from_iter((!name.value.is_address()).then(|| name.clone()));
+    if let Some(domain) = domain.filter(|_| !name.value.is_address())
         && !name.value.as_str().ends_with(&format!(".{domain}"))
     {
         match Hostname::parse(&format!("{}.{domain}", name.value)) {

@@ -14,6 +14,8 @@ pub(super) enum Life {
     Running,
     /// It runs, and OpenShift's operator issues its certificates.
     Operated,
+    /// RKE2 or k3s issues its certificates, whether it runs yet or not.
+    Rke2,
 }
 
 impl Draft {
@@ -51,6 +53,10 @@ impl Draft {
                  certspan audit {} -f {path}    # on a control-plane node\n",
                 path_word(cluster.0.install_dir())
             ),
+            Life::Rke2 => format!(
+                "Next: read it. RKE2 and k3s issue their own certificates, so check those\n  \
+                 certspan audit /var/lib/rancher/rke2/server/tls -f {path}    # on a server; or under k3s/\n"
+            ),
         }
     }
 }
@@ -65,7 +71,11 @@ fn adoption(cluster: &Description, flag: &str) -> (String, String) {
                 "certspan ca import --from {}{flag}",
                 path_word(cluster.install_dir())
             ),
-            "on a control-plane node, or with a copy of its folder".into(),
+            match cluster.kubernetes.external_etcd {
+                true => "with a copy of each node's folder, first the one with etcd's CA key",
+                false => "on a control-plane node, or with a copy of its folder",
+            }
+            .into(),
         ),
         Some((first, rest)) => {
             let name = shell_word(&first.name);
