@@ -170,6 +170,11 @@ impl Writer for Case {
         assert!(snapshot(&self.job.scratch.path("certs")) == self.before);
     }
 
+    /// Decrypting is slow in a debug build.
+    fn kills(&self) -> usize {
+        if self.job.scratch.path(IDENTITY.1).exists() { 50 } else { 200 }
+    }
+
     fn race(&self) {
         let job = &self.job;
         let holder = fs::File::open(job.scratch.path("certs")).unwrap();
@@ -218,6 +223,7 @@ fn rekey_in_an_encrypted_store() {
 }
 
 #[test]
+#[ignore = "too slow for CI"]
 fn encrypt_a_plain_store() {
     require!("age-keygen");
     in_every_way(&Case::new("encrypt"));

@@ -24,6 +24,10 @@ pub trait Writer {
     fn assert_survived(&self, what: &str);
     /// What must hold as well after a failure that the command itself reported.
     fn assert_refused_cleanly(&self) {}
+    /// How many times it is killed at a random moment.
+    fn kills(&self) -> usize {
+        200
+    }
     /// Runs two at once.
     fn race(&self);
 }
@@ -58,7 +62,7 @@ impl Job {
 
 pub fn in_every_way(writer: &impl Writer) {
     each_file_operation_fails_in_turn(writer);
-    two_hundred_kills(writer);
+    kills_at_random(writer);
     the_disk_fills_at_each_page(writer);
     writer.race();
 }
@@ -113,9 +117,9 @@ fn each_file_operation_fails_in_turn<W: Writer>(writer: &W) {
     keys.for_each(|line| assert!(line.contains("0600"), "{line}"));
 }
 
-fn two_hundred_kills(writer: &impl Writer) {
+fn kills_at_random(writer: &impl Writer) {
     let mut random = fastrand::Rng::with_seed(6);
-    for _ in 0..200 {
+    for _ in 0..writer.kills() {
         let delay = writer.job().duration.mul_f64(random.f64());
         let mut process = writer.job().command().spawn();
         std::thread::sleep(delay);

@@ -46,7 +46,7 @@ fn tree(dir: &Path) -> BTreeMap<String, Vec<u8>> {
 fn shows_a_key(text: &[u8]) -> bool {
     let text = String::from_utf8_lossy(text);
     let mut decoded = text
-        .split_whitespace()
+        .split(|c: char| c.is_whitespace() || c == '"')
         .filter_map(|word| STANDARD.decode(word).ok());
     text.contains("PRIVATE KEY")
         || text.contains("AGE-SECRET-KEY-1")

@@ -10,7 +10,7 @@ use crate::base::groups::distinct;
 use crate::base::text::{list, shell_word};
 use crate::model::inventory::folder_of;
 use crate::model::profile::Protocol;
-use crate::report::{Action, ActionKind, NodeFile, Step, Task};
+use crate::report::{Action, ActionKind, NodeFile, Step, StepKind, Task};
 
 pub(super) fn after_plan(plan: &Plan, actions: &[Action]) -> Vec<Step> {
     let mut steps = after_issue(plan, actions);
@@ -109,9 +109,6 @@ pub(super) fn after_issue(plan: &Plan, actions: &[Action]) -> Vec<Step> {
     };
 
     steps.extend(answers::caution(plan));
-    if !inputs.record.state.encrypted_to.is_empty() && copies.len() + clients.len() > 0 {
-        steps.push(Step::caution(EXPORT));
-    }
     steps.extend(first);
     if !clients.is_empty() && !is_first {
         let folders = clients.into_iter().map(str::to_owned).collect();
@@ -132,6 +129,10 @@ pub(super) fn after_issue(plan: &Plan, actions: &[Action]) -> Vec<Step> {
     steps.extend(arrivals);
     steps.extend(restarts);
     steps.push(Task::Validate.into());
+    if !inputs.record.state.encrypted_to.is_empty() {
+        let copies = steps.iter_mut().filter(|step| step.kind == StepKind::Copy);
+        copies.for_each(|step| step.text.insert_str(0, EXPORT));
+    }
     steps
 }
 
@@ -222,4 +223,5 @@ fn restarts(plan: &Plan, changes: &[&Action], is_ours: &dyn Fn(&&str) -> bool) -
     steps
 }
 
-const EXPORT: &str = "The store is encrypted, and no server can load its keys as they are. To copy a folder by hand, write it in plain with `certspan export node NAME DIR`, and copy from there.";
+/// A server that reloads an encrypted key stops answering.
+const EXPORT: &str = "The store is encrypted, so in place of each folder take what `certspan export node NAME DIR` writes. ";

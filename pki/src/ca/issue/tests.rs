@@ -337,7 +337,7 @@ fn a_broken_ca_is_refused_and_never_replaced() {
         ("ca/etcd/ca.key", Some(b""), "cannot be read"),
         ("ca/etcd/ca.crt", Some(b"junk"), "cannot be read"),
         ("state.json", Some(b"{"), "damaged"),
-        ("state.json", Some(b"{\"format\": 2}"), "upgrade certspan"),
+        ("state.json", Some(b"{\"format\": 3}"), "upgrade certspan"),
     ] {
         let mut bench = sound.clone();
         bench.options.create_ca = true;

@@ -53,11 +53,7 @@ fn an_address_is_certified_only_for_the_node_that_may_have_it() {
 #[test]
 fn a_node_that_cannot_be_admitted_holds_up_no_other() {
     let mut api = Api::new(FILE);
-    let unfit = [
-        ("etcd", "10.1.0.20"),
-        ("node.12", "10.1.0.21"),
-        ("new", ""),
-    ];
+    let unfit = [("etcd", "10.1.0.20"), ("node.12", "10.1.0.21"), ("new", "")];
     let round = api.converge(&[&unfit[..], &[("cp1", "10.1.0.11")]].concat());
     assert_eq!(Vec::from_iter(round.cluster.node_names()), ["cp1"]);
     let findings = round.report.findings.iter();
