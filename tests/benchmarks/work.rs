@@ -168,9 +168,10 @@ pub fn transit() {
         json!({ "allow_any_name": true, "key_type": "ec", "ttl": "1h" }),
     );
 
+    // Each client gets a bundle too.
     let ours = certspan("issue -d out0")
         .with(variables())
-        .ending(0, "1002 certificates");
+        .ending(0, "2003 created");
     let each = "for i in $(seq 100); do vault write -format=json pki/issue/any common_name=c$i >$i.json; done
                 grep -l 'PRIVATE KEY' *.json | wc -l";
     let theirs = Entrant::script("vault", 10, each)

@@ -68,9 +68,9 @@ use rayon::prelude::*;
 
 pub(crate) use crate::model::files::Expected;
 pub(crate) use crate::model::topology::Origin;
+#[cfg(feature = "net")]
 pub(crate) use advice::addresses_first;
 pub(crate) use advice::reissue_fix;
-#[cfg(feature = "net")]
 #[cfg(feature = "net")]
 pub(crate) use conclusion::EXPORT_FIRST;
 pub(crate) use dates::renewal_time;

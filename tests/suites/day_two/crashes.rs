@@ -172,7 +172,11 @@ impl Writer for Case {
 
     /// Decrypting is slow in a debug build.
     fn kills(&self) -> usize {
-        if self.job.scratch.path(IDENTITY.1).exists() { 50 } else { 200 }
+        if self.job.scratch.path(IDENTITY.1).exists() {
+            50
+        } else {
+            200
+        }
     }
 
     fn race(&self) {

@@ -9,10 +9,13 @@ use crate::base::text::printable;
 /// Asks a person for the PIN of the token with this label.
 pub(crate) type PinPrompt = fn(&str) -> io::Result<String>;
 
+/// Opens a URI. Unless the list is empty, its key must be one of those.
+type Open = fn(&str, &[PublicKey], Option<PinPrompt>) -> Result<Opened, KeyUriError>;
+
 /// The way from a URI to its signer, for the layers that may dial and run nothing themselves.
 #[derive(Clone, Copy)]
 pub(crate) struct Opener {
-    pub(crate) open: fn(&str, &[PublicKey], Option<PinPrompt>) -> Result<Opened, KeyUriError>,
+    pub(crate) open: Open,
     pub(crate) prompt: Option<PinPrompt>,
 }
 
