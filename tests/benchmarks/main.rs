@@ -12,13 +12,14 @@ use certspan_tests::Lab;
 
 const INSIDE: &str = "CERTSPAN_BENCH_INSIDE";
 
-const GROUPS: [(&str, fn()); 7] = [
+const GROUPS: [(&str, fn()); 8] = [
     ("node", work::one_node),
     ("rsa", work::one_node_rsa),
     ("fleet", work::fleet),
     ("audit", work::audit),
     ("validate", work::validate),
     ("apply", hosts::apply),
+    ("transit", work::transit),
     ("limits", limits::try_each),
 ];
 

@@ -1,5 +1,6 @@
 //! Files, sockets and facts about this host.
 
+pub(crate) mod file;
 pub(crate) mod folder;
 #[cfg(feature = "net")]
 pub(crate) mod host;
@@ -14,5 +15,6 @@ pub(crate) mod probe;
 #[cfg(feature = "net")]
 pub(crate) mod remote;
 pub(crate) mod servers;
+pub(crate) mod signers;
 pub(crate) mod sources;
 pub(crate) mod store;

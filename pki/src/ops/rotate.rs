@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::base::error::Error;
 use crate::base::groups::{Groups, distinct};
 use crate::base::name::Host;
+use crate::base::text::shell_word;
 use crate::base::timestamp::Timestamp;
 use crate::ca::authority::{CURRENT, Issuer};
 use crate::ca::import::SuppliedCa;
@@ -37,10 +38,14 @@ pub struct RotateOptions {
     /// For the first stage: the new CA, in place of one that is made.
     pub successor: Option<SuppliedCa>,
     /// For the first stage: make a self-signed CA even in place of an intermediate, and so leave
-    /// the root above it.
+    /// the root above it; or in place of one whose key is not in the store.
     pub self_signed: bool,
     /// Go on although pods started before Kubernetes' new CA was trusted.
     pub ignore_pods: bool,
+    /// For the first stage: make the new CA self-signed on the key that is held at this URI.
+    pub key_uri: Option<String>,
+    /// Like [`IssueOptions::signed`](crate::IssueOptions::signed).
+    pub signed: Inventory,
     /// How long one dial may take.
     pub timeout: Duration,
 }
@@ -54,6 +59,8 @@ impl Default for RotateOptions {
             successor: None,
             self_signed: false,
             ignore_pods: false,
+            key_uri: None,
+            signed: Inventory::new(),
             timeout: Duration::from_secs(5),
         }
     }
@@ -62,7 +69,7 @@ impl Default for RotateOptions {
 /// Moves a CA's rotation one stage, if every listener shows that the present stage is live.
 /// Otherwise the outcome has the same files, and a `rotation-blocked` finding for each node.
 ///
-/// It dials on the caller's tokio runtime, and blocks briefly while it signs.
+/// It dials on the caller's tokio runtime, and blocks while it signs.
 pub async fn rotate_ca(
     cluster: &Cluster,
     inventory: &Inventory,
@@ -83,8 +90,7 @@ impl RotateOptions {
     pub(crate) fn successor(&self) -> Successor<'_> {
         match &self.successor {
             Some(supplied) => Successor::Supplied(supplied),
-            None if self.self_signed => Successor::SelfSigned,
-            None => Successor::Unstated,
+            None => Successor::Root { uri: self.key_uri.as_deref(), is_meant: self.self_signed },
         }
     }
 }
@@ -117,6 +123,7 @@ pub(crate) async fn move_one_stage<A: Api>(
         .collect();
     let is_forced = options.force && !requirements.is_empty();
     if !options.force {
+        refuse_without_probes(&requirements)?;
         let answers = ask(
             from,
             &change,
@@ -174,8 +181,9 @@ pub(crate) async fn move_one_stage<A: Api>(
             },
         );
     }
-    let mut outcome = change.apply(unobserved)?;
-    if is_forced && !outcome.is_refused() {
+    let mut outcome = change.apply(unobserved, &options.signed, command(options))?;
+    // A report that waits for a CA's answers has no stage to show.
+    if is_forced && !outcome.is_refused() && !outcome.report.cas.is_empty() {
         let text = "No evidence was gathered, because of --force. A node that missed the last stage will be cut off by this one.";
         outcome.report.steps.insert(0, Step::caution(text));
     }
@@ -228,6 +236,36 @@ async fn holds_from_here(
         }
     }
     answer
+}
+
+/// The same call again. One that begins a rotation must name its successor once more.
+fn command(options: &RotateOptions) -> String {
+    let mut words = vec!["certspan ca rotate".to_owned()];
+    words.extend(options.name.as_deref().map(shell_word));
+    let flags = [
+        (options.back, "--back"),
+        (options.force, "--force"),
+        (options.self_signed, "--self-signed"),
+        (options.successor.is_some(), "--cert FILE"),
+    ];
+    words.extend((flags.iter().filter(|(is_set, _)| *is_set)).map(|(_, flag)| (*flag).to_owned()));
+    words.extend((options.key_uri.as_deref()).map(|uri| format!("--key {}", shell_word(uri))));
+    words.join(" ")
+}
+
+/// Only a certificate from a CA shows whether a server trusts it.
+fn refuse_without_probes(requirements: &[Requirement]) -> Result<(), Error> {
+    let mut probed = (requirements.iter()).filter(|asked| !matches!(asked.kind, Kind::Serves(_)));
+    probed.find(|asked| asked.issuer().is_keyless()).map_or(Ok(()), |asked| {
+        Err(Error::argument(
+            format!(
+                "{} only answers requests, so no probe certificate can show whether the servers trust it",
+                asked.issuer().certificate.subject()
+            ),
+            "see that every node has this stage's files and has been restarted since, and that \
+             `certspan validate --fail-on warning` passes; then add --force",
+        ))
+    })
 }
 
 async fn ask<'m>(
@@ -373,7 +411,7 @@ fn credential(change: &Change, requirement: &Requirement) -> Result<Option<Crede
         Kind::Serves(_) => Issuer::load(change.inventory, welcome, CURRENT, None)?,
         _ => Some(requirement.issuer().clone()),
     };
-    issuer
+    (issuer.filter(|issuer| !issuer.is_keyless()))
         .map(|issuer| Ok(probe_credential(&issuer)?.1))
         .transpose()
 }

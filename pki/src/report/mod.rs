@@ -214,8 +214,9 @@ impl Report {
     }
 }
 
-const STORE_COMMANDS: [&str; 7] = [
+const STORE_COMMANDS: [&str; 8] = [
     "certspan apply",
+    "certspan export node",
     "certspan issue",
     "certspan plan",
     "certspan validate",

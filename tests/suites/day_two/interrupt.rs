@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use certspan_tests::{Command, NAMESPACES, Scratch, certspan_binary, copy_folder, require};
 
+/// In the scratch folder, and there only if the store is encrypted.
+pub const IDENTITY: (&str, &str) = ("CERTSPAN_AGE_KEY_FILE", "identity");
+
 /// A command, and the folder that it starts from.
 pub struct Job {
     pub scratch: Scratch,
@@ -21,6 +24,10 @@ pub trait Writer {
     fn assert_survived(&self, what: &str);
     /// What must hold as well after a failure that the command itself reported.
     fn assert_refused_cleanly(&self) {}
+    /// How many times it is killed at a random moment.
+    fn kills(&self) -> usize {
+        200
+    }
     /// Runs two at once.
     fn race(&self);
 }
@@ -30,7 +37,12 @@ impl Job {
     pub fn tried(scratch: Scratch, command: &'static str) -> Self {
         copy_folder(scratch.path("certs"), scratch.path("before"));
         let arguments: Vec<_> = command.split(' ').collect();
-        let duration = scratch.certspan(&arguments).run().success().elapsed;
+        let duration = scratch
+            .certspan(&arguments)
+            .envs([IDENTITY])
+            .run()
+            .success()
+            .elapsed;
         Self {
             scratch,
             arguments,
@@ -39,7 +51,7 @@ impl Job {
     }
 
     pub fn command(&self) -> Command {
-        self.scratch.certspan(&self.arguments)
+        self.scratch.certspan(&self.arguments).envs([IDENTITY])
     }
 
     pub fn reset(&self) {
@@ -50,7 +62,7 @@ impl Job {
 
 pub fn in_every_way(writer: &impl Writer) {
     each_file_operation_fails_in_turn(writer);
-    two_hundred_kills(writer);
+    kills_at_random(writer);
     the_disk_fills_at_each_page(writer);
     writer.race();
 }
@@ -67,7 +79,7 @@ fn each_file_operation_fails_in_turn<W: Writer>(writer: &W) {
     let traced = |filter: &str| {
         let strace = Command::new("strace")
             .dir(job.scratch.dir())
-            .env("RAYON_NUM_THREADS", "1");
+            .envs([("RAYON_NUM_THREADS", "1"), IDENTITY]);
         strace
             .args(["-f", "--seccomp-bpf", "-y", "-o", "trace"])
             .args(filter.split(' '))
@@ -105,9 +117,9 @@ fn each_file_operation_fails_in_turn<W: Writer>(writer: &W) {
     keys.for_each(|line| assert!(line.contains("0600"), "{line}"));
 }
 
-fn two_hundred_kills(writer: &impl Writer) {
+fn kills_at_random(writer: &impl Writer) {
     let mut random = fastrand::Rng::with_seed(6);
-    for _ in 0..200 {
+    for _ in 0..writer.kills() {
         let delay = writer.job().duration.mul_f64(random.f64());
         let mut process = writer.job().command().spawn();
         std::thread::sleep(delay);
@@ -125,6 +137,7 @@ fn the_disk_fills_at_each_page(writer: &impl Writer) {
     for free in 0.. {
         let unshare = Command::new("unshare")
             .dir(writer.job().scratch.dir())
+            .envs([IDENTITY])
             .env("FREE", free.to_string());
         let outcome = unshare
             .args(["-m", "sh", "-ec", script, "sh"])

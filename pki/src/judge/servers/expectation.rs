@@ -78,7 +78,7 @@ impl Expectation<'_> {
             (&rule.certificate, Some(leaf.packaging.certificate_path())),
             (&rule.key, Some(leaf.packaging.key_path())),
             (&rule.trust, Some(&bundle.path)),
-            (&rule.crl, bundle.crl.as_ref()),
+            (&rule.crl, bundle.crl_among(|path| (self.will_exist)(&paths::join(self.blueprint.cluster.install_dir(), folder.relative(path))))),,
         ];
         let check = |(flag, path): (&String, Option<&String>)| {
             let path = paths::join(self.blueprint.cluster.install_dir(), folder.relative(path?));

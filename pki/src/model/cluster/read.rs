@@ -96,6 +96,7 @@ fn read_root(
         Vec::new()
     };
     let keys = settings::keys(root, rules);
+    let encrypt_to = super::store::encrypt_to(root);
     let kubernetes = settings::kubernetes(root);
     let (proxy, deploy) = (settings::proxy(root), settings::deploy(root));
     let Some(Profile(profile, _)) = profile else {
@@ -120,6 +121,7 @@ fn read_root(
         clients,
         ports,
         keys,
+        encrypt_to,
         kubernetes,
         proxy,
         deploy,
@@ -313,6 +315,7 @@ const ROOT_KEYS: [&str; 15] = [
     "clients",
     "ports",
     "keys",
+    "store",
     "kubernetes",
     "proxy",
     "deploy",

@@ -5,7 +5,7 @@ use super::{Stop, stop_at};
 use crate::base::error::Error;
 use crate::base::text::list;
 use crate::base::timestamp::Timestamp;
-use crate::ca::authority::{CURRENT, NEXT, path};
+use crate::ca::authority::{CURRENT, NEXT, held_at, path};
 use crate::ca::rotation::{Change, Successor};
 use crate::model::state::State;
 use crate::ops::rotate::{RotateOptions, move_one_stage};
@@ -157,10 +157,15 @@ impl Run<'_> {
         else {
             return options.successor();
         };
-        let taken = self.certificates(&path(name, if *stage == 1 { NEXT } else { CURRENT }, "crt"));
-        match (&options.successor, taken.first()) {
-            (Some(supplied), Some(taken)) if supplied.holds(taken) => Successor::Unstated,
-            _ => options.successor(),
+        let base = if *stage == 1 { NEXT } else { CURRENT };
+        let is_taken = match options.successor() {
+            Successor::Supplied(supplied) => self.certificates(&path(name, base, "crt")).first().is_some_and(|ca| supplied.holds(ca)),
+            // The store has added the key's version.
+            Successor::Root { uri, .. } => uri.zip(held_at(&self.files, name, base).ok().flatten()).is_some_and(|(given, held)| held.starts_with(given)),
+        };
+        match is_taken {
+            true => Successor::Root { uri: None, is_meant: false },
+            false => options.successor(),
         }
     }
 

@@ -103,6 +103,15 @@ impl<'a> Run<'a> {
         if outcome.is_refused() {
             return Err(Stop::Found(outcome.report.findings));
         }
+        let is_pending = |finding: &Finding| finding.code == crate::report::Code::RequestPending;
+        if outcome.report.findings.iter().any(is_pending) {
+            // The nodes' files stay as they are until the CA has answered.
+            let (findings, steps) = (outcome.report.findings.clone(), outcome.report.steps.clone());
+            self.ask(&Report { findings: Vec::new(), ..outcome.report.clone() }, &[], Vec::new())?;
+            self.write(outcome)?;
+            self.receipt.steps.extend(steps);
+            return Err(Stop::Found(findings));
+        }
         self.files = outcome.inventory.clone();
         let renews = self.options.issue.renew || self.options.issue.rekey;
         self.sights = self
