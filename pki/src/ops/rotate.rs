@@ -90,7 +90,10 @@ impl RotateOptions {
     pub(crate) fn successor(&self) -> Successor<'_> {
         match &self.successor {
             Some(supplied) => Successor::Supplied(supplied),
-            None => Successor::Root { uri: self.key_uri.as_deref(), is_meant: self.self_signed },
+            None => Successor::Root {
+                uri: self.key_uri.as_deref(),
+                is_meant: self.self_signed,
+            },
         }
     }
 }

@@ -88,8 +88,18 @@ fn it_is_adopted_gains_a_san_and_has_its_cas_rotated() {
         "[[networks]]",
         "[[networks]]\nname = \"storage\"\ncidr = \"10.2.0.0/24\"\n[[networks]]",
     );
-    (1..=3).for_each(|n| edit(site, &format!("[\"10.1.0.3{n}\"]"), &format!("[\"10.1.0.3{n}\", \"10.2.0.3{n}\"]")));
-    edit(site, "name = \"e3\"", "name = \"e3\"\nadvertise = \"storage\"");
+    (1..=3).for_each(|n| {
+        edit(
+            site,
+            &format!("[\"10.1.0.3{n}\"]"),
+            &format!("[\"10.1.0.3{n}\", \"10.2.0.3{n}\"]"),
+        )
+    });
+    edit(
+        site,
+        "name = \"e3\"",
+        "name = \"e3\"\nadvertise = \"storage\"",
+    );
     let report = certspan(site, "apply --yes").report();
     assert_eq!(
         report.codes("error"),

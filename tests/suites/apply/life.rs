@@ -256,7 +256,10 @@ fn files_alone_go_to_any_path_and_through_links() {
         "profile = \"etcd\"",
         &format!("profile = \"etcd\"\ninstall-dir = \"{dir}\""),
     );
-    hosts.apply("--create-ca").finding("setting-wrong").has("fix", &format!("`EnvironmentFile={dir}/etcd.env`"));
+    hosts
+        .apply("--create-ca")
+        .finding("setting-wrong")
+        .has("fix", &format!("`EnvironmentFile={dir}/etcd.env`"));
     let report = hosts.apply("--create-ca --files-only");
     report
         .outcome

@@ -2,6 +2,7 @@
 
 mod adoption;
 mod failures;
+mod held_keys;
 mod kills;
 mod kubernetes;
 mod library;

@@ -141,6 +141,8 @@ pub(crate) fn passphrase(file: Option<&Path>, key: &Path) -> Result<Zeroizing<Ve
     });
     let end = passphrase.iter().position(|byte| b"\r\n".contains(byte));
     passphrase.truncate(end.unwrap_or(usize::MAX));
-    remark("note: the store holds a CA's key decrypted, readable by its owner alone, unless `encrypt-to` is set");
+    remark(
+        "note: the store holds a CA's key decrypted, readable by its owner alone, unless `encrypt-to` is set",
+    );
     Ok(passphrase)
 }

@@ -53,15 +53,28 @@ impl Expectation<'_> {
 
     /// One finding, where the profile writes all that a unit lacks.
     fn unread_settings(&self, server: &Server) -> Option<Finding> {
-        let (folder, variable) = (&self.blueprint.folders[self.node], server.program.variable("cert-file")?);
+        let (folder, variable) = (
+            &self.blueprint.folders[self.node],
+            server.program.variable("cert-file")?,
+        );
         let sets_it = |content: &Content| matches!(content, Content::Env(all) if all.iter().any(|(name, _)| *name == variable));
-        let (path, _) = folder.settings.iter().find(|(_, rule)| sets_it(&rule.content))?;
+        let (path, _) = folder
+            .settings
+            .iter()
+            .find(|(_, rule)| sets_it(&rule.content))?;
         let path = paths::join(self.blueprint.cluster.install_dir(), folder.relative(path));
-        let has_none = server.settings.iter().all(|own| !own.kind.is_file()) && server.unread.is_empty();
+        let has_none =
+            server.settings.iter().all(|own| !own.kind.is_file()) && server.unread.is_empty();
         (has_none && matches!(server.runner, Runner::Unit(_))).then(|| {
-            Finding::error(Code::SettingWrong, format!("{} does not read {path}", server.program.name))
-                .about([&server.source])
-                .fix(format!("under [Service] in {}, write `EnvironmentFile={path}`; then run `certspan apply`", server.source))
+            Finding::error(
+                Code::SettingWrong,
+                format!("{} does not read {path}", server.program.name),
+            )
+            .about([&server.source])
+            .fix(format!(
+                "under [Service] in {}, write `EnvironmentFile={path}`; then run `certspan apply`",
+                server.source
+            ))
         })
     }
 
@@ -78,7 +91,15 @@ impl Expectation<'_> {
             (&rule.certificate, Some(leaf.packaging.certificate_path())),
             (&rule.key, Some(leaf.packaging.key_path())),
             (&rule.trust, Some(&bundle.path)),
-            (&rule.crl, bundle.crl_among(|path| (self.will_exist)(&paths::join(self.blueprint.cluster.install_dir(), folder.relative(path))))),,
+            (
+                &rule.crl,
+                bundle.crl_among(|path| {
+                    (self.will_exist)(&paths::join(
+                        self.blueprint.cluster.install_dir(),
+                        folder.relative(path),
+                    ))
+                }),
+            ),
         ];
         let check = |(flag, path): (&String, Option<&String>)| {
             let path = paths::join(self.blueprint.cluster.install_dir(), folder.relative(path?));

@@ -177,7 +177,9 @@ impl Run<'_> {
             // A follower passes a promotion on to the leader without its caller's identity.
             let mut healthy = Vec::from_iter(health.iter().filter(|(_, own)| own.flaw.is_none()));
             healthy.sort_by_key(|(_, own)| !own.is_leader);
-            let (node, list) = healthy.into_iter().find_map(|(node, own)| Some((*node, own.members.as_ref()?)))
+            let (node, list) = healthy
+                .into_iter()
+                .find_map(|(node, own)| Some((*node, own.members.as_ref()?)))
                 .ok_or("no member has a quorum")?;
             let Some(change) = change(list) else {
                 return Ok(());

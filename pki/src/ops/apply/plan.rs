@@ -207,12 +207,24 @@ impl Seen<'_> {
         updates.sort_by_key(rank);
         let will_change = !joins.is_empty() || updates.iter().any(|(_, moving)| moving.is_some());
         let goes_ahead = |(work, moving): &&(Work, Option<Move>)| {
-            let (sight, node) = (&self.sights[&work.node], &self.blueprint.cluster.nodes[work.node]);
+            let (sight, node) = (
+                &self.sights[&work.node],
+                &self.blueprint.cluster.nodes[work.node],
+            );
             // Until it has moved, it is dialled at its old address.
-            let is_still_covered = |own: &Move| Url::parse(&own.from).is_some_and(|url| node.hosts().any(|host| host == url.host));
-            (sight.is_revoked || will_change && sight.has_new_leaves) && self.is_healthy(work.node) && moving.as_ref().is_none_or(is_still_covered)
+            let is_still_covered = |own: &Move| {
+                Url::parse(&own.from).is_some_and(|url| node.hosts().any(|host| host == url.host))
+            };
+            (sight.is_revoked || will_change && sight.has_new_leaves)
+                && self.is_healthy(work.node)
+                && moving.as_ref().is_none_or(is_still_covered)
         };
-        let refreshes = Vec::from_iter(updates.iter().filter(goes_ahead).map(|(work, _)| Turn::Refresh(work.clone())));
+        let refreshes = Vec::from_iter(
+            updates
+                .iter()
+                .filter(goes_ahead)
+                .map(|(work, _)| Turn::Refresh(work.clone())),
+        );
         let later = updates.split_off(updates.partition_point(|own| rank(own) < 2));
         let moves = updates.split_off(updates.partition_point(|own| rank(own) < 1));
         let update = |(work, moving)| Turn::Update(work, moving);

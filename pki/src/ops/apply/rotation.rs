@@ -159,12 +159,20 @@ impl Run<'_> {
         };
         let base = if *stage == 1 { NEXT } else { CURRENT };
         let is_taken = match options.successor() {
-            Successor::Supplied(supplied) => self.certificates(&path(name, base, "crt")).first().is_some_and(|ca| supplied.holds(ca)),
+            Successor::Supplied(supplied) => self
+                .certificates(&path(name, base, "crt"))
+                .first()
+                .is_some_and(|ca| supplied.holds(ca)),
             // The store has added the key's version.
-            Successor::Root { uri, .. } => uri.zip(held_at(&self.files, name, base).ok().flatten()).is_some_and(|(given, held)| held.starts_with(given)),
+            Successor::Root { uri, .. } => uri
+                .zip(held_at(&self.files, name, base))
+                .is_some_and(|(given, held)| held.starts_with(given)),
         };
         match is_taken {
-            true => Successor::Root { uri: None, is_meant: false },
+            true => Successor::Root {
+                uri: None,
+                is_meant: false,
+            },
             false => options.successor(),
         }
     }

@@ -106,8 +106,18 @@ impl<'a> Run<'a> {
         let is_pending = |finding: &Finding| finding.code == crate::report::Code::RequestPending;
         if outcome.report.findings.iter().any(is_pending) {
             // The nodes' files stay as they are until the CA has answered.
-            let (findings, steps) = (outcome.report.findings.clone(), outcome.report.steps.clone());
-            self.ask(&Report { findings: Vec::new(), ..outcome.report.clone() }, &[], Vec::new())?;
+            let (findings, steps) = (
+                outcome.report.findings.clone(),
+                outcome.report.steps.clone(),
+            );
+            self.ask(
+                &Report {
+                    findings: Vec::new(),
+                    ..outcome.report.clone()
+                },
+                &[],
+                Vec::new(),
+            )?;
             self.write(outcome)?;
             self.receipt.steps.extend(steps);
             return Err(Stop::Found(findings));
@@ -123,8 +133,12 @@ impl<'a> Run<'a> {
             .sights
             .iter()
             .filter(|(node, _)| self.is_chosen[**node]);
-        let mut contradictions = Vec::from_iter(chosen.flat_map(|(_, sight)| sight.contradictions.clone()));
-        for finding in contradictions.iter_mut().filter(|_| self.options.files_only) {
+        let mut contradictions =
+            Vec::from_iter(chosen.flat_map(|(_, sight)| sight.contradictions.clone()));
+        for finding in contradictions
+            .iter_mut()
+            .filter(|_| self.options.files_only)
+        {
             finding.severity = finding.severity.min(Severity::Warning);
         }
         self.heed(contradictions)?;

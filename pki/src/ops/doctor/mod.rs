@@ -128,7 +128,7 @@ impl Doctor {
 
 /// The errors that one host shows, as `doctor` on it would give them.
 pub(crate) fn errors_in(snapshot: Snapshot) -> Vec<Finding> {
-    let (report, _) = verdict::reach(Judge::new(None, snapshot.clock), vec![snapshot]);
+    let (report, _) = verdict::reach(Judge::new(None, snapshot.clock), vec![snapshot], &[]);
     let findings = report.findings.into_iter();
     findings
         .filter(|finding| finding.severity == Severity::Error)
