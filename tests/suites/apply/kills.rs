@@ -4,11 +4,12 @@ use certspan_tests::{Outcome, Site};
 
 use super::{Hosts, applied, certspan, node, watching_requests};
 
-/// Each run is killed once it has changed the store, or has sent one request that changes a host.
-const AT_EACH_STEP: &str = r#"case $line in
+/// Each run is killed once it has changed the store, or has had one request change a host.
+const AT_EACH_STEP: &str = r#"if rm changed 2>/dev/null; then kill -KILL $PPID; exit; fi
+    case $line in
     stage\ *) cmp -s certs/state.json state.seen || { cp certs/state.json state.seen; kill -KILL $PPID; exit; } ;;
-    install\ *) if mkdir "installed.$host.$(cksum < certs/state.json | cut -d' ' -f1)" 2>/dev/null; then pass; kill -KILL $PPID; sleep 0.5; exit; fi ;;
-    restart\ *|commit\ *|change-member\ *|stop\ *) pass; kill -KILL $PPID; sleep 0.5; exit ;;
+    install\ *) if mkdir "installed.$host.$(cksum < certs/state.json | cut -d' ' -f1)" 2>/dev/null; then touch changed; fi ;;
+    restart\ *|commit\ *|change-member\ *|stop\ *) touch changed ;;
     esac"#;
 
 /// Returns the last run, and how many were killed.
@@ -17,7 +18,7 @@ pub(super) fn until_it_ends(site: &Site, words: &str, script: &str) -> (Outcome,
     let command = certspan(site, words)
         .args(["--format", "json"])
         .env("PATH", watching_requests(site, script));
-    let ended = (0..150)
+    let ended = (0..60)
         .map(|kills| (command.run(), kills))
         .find(|(run, _)| run.code.is_some());
     ended.expect("it makes no headway")

@@ -17,9 +17,9 @@ fn blocks(page: &str, language: &str) -> Vec<String> {
     let text = std::fs::read_to_string(repository().join(page)).unwrap();
     let fence = format!("```{language}\n");
     let starts = text.split(&fence).skip(1);
-    starts
-        .map(|rest| rest.split("```").next().unwrap().to_owned())
-        .collect()
+    // Those with `apply` take whole hosts, and are run in its own suite.
+    let all = starts.map(|rest| rest.split("```").next().unwrap().to_owned());
+    all.filter(|block| !block.contains("apply")).collect()
 }
 
 /// Makes a block of the manual run the binary under test.

@@ -110,14 +110,7 @@ impl<'a> Run<'a> {
                 outcome.report.findings.clone(),
                 outcome.report.steps.clone(),
             );
-            self.ask(
-                &Report {
-                    findings: Vec::new(),
-                    ..outcome.report.clone()
-                },
-                &[],
-                Vec::new(),
-            )?;
+            self.ask(&outcome.report, &[], Vec::new())?;
             self.write(outcome)?;
             self.receipt.steps.extend(steps);
             return Err(Stop::Found(findings));
