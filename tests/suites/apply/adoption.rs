@@ -85,8 +85,8 @@ fn it_is_adopted_gains_a_san_and_has_its_cas_rotated() {
     // Its settings are the user's, so a move is shown as corrected lines, and done once they are there.
     edit(
         site,
-        "[[networks]]",
-        "[[networks]]\nname = \"storage\"\ncidr = \"10.2.0.0/24\"\n[[networks]]",
+        "cidr = \"10.1.0.0/24\"",
+        "cidr = \"10.1.0.0/24\"\n[[networks]]\nname = \"storage\"\ncidr = \"10.2.0.0/24\"",
     );
     (1..=3).for_each(|n| {
         edit(
