@@ -394,7 +394,7 @@ fn with_external_etcd_it_is_adopted_renewed_repaired_and_rotated() {
     );
     gains_a_san(&cluster);
 
-    let in_use = || w1.read("/var/lib/kubelet/pki/kubelet-client-current.pem");
+    let in_use = || w1.run("openssl x509 -in /var/lib/kubelet/pki/kubelet-client-current.pem");
     let old = in_use();
     succeeds(&cluster, "apply --renew --yes")
         .outcome

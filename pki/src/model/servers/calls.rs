@@ -59,7 +59,8 @@ pub(crate) fn all(servers: &[Placed]) -> Vec<Call> {
                         }
                 };
                 for (index, listener) in of_service().filter(is_called) {
-                    let url = servers[index].1.url_from(listener, servers[index].0, node);
+                    let url = as_its_node(servers[index], listener, server)
+                        .or_else(|| servers[index].1.url_from(listener, servers[index].0, node));
                     url.into_iter()
                         .for_each(|url| add(url, vec![(index, listener)], false));
                 }
@@ -105,6 +106,29 @@ pub(crate) fn all(servers: &[Placed]) -> Vec<Call> {
     }
     calls.sort_by_key(|call| call.rule.service);
     calls
+}
+
+/// A kubelet is dialled at its Node's address, never at loopback. One that states none takes its
+/// default route's, as kubeadm's API server does: so it is the one nearest to that.
+fn as_its_node((node, kubelet): Placed, rule: &ListenerRule, api: &Server) -> Option<Url> {
+    let bound = kubelet.bound(rule).into_iter().next()?;
+    if rule.service != Service::Kubelet
+        || !is_unspecified(&bound.host)
+        || !kubelet.advertised(rule).is_empty()
+    {
+        return None;
+    }
+    let near = api.program.listeners.iter();
+    let near = near
+        .flat_map(|own| api.advertised(own))
+        .find_map(|url| url.host.ip());
+    let bits = |address: IpAddr| match address {
+        IpAddr::V4(own) => own.to_ipv6_mapped().to_bits(),
+        IpAddr::V6(own) => own.to_bits(),
+    };
+    let own = node.addresses.iter().filter(|own| !own.is_loopback());
+    let own = own.min_by_key(|own| near.map(|near| bits(near) ^ bits(**own)))?;
+    Some(bound.on(Host::Ip(*own)))
 }
 
 /// The peer URLs of the members that list this one. Those that joined later are in no list of its own.
