@@ -77,9 +77,9 @@ impl Callee<'_> {
             last => {
                 let alone =
                     last.and_then(|ca| Identity::new(Origin::foreign(self.name), vec![ca.clone()]));
-                alone
-                    .map(|identity| judge.add_identity(identity))
-                    .map(|id| judge.chain_alone(id, None));
+                if let Some(id) = alone.map(|identity| judge.add_identity(identity)) {
+                    judge.chain_alone(id, None);
+                }
                 return roots;
             }
         };

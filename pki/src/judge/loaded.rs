@@ -41,6 +41,10 @@ pub(crate) struct Loaded<T> {
 /// An identity, and what it is held to whether or not a link uses it.
 pub(crate) struct LoadedPair {
     pub(crate) who: IdentityId,
+    #[cfg_attr(
+        not(feature = "net"),
+        expect(dead_code, reason = "only a dial reads it")
+    )]
     pub(crate) slot: Option<Slot>,
     purposes: Vec<Option<Purpose>>,
     trust: Option<TrustId>,

@@ -68,7 +68,9 @@ fn readable<'a>(
     findings: &mut Findings,
 ) -> Option<&'a Item> {
     let Some(item) = review.item(file) else {
-        missing(review, file, kind, findings).map(|finding| findings.add(finding));
+        if let Some(finding) = missing(review, file, kind, findings) {
+            findings.add(finding);
+        }
         return None;
     };
     match (&item.content, &item.why_unread) {

@@ -84,8 +84,10 @@ pub(super) fn unusable(
     let Some(item) = review.item(file) else {
         return Vec::new();
     };
-    if let Some(exposure) = item.exposure.filter(|_| item.key.is_ok()) {
-        findings::exposed(file, kind, exposure).map(|flaw| findings.add_harmless(flaw));
+    if let Some(exposure) = item.exposure.filter(|_| item.key.is_ok())
+        && let Some(flaw) = findings::exposed(file, kind, exposure)
+    {
+        findings.add_harmless(flaw);
     }
     let severity = |idle| if is_served { Severity::Error } else { idle };
     match (&item.key, &item.content) {

@@ -65,7 +65,8 @@ impl<'a> Review<'a> {
             let is_fatal = breaks_links && finding.severity == Severity::Error;
             let subjects = finding.subjects.clone();
             // A layout and a setting may both name the file.
-            let cause = judge.state_once(&finding.headline().to_owned(), finding);
+            let headline = finding.headline().to_owned();
+            let cause = judge.state_once(&headline, finding);
             for name in subjects.into_iter().filter(|_| is_fatal) {
                 flaws.entry(name).or_default().push(cause);
             }

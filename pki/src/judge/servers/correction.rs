@@ -27,8 +27,7 @@ impl Correction {
     pub(super) fn to_value(server: &Server, setting: &Setting, value: &str) -> Self {
         let mut correction = Self::to_line(server, setting, &setting.with(value));
         if let Syntax::Embedded(entry) = &setting.syntax {
-            let [file, entry, value] =
-                [&setting.place.file, entry, value].map(|text| shell_word(text));
+            let [file, entry, value] = [&setting.place.file, entry, value].map(shell_word);
             let verb = if setting.flag.starts_with("client") {
                 "set-credentials"
             } else {

@@ -39,7 +39,7 @@ impl Servers<'_> {
             ))
         }));
         let explain =
-            |((why, fatal), settings): ((&String, &Option<String>), Vec<(&Setting, &String)>)| {
+            |((why, fatal), settings): ((_, &Option<String>), Vec<(&Setting, &String)>)| {
                 let names = list(settings.iter().map(|(setting, _)| &setting.name));
                 let mut flags = Vec::from_iter(settings.iter().filter_map(|(setting, _)| {
                     let is_vital = setting.kind.is_file() || setting.kind == Kind::Urls;

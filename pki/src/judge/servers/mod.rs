@@ -178,7 +178,8 @@ impl<'a> Servers<'a> {
             finding.severity = Severity::Warning;
         }
         let is_error = finding.severity == Severity::Error;
-        let cause = judge.state_once(&finding.headline().to_owned(), finding);
+        let headline = finding.headline().to_owned();
+        let cause = judge.state_once(&headline, finding);
         for flag in flags.iter().filter(|_| is_error) {
             self.flaws.entry(*flag).or_default().push(cause);
         }

@@ -35,7 +35,9 @@ impl Servers<'_> {
                 let clash = self
                     .clash(ours, (*index, &rule.tls), key)
                     .filter(|_| !call.rule.is_optional || call.from == *index);
-                clash.map(|clash| odd.add(clash, number));
+                if let Some(clash) = clash {
+                    odd.add(clash, number);
+                }
             }
             // With the far side unseen, our own limit is the cause if every such server refuses it.
             let is_refused = |other: usize| {
