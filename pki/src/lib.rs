@@ -43,6 +43,7 @@
 //! | describe a cluster in code | [`builder`] |
 //! | dial running endpoints (feature `net`, on by default) | `Validation`, `Watch` |
 //! | diagnose a cluster that any tool made (feature `net`) | `Doctor` |
+//! | install, renew and rotate on the hosts (feature `net`) | `Apply`, `Adopt`, `Transport` |
 //! | judge any tool's files | [`audit::Audit`] |
 //! | keep a CA's key in Vault, an HSM or a KMS (features `vault`, `pkcs11`, `command`) | [`open_signer`], [`Signer`] |
 //! | encrypt a store (feature `age`) | [`Store`] |
@@ -83,6 +84,8 @@ pub use ca::rotation::ca_status;
 pub use io::installed::refuse_to_replace_installed;
 #[cfg(feature = "net")]
 pub use io::probe::StandIn;
+#[cfg(feature = "net")]
+pub use io::remote::{Connecting, Connection, Ssh, Transport};
 pub use io::signers::{is_key_uri, open_signer};
 pub use io::store::{Store, read_file};
 pub use judge::EtcdVersion;
@@ -90,6 +93,12 @@ pub use model::cluster::{Cluster, builder};
 pub use model::draft::Draft;
 pub use model::inventory::Inventory;
 pub use model::profile::Profile;
+#[cfg(feature = "net")]
+pub use ops::adopt::{Adopt, Adoption};
+#[cfg(feature = "net")]
+pub use ops::agent::serve;
+#[cfg(feature = "net")]
+pub use ops::apply::Apply;
 #[cfg(feature = "net")]
 pub use ops::doctor::Doctor;
 #[cfg(feature = "net")]

@@ -2,7 +2,7 @@
 
 mod create;
 mod csr;
-mod import;
+pub(crate) mod import;
 mod rotate;
 mod status;
 

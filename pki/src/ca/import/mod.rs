@@ -8,6 +8,8 @@ mod supplied;
 pub use adopt::{AdoptOptions, adopt};
 pub use request::{request_ca, request_ca_on};
 pub use supplied::SuppliedCa;
+#[cfg(feature = "net")]
+pub(crate) use supplied::open_key;
 pub(crate) use supplied::require_fit;
 
 use crate::base::error::Error;

@@ -23,7 +23,7 @@ use crate::x509::read_certificates;
 pub(super) struct LocalHost {
     pub(super) node: Option<usize>,
     pub(super) files: ClusterFiles,
-    store: Inventory,
+    pub(super) store: Inventory,
     /// By CA: itself if it can sign a probe certificate, or what its signer said.
     issuers: Vec<OnceLock<Result<Option<Issuer>, String>>>,
 }

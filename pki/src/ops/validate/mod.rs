@@ -4,6 +4,7 @@ mod calls;
 mod cluster;
 mod credentials;
 mod from_kubeconfig;
+mod kubernetes;
 mod local_host;
 pub(crate) mod look_alike;
 mod members;
@@ -26,7 +27,7 @@ use tokio::time::Instant;
 pub(crate) use calls::{Call, judge_all};
 pub(crate) use credentials::Dialler;
 use credentials::Given;
-pub(crate) use credentials::probe_credential;
+pub(crate) use credentials::{probe_credential, probe_named};
 pub(crate) use members::{note_state, record as record_membership};
 
 use crate::base::error::Error;
@@ -215,7 +216,7 @@ impl Validation {
         let deadline = Instant::now() + self.wait;
         loop {
             let mut report = match &self.cluster {
-                Some(cluster) => cluster::run(self, &cluster.0, &urls).await?,
+                Some(cluster) => cluster::run(self, &cluster.0, &urls, deadline).await?,
                 None => urls::run(self, &urls).await?,
             };
             report.apply(&self.policy);
