@@ -260,6 +260,7 @@ store = { encrypt-to = ["age1ql3z7hjy54pw3hyww5ayyfg7zqgvc7w3j2elw8zmrj2kg5sfn9a
 keys = { algorithm = "ed25519", leaf-validity = "9d", ca-validity = "1y", renew-before = "1d", name-constraints = true, also-permit = ["cp9"] }
 kubernetes = { service-cidrs = ["10.96.0.0/12"], dns-domain = "local", external-ca = true, kubelet-certs = true, etcd = "stacked" }
 proxy = { https = "http://proxy:3128", http = "http://proxy:3128", no-proxy = "*" }
+deploy = { owner = "etcd:etcd", restart = { etcd = "true" }, node-keys = false }
 
 [[nodes]]
 name = "cp1"
@@ -268,6 +269,7 @@ hostnames = ["etcd-0"]
 extra-sans = ["192.0.2.1"]
 join = false
 role = "control-plane"
+ssh = "root@cp1"
 advertise = "machine"
 retired = false
 "#;

@@ -125,9 +125,10 @@ pub(super) fn after_issue(plan: &Plan, actions: &[Action]) -> Vec<Step> {
         };
         steps.push(copy.into());
     }
-    steps.extend(leftovers(plan, &staying));
     steps.extend(arrivals);
     steps.extend(restarts);
+    // Until its restart, a server may still read such a file: etcd refuses everyone without its CRL.
+    steps.extend(leftovers(plan, &staying));
     steps
         .extend(kubeadm::new_sans(plan).filter(|_| inputs.blueprint.cluster.profile.is_kubeadms()));
     steps.push(Task::Validate.into());

@@ -101,7 +101,7 @@ impl Seen<'_> {
     }
 
     fn revival(&self, findings: &mut Vec<Finding>) -> Vec<Turn> {
-        let (mut revived, rest): (Vec<_>, Vec<_>) =
+        let (mut revived, mut rest): (Vec<_>, Vec<_>) =
             self.works().partition(|work| self.is_revived(work));
         if self.has_quorum() {
             // etcd's turn comes afterwards, a member at a time.
@@ -112,6 +112,24 @@ impl Seen<'_> {
         }
         findings.extend(refusals::unheard(self).filter(|_| !self.has_quorum()));
         let mut turns = Vec::new();
+        if let Some(list) = self.members() {
+            // No API server starts until it accepts the members of an external etcd.
+            let is_external = |work: &mut Work| {
+                work.has_etcd()
+                    && work.is_needed()
+                    && !work.is_empty
+                    && self.sights[&work.node].daemon(API_SERVER).is_none()
+            };
+            let mut members = Vec::from_iter(rest.extract_if(.., is_external));
+            let is_leader = |node| {
+                self.health
+                    .get(&node)
+                    .is_some_and(|own: &Health| own.is_leader)
+            };
+            members.sort_by_key(|work| (self.is_healthy(work.node), is_leader(work.node)));
+            turns.extend(members.into_iter().map(|work| Turn::Update(work, None)));
+            findings.extend(refusals::foreseen(self, list, &turns));
+        }
         let has_run = |sight: &Sight| {
             sight.has_data == Some(true) || sight.daemons.iter().any(|own| own.age().is_some())
         };

@@ -83,7 +83,9 @@ impl<'a> Run<'a> {
 
     /// The store is read under the hosts' locks, so that another run's changes are in it.
     pub(super) async fn begin(&mut self) -> Result<(), Stop> {
-        State::check(self.blueprint.cluster, &self.options.store.read()?)?;
+        let stored = self.options.store.read()?;
+        stored.require_open()?;
+        State::check(self.blueprint.cluster, &stored)?;
         let findings = self.fleet.open(self.options, &self.is_chosen).await?;
         self.heed(findings)?;
         self.fleet.lock().await?;
