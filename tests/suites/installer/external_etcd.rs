@@ -73,6 +73,14 @@ fn an_api_server_runs_on_an_external_etcd_that_grows_and_is_rotated() {
     report.assert_clean().assert_links(&to_etcd, "accepted");
     assert_eq!(report.json["membership"]["members"][0]["name"], "etcd1");
 
+    // Each side is a majority of its own, against a store that neither runs on.
+    run(&lab, "issue --create-ca -d other").success();
+    let desk = lab.host("desk", &["10.1.0.99/24"]);
+    let foreign = desk.certspan(["validate", "-d", "other"]).run().exits(1);
+    foreign
+        .says("copy nothing from this store")
+        .never_says("until you know which CA");
+
     let old = lab.path("old");
     copy_folder(cp1.dir(), &old);
     for stage in 1..=4 {
@@ -196,6 +204,19 @@ fn what_kubeadm_made_for_an_external_etcd_is_read_and_adopted() {
     copy_folder(lab.path("new/nodes/cp1"), lab.path("ours/etc/kubernetes"));
     let [certs, _] = kubeadm(&lab, &cp1, "ours", KUBEADM_EXTERNAL);
     certs.says("External etcd mode").never_says("Generating");
+
+    // The member's static pod names only files that it has been given, each of the right kind.
+    copy_folder(
+        lab.path("new/nodes/infra0"),
+        lab.path("member/etc/kubernetes"),
+    );
+    lab.write("member/config.yaml", MEMBER_CONFIG);
+    let manifest = "kubeadm --rootfs $PWD/member init phase etcd local --config /config.yaml";
+    etcd1.sh(manifest).run().success();
+    let audit = lab.certspan(["audit", "member/etc/kubernetes"]);
+    audit.report().assert_clean();
+    sh(&lab, "rm member/etc/kubernetes/pki/etcd/peer.key");
+    audit.report().finding("file-missing").says("read by etcd");
 }
 
 #[test]
