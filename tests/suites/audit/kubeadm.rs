@@ -210,6 +210,6 @@ fn nodes_are_compared_with_each_other() {
     report.assert_findings(&["ca-key-differs"], &[]);
     report
         .finding("ca-key-differs")
-        .says("only b/etc/kubernetes/pki has the newer one")
+        .says("only b has the newer one")
         .has("fix", "both CAs");
 }

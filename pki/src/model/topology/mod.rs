@@ -110,7 +110,6 @@ impl Origin {
     }
 
     /// The same, where its reader must restart for more than this file.
-    #[cfg(feature = "net")]
     pub(crate) fn restarted(&self) -> Self {
         Self {
             reloads: false,
@@ -119,7 +118,6 @@ impl Origin {
     }
 
     /// Whether it is the store's copy of a holder's file, which the holder need not have.
-    #[cfg(feature = "net")]
     pub(crate) fn is_in_store(&self) -> bool {
         (self.folder.as_ref()).is_some_and(|folder| self.name.starts_with(folder))
     }
