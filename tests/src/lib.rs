@@ -24,6 +24,7 @@ mod machines;
 mod process;
 mod report;
 mod tools;
+mod vault;
 mod wait;
 
 pub use command::{Command, certspan};
@@ -31,12 +32,13 @@ pub use etcd::Etcd;
 pub use files::{Scratch, copy_folder};
 pub use kube::ApiServer;
 pub use lab::{Host, Lab};
-pub use machines::{CfsslCluster, KubeadmCluster, MACHINES, Machine, Site};
+pub use machines::{BalancedCluster, CfsslCluster, KubeadmCluster, MACHINES, Machine, Site};
 pub use process::{Outcome, Process};
 pub use report::{Finding, Report, assert_explains_to};
 pub use tools::{
     NAMESPACES, OPERATOR, available, certspan_binary, go_program, operator_binary, repository, tool,
 };
+pub use vault::Vault;
 pub use wait::{PATIENCE, eventually};
 
 /// Leaves the test, listed as skipped, unless these programs (or [`NAMESPACES`]) are at hand.

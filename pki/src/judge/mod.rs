@@ -43,6 +43,8 @@ pub(crate) mod port_in_use;
 mod predict;
 mod proxy_gap;
 mod refusal;
+#[cfg(feature = "net")]
+pub(crate) mod replacement;
 mod revoked;
 mod san_missing;
 mod san_surplus;
@@ -75,6 +77,8 @@ pub(crate) use crate::model::topology::Origin;
 #[cfg(feature = "net")]
 pub(crate) use advice::addresses_first;
 pub(crate) use advice::reissue_fix;
+#[cfg(feature = "net")]
+pub(crate) use conclusion::EXPORT_FIRST;
 pub(crate) use dates::renewal_time;
 pub(crate) use kubelet::kubelet_renewal;
 pub(crate) use loaded::ClusterFiles;

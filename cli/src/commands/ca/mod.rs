@@ -1,7 +1,8 @@
 //! `certspan ca`
 
+mod create;
 mod csr;
-mod import;
+pub(crate) mod import;
 mod rotate;
 mod status;
 
@@ -19,6 +20,7 @@ pub(crate) struct Args {
 
 #[derive(Subcommand)]
 enum Command {
+    Create(create::Args),
     Import(import::Args),
     Csr(csr::Args),
     Status(status::Args),
@@ -27,6 +29,7 @@ enum Command {
 
 pub(crate) fn run(args: &Args) -> Result<Status, Error> {
     match &args.command {
+        Command::Create(args) => create::run(args),
         Command::Import(args) => import::run(args),
         Command::Status(args) => status::run(args),
         Command::Rotate(args) => rotate::run(args),

@@ -11,6 +11,7 @@ use rustls::version::{TLS12, TLS13};
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, NamedGroup, SignatureScheme as Wire,
 };
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use crate::base::error::Error;
 use crate::x509::Certificate;
@@ -18,7 +19,10 @@ use crate::x509::crypto::{Hash, PrivateKey, SignatureError, SignatureScheme};
 
 /// A chain with its key, presented whether or not the other side names its issuer, as etcd does.
 #[derive(Clone, Debug)]
-pub(crate) struct Credential(pub(super) Arc<CertifiedKey>);
+pub(crate) struct Credential(
+    pub(super) Arc<CertifiedKey>,
+    Option<(Vec<Certificate>, PrivateKey)>,
+);
 
 impl Credential {
     pub(crate) fn new(name: &str, chain: &[Certificate], key: &PrivateKey) -> Result<Self, Error> {
@@ -32,7 +36,38 @@ impl Credential {
             help: "use an ECDSA P-256 or P-384, Ed25519, or RSA key of at least 2,048 bits".into(),
         })?;
         let chain = chain.iter().map(|c| CertificateDer::from(c.der().to_vec()));
-        Ok(Self(Arc::new(CertifiedKey::new(chain.collect(), signer))))
+        Ok(Self(
+            Arc::new(CertifiedKey::new(chain.collect(), signer)),
+            None,
+        ))
+    }
+
+    /// One that lives for minutes, and so may be sent to a node to dial with. No other can be.
+    pub(crate) fn of_probe(
+        name: &str,
+        chain: &[Certificate],
+        key: &PrivateKey,
+    ) -> Result<Self, Error> {
+        Ok(Self(
+            Self::new(name, chain, key)?.0,
+            Some((chain.to_vec(), key.clone())),
+        ))
+    }
+}
+
+impl Serialize for Credential {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let (chain, key) =
+            (self.1.as_ref()).ok_or_else(|| ser::Error::custom("it is no probe's"))?;
+        (chain, key.pkcs8_der()).serialize(to)
+    }
+}
+
+impl<'de> Deserialize<'de> for Credential {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let (chain, key): (Vec<Certificate>, Vec<u8>) = Deserialize::deserialize(from)?;
+        let key = PrivateKey::from_der(&zeroize::Zeroizing::new(key)).map_err(de::Error::custom)?;
+        Self::new("a probe", &chain, &key).map_err(de::Error::custom)
     }
 }
 
@@ -49,7 +84,7 @@ pub(super) fn provider() -> Arc<CryptoProvider> {
 
 /// The verifier and the client certificate of one dial.
 #[derive(Debug)]
-pub(super) struct Recorder {
+pub(crate) struct Recorder {
     credential: Option<Credential>,
     seen: Mutex<Seen>,
 }
@@ -62,12 +97,18 @@ pub(super) struct Seen {
 }
 
 impl Recorder {
-    pub(super) fn new(credential: Option<Credential>) -> Arc<Self> {
+    pub(crate) fn new(credential: Option<Credential>) -> Arc<Self> {
         let seen = Mutex::default();
         Arc::new(Self { credential, seen })
     }
 
-    pub(super) fn config(
+    /// What the other side presented, and showed that it has the key of.
+    #[cfg(feature = "vault")]
+    pub(crate) fn chain(&self) -> Vec<Certificate> {
+        self.seen().chain.clone()
+    }
+
+    pub(crate) fn config(
         self: &Arc<Self>,
         (offers_1_2, offers_1_3): (bool, bool),
     ) -> Result<ClientConfig, rustls::Error> {

@@ -137,6 +137,12 @@ impl ClusterBuilder {
         self.set("keys", "name-constraints", true)
     }
 
+    /// Adds age recipients, to whom a [`Store`](crate::Store) encrypts its keys.
+    pub fn encrypt_to<'a>(mut self, recipients: impl IntoIterator<Item = &'a str>) -> Self {
+        extend(&mut self.0["store"]["encrypt-to"], recipients);
+        self
+    }
+
     /// Adds a range of kube-apiserver's `--service-cluster-ip-range`, in place of the default.
     pub fn service_cidr(mut self, address: impl Into<IpAddr>, prefix_length: u8) -> Self {
         extend(
@@ -171,6 +177,22 @@ impl ClusterBuilder {
     pub fn proxy(self, https: Option<&str>, http: Option<&str>, no_proxy: &str) -> Self {
         (self.set("proxy", "https", https).set("proxy", "http", http))
             .set("proxy", "no-proxy", no_proxy)
+    }
+
+    /// Sets who owns the files that `apply` installs, as `USER` or `USER:GROUP`.
+    pub fn owner(self, owner: &str) -> Self {
+        self.set("deploy", "owner", owner)
+    }
+
+    /// Sets the shell command with which `apply` starts or restarts a server, like `etcd`.
+    pub fn restart(mut self, server: &str, command: &str) -> Self {
+        self.0["deploy"]["restart"][server] = command.into();
+        self
+    }
+
+    /// Sets whether `apply` has each node make and keep its own keys.
+    pub fn node_keys(self, stay_on_nodes: bool) -> Self {
+        self.set("deploy", "node-keys", stay_on_nodes)
     }
 
     fn set(mut self, table: &str, key: &str, value: impl Into<Value>) -> Self {
@@ -272,6 +294,12 @@ impl Node {
     /// Sets whether it is gone for good, so that its certificates are revoked.
     pub fn retired(mut self, is_retired: bool) -> Self {
         self.0["retired"] = is_retired.into();
+        self
+    }
+
+    /// Sets what the transport calls this host, in place of its name.
+    pub fn ssh(mut self, host: &str) -> Self {
+        self.0["ssh"] = host.into();
         self
     }
 

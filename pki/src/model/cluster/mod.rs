@@ -7,6 +7,7 @@ mod context;
 mod read;
 mod settings;
 mod source;
+mod store;
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -105,9 +106,12 @@ pub(crate) struct Description {
     /// By service.
     pub(crate) ports: Vec<u16>,
     pub(crate) keys: Keys,
+    /// The store's age recipients. With none, a store stays as it is; an empty list decrypts it.
+    pub(crate) encrypt_to: Option<Vec<String>>,
     pub(crate) kubernetes: Kubernetes,
     /// What the nodes are configured with.
     pub(crate) proxy: ProxyVariables,
+    pub(crate) deploy: Deploy,
     /// By certificate rule: the rendered `service-sans`.
     pub(crate) service_sans: Vec<Vec<Host>>,
     /// The node that has each address and name.
@@ -117,6 +121,10 @@ pub(crate) struct Description {
 impl Description {
     pub(crate) fn install_dir(&self) -> &str {
         (self.given_install_dir.as_deref()).unwrap_or(&self.profile.install_dir)
+    }
+
+    pub(crate) fn is_encrypted(&self) -> bool {
+        self.encrypt_to.as_ref().is_some_and(|to| !to.is_empty())
     }
 
     /// The most specific network that holds `address`.
@@ -183,6 +191,11 @@ pub(crate) struct Node {
     pub(crate) extra_sans: Vec<Host>,
     pub(crate) join: bool,
     pub(crate) advertised: Host,
+    #[cfg_attr(
+        not(feature = "net"),
+        expect(dead_code, reason = "only `apply` reads it")
+    )]
+    pub(crate) ssh: Option<String>,
 }
 
 impl Node {
@@ -245,6 +258,20 @@ pub(crate) struct Kubernetes {
     pub(crate) external_ca: bool,
     pub(crate) external_etcd: bool,
     pub(crate) kubelet_certs: bool,
+}
+
+/// How `apply` treats the hosts.
+#[derive(Debug, Default)]
+#[cfg_attr(
+    not(feature = "net"),
+    expect(dead_code, reason = "only `apply` reads it")
+)]
+pub(crate) struct Deploy {
+    /// `USER` or `USER:GROUP`.
+    pub(crate) owner: Option<String>,
+    /// Each server's name, with a shell command.
+    pub(crate) restart: Vec<(String, String)>,
+    pub(crate) node_keys: bool,
 }
 
 #[cfg(test)]
