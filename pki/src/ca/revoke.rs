@@ -9,7 +9,7 @@ use crate::base::timestamp::Timestamp;
 use crate::ca::authority::list_signer;
 use crate::ca::issue::{Issuance, IssueOptions, Outcome, converge};
 use crate::ca::record::Record;
-use crate::model::blueprint::Blueprint;
+use crate::model::blueprint::{Blueprint, Folder};
 use crate::model::cluster::Cluster;
 use crate::model::inventory::Inventory;
 use crate::model::state::{Issued, NOBODY, State};
@@ -294,7 +294,33 @@ fn unenforced(
             "run `certspan ca rotate {ca}`; or remove that name's permissions, if nothing in use has the same name"
         ))
     };
-    by_ca.into_iter().map(warn).collect()
+    let mut findings = Vec::from_iter(by_ca.into_iter().map(warn));
+    let holders = HashSet::<&String>::from_iter(holders(chosen));
+    let folders = blueprint.folders.iter();
+    findings.extend(
+        folders
+            .filter(|folder| holders.contains(&folder.path))
+            .filter_map(shared_keys),
+    );
+    findings
+}
+
+/// Revoking a folder's certificates takes back none of the keys that it shares with others.
+fn shared_keys(folder: &Folder) -> Option<Finding> {
+    let cas = folder
+        .bundles
+        .iter()
+        .filter_map(|bundle| bundle.ca_key.as_ref());
+    let keys = Vec::from_iter(
+        cas.chain(folder.key_pairs.iter().map(|pair| &pair.key))
+            .map(|path| folder.relative(path)),
+    );
+    (!keys.is_empty()).then(|| {
+        Finding::warning(Code::KeyExposed, format!("{} also holds {}, which this does not take back", folder.name, list(&keys)))
+            .detail("whoever has a CA's key can sign any name, and whoever has a token key can forge tokens")
+            .about([&folder.path])
+            .fix("if its files were stolen, run `certspan ca rotate` for every CA; certspan cannot replace a token key in a running cluster")
+    })
 }
 
 fn holders(certificates: &[Issued]) -> impl Iterator<Item = &String> {

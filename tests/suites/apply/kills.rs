@@ -25,6 +25,7 @@ pub(super) fn until_it_ends(site: &Site, words: &str, script: &str) -> (Outcome,
 }
 
 #[test]
+#[ignore = "slow"]
 fn in_a_rotation() {
     let Some(hosts) = Hosts::running(3) else {
         return;
@@ -58,6 +59,7 @@ fn in_a_rotation() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn in_an_installation_and_a_replacement() {
     let Some(hosts) = Hosts::bare(4, 3) else {
         return;

@@ -231,6 +231,12 @@ fn what_no_server_would_refuse_is_not_called_revoked() {
         .finding("revoked")
         .is("warning")
         .says("cannot be revoked");
+    (scratch
+        .certspan(["revoke", "cp1"])
+        .report()
+        .finding("key-exposed"))
+    .says("cp1 also holds pki/ca.key")
+    .says("pki/sa.key");
     scratch.write("cluster.toml", file(", retired = true"));
     let retired = scratch.certspan(["issue"]).run().success();
     retired

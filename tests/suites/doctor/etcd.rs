@@ -354,3 +354,34 @@ fn the_urls_that_count_are_those_that_etcd_has_stored() {
         .report()
         .assert_findings(&["unreachable"], &[]);
 }
+
+#[test]
+fn a_member_that_lets_a_revoked_client_in() {
+    let Some(cluster) = cfssl() else { return };
+    let [e1, e2, _] = &cluster.members;
+    e1.run("cd cfssl; printf '[c]\\ndatabase=index\\ndefault_md=sha256\\n' > ca.cnf; : > index
+            list() { openssl ca -config ca.cnf -name c -gencrl -crldays 9 -cert $1.pem -keyfile $1-key.pem | openssl crl -outform der > $1.crl; }
+            list peer-ca; openssl ca -config ca.cnf -name c -revoke client.pem -cert ca.pem -keyfile ca-key.pem; list ca");
+    e1.run(&format!("install -m 644 cfssl/*.crl {SSL}"));
+    cluster.configure(0, &[("client-crl-file", &format!("{SSL}/peer-ca.crl"))]);
+    cluster.restart(0);
+    cluster.put(0).until_success();
+
+    let report = e1.certspan("doctor");
+    let finding = report
+        .assert_findings(&["setting-wrong"], &[])
+        .finding("setting-wrong");
+    super::follow(
+        e1,
+        finding.has("fix", &format!("--client-crl-file={SSL}/ca.crl")),
+    );
+    e1.sh("certspan doctor").until_success();
+    cluster.put(0).run().failure();
+
+    (cluster
+        .site
+        .doctor([e1, e2])
+        .report()
+        .finding("setting-wrong"))
+    .says("e2/etcd has no client-crl-file, so it accepts certificates that e1/etcd refuses");
+}

@@ -16,9 +16,9 @@ struct Case {
     setting: Option<String>,
 }
 
-/// A fifth of the cases are kubeadm's, which take far longer.
-fn share(fifths: u64) -> u64 {
-    std::env::var("CERTSPAN_FAULTS").map_or(40, |count| count.parse().unwrap()) * fifths / 5
+/// A tenth of the cases are kubeadm's, which take far longer.
+fn share(tenths: u64) -> u64 {
+    std::env::var("CERTSPAN_FAULTS").map_or(40, |count| count.parse().unwrap()) * tenths / 10
 }
 
 #[derive(Default)]
@@ -254,7 +254,7 @@ fn on_etcd_under_systemd() {
         .members
         .iter()
         .for_each(|member| drop(member.run("cp -a /etc/etcd/ssl /run/sound")));
-    for seed in 0..share(4) {
+    for seed in 0..share(9) {
         let mut random = Rng::with_seed(seed);
         let index = random.usize(..3);
         let (member, mut case) = (

@@ -219,7 +219,9 @@ impl<'c> Changes<'c> {
             .map(|old| read_certificates(old).certificates)
             .unwrap_or_default();
         let is_same_set = old.iter().collect::<HashSet<_>>() == trusted.iter().copied().collect();
-        let reason = if is_same_set {
+        let reason = if is_same_set && !old.iter().eq(trusted.iter().copied()) {
+            "its CAs are put in order"
+        } else if is_same_set {
             "it is not as it was written"
         } else {
             "the trusted CAs change"

@@ -77,14 +77,14 @@ pub(super) fn restarts<'c>(plan: &Plan, changes: impl Iterator<Item = &'c Action
                 .contains(&KUBELET)
                 .then(|| "systemctl restart kubelet".to_owned()),
         );
-        // The kubelet looks at its manifests every 20 seconds.
+        // The kubelet looks at its manifests every 20 seconds. A dropped session must not leave them away.
         commands.extend((!pods.is_empty()).then(|| {
             let (manifests, back) = (
                 shell_word(&paths::join(dir, "manifests")),
                 join(pods.iter().map(|pod| format!("../{pod}")), " "),
             );
             format!(
-                "(cd {manifests} && mv {} .. && sleep 25 && mv {back} .)",
+                "(trap '' HUP INT; cd {manifests} && mv {} .. && sleep 25 && mv {back} .)",
                 join(&pods, " ")
             )
         }));

@@ -166,10 +166,13 @@ impl Writer<'_> {
         } else if has_both(step.to) && !keep_their_own.is_empty() {
             let bootstrap = self.word("bootstrap-kubelet.conf");
             let command = format!(
-                "(set -e; umask 077; cd /var/lib/kubelet/pki; cp -L kubelet-client-current.pem old.pem; sed s/kubelet-client-current/old/ {kubeconfig} > {bootstrap}; \
-                 rm {kubeconfig} kubelet-client-*; systemctl restart kubelet; until [ -e kubelet-client-current.pem ]; do sleep 1; done; rm old.pem {bootstrap})"
+                "(set -e; trap '' HUP INT; umask 077; cd /var/lib/kubelet/pki; cp -L kubelet-client-current.pem old.pem; cp {kubeconfig} old.conf; sed s/kubelet-client-current/old/ {kubeconfig} > {bootstrap}; \
+                 rm {kubeconfig} kubelet-client-*; systemctl restart kubelet; status=0; \
+                 timeout 120 sh -c 'until [ -e kubelet-client-current.pem ]; do sleep 1; done' || {{ status=1; cp old.pem kubelet-client-old.pem; \
+                 ln -sf $PWD/kubelet-client-old.pem kubelet-client-current.pem; cp old.conf {kubeconfig}; systemctl restart kubelet; }}; \
+                 rm old.pem old.conf {bootstrap}; exit $status)"
             );
-            steps.push(self.run(keep_their_own, "have the kubelet ask for a new client certificate. One that is left out goes NotReady when the other CA is dropped", command));
+            steps.push(self.run(keep_their_own, "have the kubelet ask for a new client certificate; if none comes in two minutes, this puts the old one back and fails. One that is left out goes NotReady when the other CA is dropped", command));
         }
         if step.from == 0 {
             steps.push(Step::caution("Restart each pod that calls the API, since most read their CA only at start. The next stage names those that are left."));

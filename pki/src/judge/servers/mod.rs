@@ -13,6 +13,7 @@ mod mistakes;
 mod needs;
 mod proxies;
 mod repairs;
+mod revocation;
 mod staleness;
 mod tls;
 mod topology;
@@ -104,6 +105,7 @@ impl<'a> Servers<'a> {
         servers.check_named_files(judge);
         servers.check_access(judge);
         servers.check_allowed_names(judge);
+        servers.check_revocation(judge);
         servers.check_tls(judge);
         servers.check_proxies(judge);
         servers.check_staleness(judge);

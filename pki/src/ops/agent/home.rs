@@ -52,8 +52,9 @@ impl<'v> Home<'v> {
     pub(super) fn installed(&self) -> Inventory {
         let mut files = Inventory::new();
         for (path, _) in self.offered().iter() {
-            let file = Target::of(self.place(path)).read();
-            file.ok().flatten().map(|file| files.put(path, file));
+            if let Ok(Some(file)) = Target::of(self.place(path)).read() {
+                files.put(path, file);
+            }
         }
         files
     }

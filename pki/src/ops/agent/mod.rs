@@ -137,7 +137,9 @@ fn describe() -> Result<Description, Error> {
 fn fetch(paths: &[String]) -> Result<Parcel, Error> {
     let mut files = Parcel::default();
     for path in paths {
-        Target::of(path).read()?.map(|file| files.0.put(path, file));
+        if let Some(file) = Target::of(path).read()? {
+            files.0.put(path, file);
+        }
     }
     Ok(files)
 }

@@ -78,9 +78,9 @@ impl Visit {
         let folder = home.folder()?;
         for packaging in folder.leaves.iter().map(|leaf| &leaf.packaging) {
             for path in [packaging.key_path(), &packaging.own_key_path()] {
-                Target::of(home.place(path))
-                    .read()?
-                    .map(|file| keys.put(folder.relative(path), file));
+                if let Some(file) = Target::of(home.place(path)).read()? {
+                    keys.put(folder.relative(path), file);
+                }
             }
         }
         let made = request_certificates(&self.cluster, folder.name, &keys, rekey)?;
