@@ -74,7 +74,7 @@ fn main() -> ExitCode {
             runtime::block_on(certspan::serve(tokio::io::stdin(), tokio::io::stdout()))
                 .map(|()| Status::Passed)
         }
-        Command::Watch(args) => commands::watch::run(&args),
+        Command::Watch(args) => commands::watch::run(args),
         Command::Audit(args) => commands::audit::run(&args),
         Command::Ca(args) => commands::ca::run(&args),
         Command::Revoke(args) => commands::revoke::run(&args),

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| {
     let wanted = std::env::var("TARGET").unwrap_or_default();
-    let mut targets = certspan::fuzzing::TARGETS.into_iter();
+    let mut targets = certspan::fuzzing::TARGETS.iter();
     let found = targets.find(|(name, _)| *name == wanted);
     found.expect("TARGET names a folder of fuzz/seeds").1
 });

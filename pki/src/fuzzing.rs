@@ -5,13 +5,21 @@ use std::pin::pin;
 use std::sync::LazyLock;
 use std::task::{Context, Poll, Waker};
 
+use crate::base::document::parse_each;
 use crate::base::url::{Url, without_credentials};
+use crate::judge::servers::Servers;
 use crate::judge::{Identity, Judge, Origin, Trust, check_settings};
 use crate::model::blueprint::Blueprint;
+use crate::model::files::Files;
 use crate::model::membership::{Answer, Survey, View};
 use crate::model::proxy::{Client, ProxyVariables, corrected_no_proxy, flawed_entries};
+use crate::model::servers::launch::Held;
+use crate::model::servers::{
+    Launch, Node, Place, Runner, Server, containers, kubeadm, script, systemd,
+};
 use crate::model::settings::Settings;
 use crate::ops::audit::Audit;
+use crate::ops::doctor::{Snapshot, errors_in};
 use crate::x509::crypto::der::Reader;
 use crate::x509::{Certificate, Purpose, read_all, read_certificates, read_key, read_request_key};
 use crate::{Cluster, Format, Membership, Profile, Report, Timestamp};
@@ -20,7 +28,7 @@ use crate::{Cluster, Format, Membership, Profile, Report, Timestamp};
 pub type Target = (&'static str, fn(&[u8]));
 
 /// Every target.
-pub const TARGETS: [Target; 7] = [
+pub const TARGETS: &[Target] = &[
     ("pem", pem),
     ("policy", policy),
     ("no_proxy", no_proxy),
@@ -28,6 +36,12 @@ pub const TARGETS: [Target; 7] = [
     ("settings", settings),
     ("reply", reply),
     ("cluster", cluster),
+    ("unit", unit),
+    ("script", script),
+    ("log", log),
+    #[cfg(all(feature = "vault", feature = "pkcs11", feature = "command"))]
+    ("key_uri", key_uri),
+    ("snapshot", snapshot),
 ];
 
 /// Whatever is read from a file reads the same, and undamaged, once it is written clean.
@@ -148,6 +162,87 @@ fn cluster(bytes: &[u8]) {
     let expanded = Cluster::parse(name, bytes)
         .and_then(|cluster| Ok(Blueprint::expand(&cluster.0)?.routes.links().count()));
     let _ = expanded.map_err(|error| error.to_string());
+}
+
+/// A systemd unit; then, after a zero byte, the file `/f`.
+fn unit(bytes: &[u8]) {
+    judge_launches(bytes, |text, texts| {
+        let unit = systemd::read("etcd@a.service", &[("/u".into(), text.into())], texts);
+        Vec::from_iter(
+            unit.into_iter()
+                .flat_map(|launch| script::unwrap(launch, texts)),
+        )
+    });
+}
+
+/// A start script, a compose file, a manifest or kubeadm's configuration; then `/f`.
+fn script(bytes: &[u8]) {
+    judge_launches(bytes, |text, texts| {
+        let documents = parse_each(text).unwrap_or_default();
+        let contained = documents.iter().flat_map(|one| {
+            [
+                containers::pod("/s", one),
+                containers::compose("/s", one, texts),
+            ]
+            .into_iter()
+            .flatten()
+        });
+        let outer = Launch::new("/s", Runner::Other);
+        (contained.chain(kubeadm::read("/s", &documents)))
+            .flat_map(|launch| script::unwrap(launch, texts))
+            .chain(script::read(&outer, &Place::new("/s", 1), text, texts))
+            .collect()
+    });
+}
+
+fn judge_launches(bytes: &[u8], read: impl Fn(&str, &Held) -> Vec<Launch>) {
+    let text = String::from_utf8_lossy(bytes);
+    let (text, other) = text.split_once('\0').unwrap_or((&text, ""));
+    let texts = Held(&[("/f", other)]);
+    let launches = read(text, &texts).into_iter();
+    let nodes = [Node {
+        servers: launches
+            .filter_map(|launch| Server::of(launch, &texts))
+            .collect(),
+        ..Node::default()
+    }];
+    let (mut judge, files) = (Judge::new(None, now()), Files::default());
+    Servers::check(&mut judge, &nodes, &files, |_| None).predict(&mut judge);
+    show(&judge.finish("audit"));
+}
+
+/// A log or a journal.
+fn log(bytes: &[u8]) {
+    if let Ok(summary) = crate::explain::explain_log("log", bytes) {
+        assert!(
+            summary
+                .causes
+                .iter()
+                .all(|cause| cause.last_line <= summary.lines)
+        );
+        assert!(!(summary.to_string()).contains(|c: char| c.is_control() && c != '\n'));
+    }
+}
+
+/// What the store keeps of a key URI names the same key, and holds no PIN.
+#[cfg(all(feature = "vault", feature = "pkcs11", feature = "command"))]
+fn key_uri(bytes: &[u8]) {
+    use crate::io::signers::as_kept;
+    if let Some(kept) = as_kept(&String::from_utf8_lossy(bytes)) {
+        assert!(!kept.starts_with("pkcs11:") || !kept.contains("pin-value"));
+        assert_eq!(as_kept(&kept), Some(kept));
+    }
+}
+
+/// What another host says of itself.
+fn snapshot(bytes: &[u8]) {
+    let snapshot = serde_json::from_slice::<Snapshot>(bytes).ok();
+    if let Some(mut snapshot) = snapshot.filter(Snapshot::is_of_one_host) {
+        snapshot.label("cp1");
+        let mut report = Report::new("doctor", now());
+        report.findings = errors_in(snapshot);
+        show(&report);
+    }
 }
 
 fn judge_settings(settings: &[Settings], survey: &Survey) {

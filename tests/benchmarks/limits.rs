@@ -13,6 +13,7 @@ pub fn try_each() {
     let dir = Scratch::new();
     cluster_files(&dir);
     other_files(&dir);
+    settings_and_logs(&dir);
     endless_reply(&dir);
 }
 
@@ -113,6 +114,57 @@ fn other_files(dir: &Scratch) {
         args,
         1,
         "attempts limit",
+    );
+}
+
+fn settings_and_logs(dir: &Scratch) {
+    let start = "#!/bin/sh\netcd --cert-file=/a.crt\n";
+    let doubling = "A=a\n".to_owned() + &"A=$A$A\n".repeat(64) + "etcd --cert-file=$A\n";
+    for (what, text, says) in [
+        (
+            "a script over 1 MiB",
+            start.to_owned() + &"#".repeat(1 << 20),
+            "1 MiB",
+        ),
+        (
+            "a script that reads itself twice",
+            "#!/bin/sh\n. ./start.sh\n. ./start.sh\n# etcd\n".to_owned(),
+            "start.sh",
+        ),
+        (
+            "a variable that doubles 64 times",
+            format!("#!/bin/sh\n{doubling}"),
+            "start.sh",
+        ),
+    ] {
+        dir.write("start.sh", text);
+        capped(dir, what, "audit start.sh", 2, says);
+    }
+    dir.write("line.log", "a".repeat(64 << 20));
+    capped(
+        dir,
+        "a line of 64 MiB in a log",
+        "explain --log line.log",
+        0,
+        "1 MiB",
+    );
+    let key = format!("vault://transit/{}", "a".repeat(4096));
+    dir.write("cluster.toml", fleet::cluster_file(1));
+    capped(
+        dir,
+        "a key URI over 4,096 bytes",
+        &format!("ca create etcd --key {key} -d none"),
+        2,
+        "4,096",
+    );
+    let report = File::create(dir.path("report.json")).unwrap();
+    report.set_len(513 << 20).unwrap();
+    capped(
+        dir,
+        "a report of 513 MiB",
+        "report report.json",
+        2,
+        "512 MiB",
     );
 }
 

@@ -1,6 +1,7 @@
 //! Runs certspan and its peers on the same work, and prints a Markdown table. Start it with
 //! `tests/bench`; docs/benchmarks.md has the method.
 
+mod growth;
 mod hosts;
 mod limits;
 mod measure;
@@ -12,7 +13,7 @@ use certspan_tests::Lab;
 
 const INSIDE: &str = "CERTSPAN_BENCH_INSIDE";
 
-const GROUPS: [(&str, fn()); 8] = [
+const GROUPS: [(&str, fn()); 9] = [
     ("node", work::one_node),
     ("rsa", work::one_node_rsa),
     ("fleet", work::fleet),
@@ -20,6 +21,7 @@ const GROUPS: [(&str, fn()); 8] = [
     ("validate", work::validate),
     ("apply", hosts::apply),
     ("transit", work::transit),
+    ("growth", growth::try_each),
     ("limits", limits::try_each),
 ];
 
@@ -33,7 +35,7 @@ fn main() {
     if env::var_os(INSIDE).is_none() {
         std::process::exit(run_on_a_lab_host(&wanted));
     }
-    if wanted != ["limits"] {
+    if wanted != ["limits"] && wanted != ["growth"] {
         measure::print_heading();
     }
     for (name, run) in GROUPS {

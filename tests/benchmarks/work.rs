@@ -188,7 +188,7 @@ pub fn transit() {
     print_row(work, ours, "a loop of `vault write pki/issue`", theirs);
 }
 
-fn certspan(args: &str) -> Entrant {
+pub fn certspan(args: &str) -> Entrant {
     Entrant::new("certspan", certspan_binary(), args)
 }
 

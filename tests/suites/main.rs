@@ -12,4 +12,5 @@ mod lab;
 mod manual;
 mod monitoring;
 mod preflight;
+mod release;
 mod scale;

@@ -1,9 +1,8 @@
 //! `certspan audit`
 
-use std::io::{self, Read};
 use std::path::PathBuf;
 
-use certspan::audit::{self, Audit, Purpose};
+use certspan::audit::{Audit, Purpose};
 use certspan::{Error, EtcdVersion};
 use clap::ValueEnum;
 
@@ -85,7 +84,7 @@ fn request(audit: Audit, args: &Args) -> Result<Audit, Error> {
     let mut audit = args.host.iter().fold(audit, Audit::host);
     for path in args.paths.iter().chain(&args.cluster.dir) {
         audit = match path.as_os_str() == "-" {
-            true => audit.bytes("stdin", standard_input(audit::MAX_INPUT_BYTES + 1)?),
+            true => audit.standard_input(),
             false => audit.path(path),
         };
     }
@@ -106,11 +105,4 @@ fn request(audit: Audit, args: &Args) -> Result<Audit, Error> {
         audit = audit.cluster(&args.cluster.cluster()?);
     }
     Ok(audit)
-}
-
-pub(super) fn standard_input(most: u64) -> Result<Vec<u8>, Error> {
-    let mut bytes = Vec::new();
-    (io::stdin().take(most).read_to_end(&mut bytes))
-        .map_err(Error::io("read", "standard input".as_ref()))?;
-    Ok(bytes)
 }

@@ -1,13 +1,12 @@
 //! `certspan explain`
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use certspan::{Error, explain};
 use clap::ValueEnum;
 
-use super::audit::standard_input;
 use crate::output::{Status, print};
 
 /// Explain a finding's code, a line from the log of Go, etcd, Kubernetes or OpenSSL, or a whole log
@@ -46,7 +45,7 @@ pub(crate) fn run(args: &Args) -> Result<Status, Error> {
         (Some(path), _) => explain_log(path, args.format)?,
         (_, "") if args.markdown => explain::manual_page(),
         (_, "") => explain::list(),
-        (_, "-") => explain::explain(&encoding_rs::UTF_8.decode(&standard_input(16 << 20)?).0)?,
+        (_, "-") => explain::explain(&encoding_rs::UTF_8.decode(&standard_input()?).0)?,
         (_, text) => match &args.text[..] {
             // A line may start with `--`, so clap lets a misspelt flag through.
             [flag, file] if flag.starts_with('-') && (file == "-" || Path::new(file).is_file()) => {
@@ -77,3 +76,10 @@ fn explain_log(path: &Path, format: Option<LogFormat>) -> Result<String, Error> 
 }
 
 const GIVE_LOG: &str = "to have a whole log explained, run `certspan explain --log FILE`";
+
+fn standard_input() -> Result<Vec<u8>, Error> {
+    let mut bytes = Vec::new();
+    (io::stdin().take(16 << 20).read_to_end(&mut bytes))
+        .map_err(Error::io("read", "standard input".as_ref()))?;
+    Ok(bytes)
+}

@@ -25,27 +25,31 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<Status, Error> {
-    let reports = args.files.iter().map(|file| {
-        let json = read(file).map_err(Error::io("read", file))?;
-        Report::from_json(&file.to_string_lossy(), json)
+    let (mut output, mut failure) = (args.report.clone(), None);
+    let reports = args.files.iter().map_while(|file| {
+        let json = read(file).map_err(Error::io("read", file));
+        let report = json.and_then(|json| Report::from_json(&file.to_string_lossy(), json));
+        let report = report.map_err(|error| failure = Some(error)).ok()?;
+        if report.failed_on_warnings() {
+            output.be_strict();
+        }
+        Some(report)
     });
-    let reports = reports.collect::<Result<Vec<_>, _>>()?;
-    let mut output = args.report.clone();
-    if reports.iter().any(Report::failed_on_warnings) {
-        output.be_strict();
-    }
-    print_report(Report::merge(reports)?, &output, None)
+    let merged = Report::merge(reports.fuse());
+    print_report(failure.map_or(merged, Err)?, &output, None)
 }
 
 fn read(file: &Path) -> io::Result<Vec<u8>> {
+    let past_limit = || io::Error::other("it is past the limit of 512 MiB");
     let source: Box<dyn Read> = match file == Path::new("-") {
         true => Box::new(io::stdin()),
+        false if file.metadata()?.len() > LARGEST => return Err(past_limit()),
         false => Box::new(File::open(file)?),
     };
     let mut json = Vec::new();
     match source.take(LARGEST + 1).read_to_end(&mut json)? as u64 {
         ..=LARGEST => Ok(json),
-        _ => Err(io::Error::other("it is past the limit of 512 MiB")),
+        _ => Err(past_limit()),
     }
 }
 

@@ -1,15 +1,18 @@
 //! Turning all that the judge was asked into a report.
 
+use std::collections::{HashMap, HashSet};
+
 use rayon::prelude::*;
 
 use super::{
-    Cause, Explained, IdentityId, Judge, ca_constraint, ca_key_differs, cert_malformed,
+    Cause, CauseId, Explained, IdentityId, Judge, ca_constraint, ca_key_differs, cert_malformed,
     crl_encoding, dates, name_illegal, other_nodes_cert, outlives_ca, peer_source, revoked,
     san_missing, unknown_issuer, usage_missing, verifiers_differ, weak_signature,
 };
 use crate::base::groups::distinct;
-use crate::report::{CertificateSummary, Code, Finding, Report, Severity, Verdict};
+use crate::report::{CertificateSummary, Code, Finding, Report, Severity, Signers, Verdict};
 use crate::x509::Certificate;
+use crate::x509::verify::verify_host;
 
 /// Each check turns the causes of its kind into findings.
 const CHECKS: [fn(&Judge) -> Vec<Explained>; 15] = [
@@ -43,7 +46,7 @@ impl Judge<'_> {
     }
 
     /// Like [`Self::finish`], for a caller that lists the certificates itself.
-    pub(crate) fn conclude(self, command: &str) -> Report {
+    pub(crate) fn conclude(mut self, command: &str) -> Report {
         let mut report = Report::new(command, self.at);
         report.cluster = self.cluster.map(|cluster| cluster.name.to_string());
         let stated = self.causes().filter_map(|(id, cause)| match cause {
@@ -63,10 +66,12 @@ impl Judge<'_> {
             }
             report.findings.push(finding);
         }
-        report.skipped = self.skipped;
-        for (mut link, causes) in self.links {
+        report.skipped = std::mem::take(&mut self.skipped);
+        for (mut link, causes) in std::mem::take(&mut self.links) {
             link.findings = distinct(causes.iter().filter_map(|cause| finding_of[cause.0]));
             if link.verdict == Verdict::Refused {
+                link.reason =
+                    (causes.iter().find_map(|cause| self.error_of(*cause))).or(link.reason);
                 // Whatever it is called elsewhere, what refuses a link is an error.
                 let gravest = link.findings.iter().copied();
                 if let Some(index) = gravest.max_by_key(|i| report.findings[*i].severity) {
@@ -79,26 +84,43 @@ impl Judge<'_> {
         report
     }
 
-    fn summaries(&self) -> Vec<CertificateSummary> {
-        let signers = distinct(self.known.iter().map(|ca| &ca.certificate));
-        let mut seen = std::collections::HashSet::new();
-        let known = (self.known.iter()).filter(|ca| seen.insert(&ca.certificate));
-        let cas = known.map(|ca| {
-            let trusts = self.trusts.iter().map(|(trust, _)| trust);
-            let trusting = trusts.filter(|trust| trust.roots.contains(&ca.certificate));
-            CertificateSummary {
-                trusted_by: trusting.map(|trust| trust.origin.name.clone()).collect(),
-                ..CertificateSummary::among(&signers, &ca.origin, &ca.certificate)
+    /// What this cause alone has Go say, where that differs from link to link.
+    fn error_of(&self, cause: CauseId) -> Option<String> {
+        match &self.causes[cause.0] {
+            Cause::Chain(_, _, fault) => Some(fault.logged_as.clone()),
+            Cause::Name(who, host) => {
+                verify_host(self.identity(*who).leaf(), &host.to_string()).err()
             }
+            Cause::Source(who, source, _) => {
+                peer_source::logged_as(self.identity(*who).leaf(), *source)
+            }
+            _ => None,
+        }
+    }
+
+    /// A probe's certificate is ours, and ends within minutes.
+    fn summaries(&self) -> Vec<CertificateSummary> {
+        let signers = Signers::of(self.known.iter().map(|ca| &ca.certificate));
+        let mut trusting = HashMap::<_, Vec<_>>::new();
+        for (trust, _) in &self.trusts {
+            for root in distinct(&trust.roots) {
+                trusting
+                    .entry(root)
+                    .or_default()
+                    .push(trust.origin.name.clone());
+            }
+        }
+        let mut seen = HashSet::new();
+        let known = (self.known.iter()).filter(|ca| seen.insert(&ca.certificate));
+        let cas = known.map(|ca| CertificateSummary {
+            trusted_by: trusting.remove(&ca.certificate).unwrap_or_default(),
+            ..signers.summary(&ca.origin, &ca.certificate, &[])
         });
-        let leaves = self
-            .identities
-            .par_iter()
-            .enumerate()
+        let leaves = (self.identities.par_iter().enumerate())
+            .filter(|(_, identity)| !identity.is_probe)
             .map(|(index, identity)| {
                 let path = self.paths.get(&IdentityId(index)).into_iter().flatten();
-                let mut summary =
-                    CertificateSummary::among(&signers, &identity.origin.name, identity.leaf());
+                let mut summary = signers.summary(&identity.origin.name, identity.leaf(), &[]);
                 summary.chain_not_after = path
                     .map(Certificate::not_after)
                     .fold(summary.not_after, Ord::min);

@@ -202,7 +202,12 @@ fn finding(judge: &Judge, who: IdentityId, source: IpAddr, usage: &SourceUse) ->
             ),
         });
     }
-    finding.logged_as = match leaf.dns_names() {
+    finding.logged_as = logged_as(leaf, source);
+    finding
+}
+
+pub(super) fn logged_as(leaf: &Certificate, source: IpAddr) -> Option<String> {
+    match leaf.dns_names() {
         [] => verify_host(leaf, &source.to_string()).err(),
         names => {
             let quoted = join(names.iter().map(|name| format!("{name:?}")), " ");
@@ -210,8 +215,7 @@ fn finding(judge: &Judge, who: IdentityId, source: IpAddr, usage: &SourceUse) ->
                 "tls: \"{source}\" does not match any of DNSNames [{quoted}]"
             ))
         }
-    };
-    finding
+    }
 }
 
 /// What a source is, if it is no node's own address.

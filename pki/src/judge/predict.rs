@@ -5,7 +5,7 @@ use super::{CauseId, ClusterFiles, IdentityId, Judge, SourceUse, TrustId, accept
 use crate::base::progress::Stage;
 use crate::model::profile::Protocol;
 use crate::model::topology::{Endpoint, Listener, PlannedLink, Routes};
-use crate::report::{Link, Verdict};
+use crate::report::Link;
 use crate::x509::Purpose;
 
 /// Judges every link, and every pair, from files alone.
@@ -21,8 +21,8 @@ pub(crate) fn predict(judge: &mut Judge, routes: &Routes, files: &ClusterFiles) 
 #[derive(Debug, Default)]
 pub(crate) struct Prediction {
     pub(super) causes: Vec<CauseId>,
-    /// Whether something that it depends on was not at hand.
-    pub(crate) is_partial: bool,
+    /// The first thing that it depends on and that was not at hand.
+    pub(crate) doubt: Option<&'static str>,
     /// Where a name was found to lead.
     pub(crate) address: Option<std::net::IpAddr>,
 }
@@ -42,7 +42,7 @@ impl Prediction {
             // Behind a shared address, the next call may reach another listener than ours did.
             let unseen = match (served, link.endpoint.node) {
                 ([], _) if !link.terms.verifies_server => Some(None),
-                ([], _) => Some(prediction.using(on_disk)),
+                ([], _) => Some(prediction.using(on_disk, "the server's certificate was not seen")),
                 (_, None) => on_disk.and_then(|loaded| loaded.id).map(Some),
                 _ => None,
             };
@@ -57,11 +57,7 @@ impl Prediction {
         let from = routes.parties[link.caller.leaf.folder].name;
         let mut entry = routes.entry(from, link.service, link.endpoint, self.address);
         entry.source = link.endpoint.host.ip().and(link.sources.first().copied());
-        entry.verdict = match (self.causes.is_empty(), self.is_partial) {
-            (false, _) => Verdict::Refused,
-            (true, true) => Verdict::Unknown,
-            (true, false) => Verdict::Accepted,
-        };
+        entry.predict(!self.causes.is_empty(), self.doubt);
         judge.link(entry, self.causes);
     }
 
@@ -76,7 +72,10 @@ impl Prediction {
     ) {
         let endpoint = link.endpoint;
         if link.terms.verifies_server {
-            let caller_trust = self.using(files.trust_of(link.caller));
+            let caller_trust = self.using(
+                files.trust_of(link.caller),
+                "the CAs that the caller trusts were not seen",
+            );
             self.verify(judge, served, caller_trust, Purpose::Server);
             (self.causes).extend(served.and_then(|served| judge.name(served, &endpoint.host)));
         }
@@ -84,8 +83,14 @@ impl Prediction {
             return;
         }
 
-        let caller = self.using(files.leaves.get(&link.caller.leaf));
-        let server_trust = self.using(files.bundles.get(&listener.trust));
+        let caller = self.using(
+            files.leaves.get(&link.caller.leaf),
+            "the caller's certificate was not seen",
+        );
+        let server_trust = self.using(
+            files.bundles.get(&listener.trust),
+            "the CAs that the server trusts were not seen",
+        );
         self.verify(judge, caller, server_trust, Purpose::Client);
 
         let Some(caller) = caller.filter(|_| routes[link.service].protocol == Protocol::EtcdPeer)
@@ -105,9 +110,9 @@ impl Prediction {
     }
 
     /// What a file gave, noting its flaws, or that it is not at hand.
-    fn using<T: Copy>(&mut self, loaded: Option<&Loaded<T>>) -> Option<T> {
+    fn using<T: Copy>(&mut self, loaded: Option<&Loaded<T>>, doubt: &'static str) -> Option<T> {
         let id = loaded.and_then(|loaded| loaded.id);
-        self.is_partial |= id.is_none();
+        self.doubt = self.doubt.or(id.is_none().then_some(doubt));
         self.causes.extend(&loaded?.flaws);
         id
     }

@@ -1,10 +1,13 @@
 //! A certificate, as a report lists it.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 
+use crate::base::groups::distinct;
 use crate::base::text::hex;
 use crate::base::timestamp::Timestamp;
-use crate::x509::{Certificate, Purpose};
+use crate::x509::{Certificate, DistinguishedName, Purpose};
 
 /// The facts of one certificate.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,22 +62,49 @@ impl CertificateSummary {
             trusted_by: Vec::new(),
         }
     }
+}
 
-    /// The same, with its signer looked for among `cas`, the likeliest first.
-    pub(crate) fn among<'a>(
-        cas: impl IntoIterator<Item = &'a &'a Certificate>,
+/// The CAs among which a certificate's signer is looked for, by name and by key identifier.
+pub(crate) struct Signers<'a>(
+    HashMap<(&'a DistinguishedName, Option<&'a [u8]>), Vec<&'a Certificate>>,
+);
+
+impl<'a> Signers<'a> {
+    pub(crate) fn of(cas: impl IntoIterator<Item = &'a Certificate>) -> Self {
+        let mut all = HashMap::<_, Vec<_>>::new();
+        for ca in distinct(cas) {
+            for key_id in [None].into_iter().chain(ca.subject_key_id().map(Some)) {
+                all.entry((ca.subject(), key_id)).or_default().push(ca);
+            }
+        }
+        Self(all)
+    }
+
+    /// With its signer, which is likeliest to be on `path`.
+    pub(crate) fn summary(
+        &self,
         origin: &str,
         certificate: &'a Certificate,
-    ) -> Self {
+        path: &'a [Certificate],
+    ) -> CertificateSummary {
         let itself = certificate.is_ca().then_some(certificate);
+        let key_ids = certificate
+            .authority_key_id()
+            .map(Some)
+            .into_iter()
+            .chain([None]);
+        let named = key_ids.filter_map(|key_id| self.0.get(&(certificate.issuer(), key_id)));
         // A dump of many clusters holds as many CAs of one name, and each try costs a signature.
-        let signer = (itself.into_iter().chain(cas.into_iter().copied()))
-            .filter(|ca| ca.subject() == certificate.issuer())
-            .take(16)
-            .find(|ca| certificate.is_signed_by(ca));
-        Self {
+        let signer = (itself
+            .into_iter()
+            .chain(path)
+            .chain(named.flatten().copied()))
+        .filter(|ca| ca.subject() == certificate.issuer())
+        .take(16)
+        .find(|ca| certificate.is_signed_by(ca));
+        CertificateSummary {
             issuer_sha256: signer.map(|ca| hex(ca.sha256())),
-            ..Self::new(origin, certificate)
+            ..CertificateSummary::new(origin, certificate)
         }
     }
 }

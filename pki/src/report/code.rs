@@ -14,6 +14,10 @@ macro_rules! codes {
         #[non_exhaustive]
         pub enum Code {
             $(#[doc = $summary] #[serde(rename = $name)] $variant,)*
+            /// A later release's code, in a report that was read. It is not among [`Self::ALL`];
+            /// [`Finding::code_name`](super::Finding::code_name) has its name.
+            #[serde(rename = "other")]
+            Other,
         }
 
         impl Code {
@@ -22,12 +26,15 @@ macro_rules! codes {
 
             /// Its name, like `san-missing`.
             pub fn name(self) -> &'static str {
-                match self { $(Self::$variant => $name,)* }
+                match self { $(Self::$variant => $name,)* Self::Other => "other" }
             }
 
             /// Its meaning, in one sentence.
             pub fn summary(self) -> &'static str {
-                match self { $(Self::$variant => $summary,)* }
+                match self {
+                    $(Self::$variant => $summary,)*
+                    Self::Other => "A later release found it.",
+                }
             }
         }
     };

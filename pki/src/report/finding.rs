@@ -34,6 +34,7 @@ impl fmt::Display for Severity {
 
 /// One cause of trouble, however many links it breaks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Saved", into = "Saved")]
 #[non_exhaustive]
 pub struct Finding {
     /// The cause.
@@ -51,11 +52,58 @@ pub struct Finding {
     /// The facts behind the message. The keys vary by code.
     pub evidence: BTreeMap<String, serde_json::Value>,
     /// Whether the [`Policy`](super::Policy) keeps it from failing the report.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ignored: bool,
     /// [`Fix::uses_store`], until the judge has concluded.
-    #[serde(skip)]
     pub(crate) fix_uses_store: bool,
+    /// The name of [`Code::Other`].
+    other_code: Option<String>,
+}
+
+/// A finding in JSON, where its code is any text.
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    code: String,
+    severity: Severity,
+    subjects: Vec<String>,
+    message: String,
+    fix: String,
+    logged_as: Option<String>,
+    evidence: BTreeMap<String, serde_json::Value>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    ignored: bool,
+}
+
+impl From<Saved> for Finding {
+    fn from(saved: Saved) -> Self {
+        let code = Code::ALL.iter().find(|code| code.name() == saved.code);
+        Self {
+            code: code.copied().unwrap_or(Code::Other),
+            other_code: code.is_none().then_some(saved.code),
+            severity: saved.severity,
+            subjects: saved.subjects,
+            message: saved.message,
+            fix: saved.fix,
+            logged_as: saved.logged_as,
+            evidence: saved.evidence,
+            ignored: saved.ignored,
+            fix_uses_store: false,
+        }
+    }
+}
+
+impl From<Finding> for Saved {
+    fn from(finding: Finding) -> Self {
+        Self {
+            code: finding.code_name().to_owned(),
+            severity: finding.severity,
+            subjects: finding.subjects,
+            message: finding.message,
+            fix: finding.fix,
+            logged_as: finding.logged_as,
+            evidence: finding.evidence,
+            ignored: finding.ignored,
+        }
+    }
 }
 
 /// The advice of a finding.
@@ -99,6 +147,7 @@ impl Finding {
             evidence: BTreeMap::new(),
             ignored: false,
             fix_uses_store: false,
+            other_code: None,
         }
     }
 
@@ -146,7 +195,21 @@ impl Finding {
 
     /// Like `error[expired]: the headline`.
     pub(super) fn title(&self) -> String {
-        format!("{}[{}]: {}", self.severity, self.code, self.headline())
+        format!(
+            "{}[{}]: {}",
+            self.severity,
+            self.code_name(),
+            self.headline()
+        )
+    }
+
+    /// The name of its code, even if only a later release knows that.
+    pub fn code_name(&self) -> &str {
+        let other = self
+            .other_code
+            .as_deref()
+            .filter(|_| self.code == Code::Other);
+        other.unwrap_or(self.code.name())
     }
 
     /// The first line of the message.

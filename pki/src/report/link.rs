@@ -34,6 +34,9 @@ pub struct Link {
     pub basis: Basis,
     /// Whether it works.
     pub verdict: Verdict,
+    /// This very link's error, or why its verdict is unknown. Its findings may say more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     /// The TLS version that a dial agreed on, like `1.3`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls: Option<String>,
@@ -81,9 +84,19 @@ impl Link {
             port,
             basis: Basis::Predicted,
             verdict: Verdict::Unknown,
+            reason: None,
             tls: None,
             findings: Vec::new(),
         }
+    }
+
+    /// A refusal is certain whatever else is in `doubt`.
+    pub(crate) fn predict(&mut self, is_refused: bool, doubt: Option<&str>) {
+        (self.verdict, self.reason) = match (is_refused, doubt) {
+            (true, _) => (Verdict::Refused, None),
+            (false, Some(doubt)) => (Verdict::Unknown, Some(doubt.to_owned())),
+            (false, None) => (Verdict::Accepted, None),
+        };
     }
 
     /// Follows the findings to their new `places`. A caller may have removed some.

@@ -1,11 +1,13 @@
 //! Several nodes' reports as one.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+
+use indexmap::IndexMap;
 
 use super::{Basis, Code, Finding, Link, Policy, Report, Severity, Skipped, Verdict};
 use crate::base::error::Error;
-use crate::base::groups::{Groups, distinct};
+use crate::base::groups::distinct;
 use crate::base::text::{is_utf32, list, utf16};
 
 impl Report {
@@ -43,8 +45,21 @@ impl Report {
 
     /// One matrix from the reports of several nodes. A dialled verdict replaces a predicted one,
     /// and each node that did not report is named. If one failed on a warning, warnings fail it.
+    ///
+    /// It keeps one copy of a link that many reports have, so they are best read one at a time.
     pub fn merge(reports: impl IntoIterator<Item = Self>) -> Result<Self, Error> {
-        let mut reports: Vec<Self> = reports.into_iter().collect();
+        let mut given = reports.into_iter().peekable();
+        let mut first = given.next();
+        if let Some(only) = first.take_if(|first| first.node.is_none() && given.peek().is_none()) {
+            return Ok(only);
+        }
+        let (mut reports, mut rivals) = (Vec::new(), Rivals::default());
+        for mut report in first.into_iter().chain(given) {
+            for link in std::mem::take(&mut report.links) {
+                rivals.add(link, reports.len());
+            }
+            reports.push(report);
+        }
         let clusters = distinct(reports.iter().filter_map(|report| report.cluster.clone()));
         if clusters.len() > 1 {
             let cause = format!(
@@ -56,9 +71,7 @@ impl Report {
                 "merge one cluster's reports at a time",
             ));
         }
-        if reports.len() == 1 && reports[0].node.is_none() {
-            return Ok(reports.remove(0));
-        }
+
         let time = reports.iter().map(|report| report.time).max();
         let why = "no report was given".to_owned();
         let mut merged = Self::new("report", time.ok_or(Error::NothingToCheck { why })?);
@@ -69,28 +82,15 @@ impl Report {
             .filter_map(|report| report.membership.clone());
         merged.membership = membership.max_by_key(|membership| membership.up);
 
-        let mut candidates = Groups::default();
+        let (mut places, mut alike, mut seen) = (Vec::new(), Alike::new(), HashSet::new());
         for report in &reports {
             let names = common_names(report, &reports);
-            let places = merged.absorb(
-                report
-                    .findings
-                    .iter()
-                    .map(|finding| attributed(finding, report, &names)),
-            );
-            for mut link in report.links.iter().cloned() {
-                link.renumber(&places);
-                let key = (
-                    link.from.clone(),
-                    link.service.clone(),
-                    link.host.clone(),
-                    link.port,
-                );
-                candidates.add(key, (report, link));
-            }
-            merged
-                .certificates
-                .extend(report.certificates.iter().cloned());
+            let findings = report.findings.iter();
+            let findings = findings.map(|finding| attributed(finding, report, &names));
+            places.push(merged.absorb(findings, &mut alike));
+            let certificates = report.certificates.iter();
+            let new = certificates.filter(|one| seen.insert((&one.origin, &one.sha256)));
+            merged.certificates.extend(new.cloned());
             merged
                 .skipped
                 .extend(report.skipped.iter().map(|skipped| Skipped {
@@ -101,12 +101,12 @@ impl Report {
                     why: skipped.why.clone(),
                 }));
         }
-        merged.links = candidates
-            .into_iter()
-            .flat_map(|(_, rivals)| best(rivals))
-            .collect();
-        let mut seen = HashSet::new();
-        (merged.certificates).retain(|c| seen.insert((c.origin.clone(), c.sha256.clone())));
+        for versions in rivals.0.into_values() {
+            let each = versions
+                .iter()
+                .flat_map(|(link, holders)| holders.iter().map(move |holder| (*holder, link)));
+            merged.links.extend(best(each.collect(), &reports, &places));
+        }
         merged.name_absentees(&reports);
         merged.settle();
         if reports.iter().any(Self::failed_on_warnings) {
@@ -117,18 +117,24 @@ impl Report {
 
     /// Adds one report's findings, and returns their new places. What another node has seen of
     /// the same cause is one finding.
-    fn absorb(&mut self, findings: impl Iterator<Item = Finding>) -> Vec<usize> {
+    fn absorb(&mut self, findings: impl Iterator<Item = Finding>, alike: &mut Alike) -> Vec<usize> {
         let earlier = self.findings.len();
         let mut taken = HashSet::new();
         let place = |finding: Finding| {
+            let key = (
+                finding.code_name().to_owned(),
+                finding.severity,
+                finding.subjects.clone(),
+            );
+            let alike = alike.entry(key).or_default();
             let is_same = |at: &usize| {
                 let known = &self.findings[*at];
-                (known.code, known.severity, &known.subjects)
-                    == (finding.code, finding.severity, &finding.subjects)
-                    && (known.fix == finding.fix || known.headline() == finding.headline())
+                (known.fix == finding.fix || known.headline() == finding.headline())
                     && !taken.contains(at)
             };
-            let Some(at) = (0..earlier).find(is_same) else {
+            let mut others = alike.iter().copied().take_while(|at| *at < earlier);
+            let Some(at) = others.find(is_same) else {
+                alike.push(self.findings.len());
                 self.findings.push(finding);
                 return self.findings.len() - 1;
             };
@@ -162,9 +168,34 @@ impl Report {
     }
 }
 
+/// The places of the findings that have one code, severity and subjects.
+type Alike = HashMap<(String, Severity, Vec<String>), Vec<usize>>;
+
+/// By caller, service, host and port: each version of that link, and the reports that have it.
+#[derive(Default)]
+struct Rivals(IndexMap<(String, String, String, u16), Vec<Version>>);
+
+type Version = (Link, Vec<usize>);
+
+impl Rivals {
+    fn add(&mut self, link: Link, report: usize) {
+        let key = (
+            link.from.clone(),
+            link.service.clone(),
+            link.host.clone(),
+            link.port,
+        );
+        let versions = self.0.entry(key).or_default();
+        match versions.iter_mut().find(|(known, _)| *known == link) {
+            Some((_, holders)) => holders.push(report),
+            None => versions.push((link, vec![report])),
+        }
+    }
+}
+
 /// One name for each certificate file. Every node has the same absolute paths, so those gain the
 /// node's name; and what a node was seen to serve goes by the name of its own file.
-fn common_names<'r>(report: &'r Report, all: &[Report]) -> Vec<(&'r str, String)> {
+fn common_names<'r>(report: &'r Report, all: &[Report]) -> HashMap<&'r str, String> {
     let qualified =
         |node: &str, path: &str| path.starts_with('/').then(|| format!("{node}:{path}"));
     let name = |subject: &'r String| {
@@ -193,10 +224,10 @@ fn common_names<'r>(report: &'r Report, all: &[Report]) -> Vec<(&'r str, String)
         .collect()
 }
 
-fn attributed(finding: &Finding, report: &Report, names: &[(&str, String)]) -> Finding {
+fn attributed(finding: &Finding, report: &Report, names: &HashMap<&str, String>) -> Finding {
     let mut finding = finding.clone();
     for subject in &mut finding.subjects {
-        if let Some((old, new)) = names.iter().find(|(old, _)| old == subject) {
+        if let Some((old, new)) = names.get_key_value(subject.as_str()) {
             finding.message = finding.message.replace(old, new);
             subject.clone_from(new);
         }
@@ -209,9 +240,9 @@ fn attributed(finding: &Finding, report: &Report, names: &[(&str, String)]) -> F
 
 /// The best evidence for one link: dialled, decided, and from the caller's own host. Equal
 /// evidence from different hosts is all kept, so that one's success cannot hide another's failure.
-fn best(mut rivals: Vec<(&Report, Link)>) -> Vec<Link> {
-    let rank = |(report, link): &(&Report, Link)| {
-        let is_own = report.node.as_ref() == Some(&link.from);
+fn best(mut rivals: Vec<(usize, &Link)>, reports: &[Report], places: &[Vec<usize>]) -> Vec<Link> {
+    let rank = |(holder, link): &(usize, &Link)| {
+        let is_own = reports[*holder].node.as_ref() == Some(&link.from);
         (
             link.basis == Basis::Dialled,
             link.verdict != Verdict::Unknown,
@@ -220,9 +251,11 @@ fn best(mut rivals: Vec<(&Report, Link)>) -> Vec<Link> {
     };
     let top = rivals.iter().map(rank).max();
     rivals.retain(|rival| Some(rank(rival)) == top);
-    rivals.sort_by_key(|(report, _)| Reverse(report.time));
+    rivals.sort_by_key(|(holder, _)| (Reverse(reports[*holder].time), *holder));
     let mut kept: Vec<(&Report, Link)> = Vec::new();
-    for (report, link) in rivals {
+    for (holder, link) in rivals {
+        let (report, mut link) = (&reports[holder], link.clone());
+        link.renumber(&places[holder]);
         let is_superseded = |(later, known): &(&Report, Link)| {
             *known == link
                 || (report.node.is_some() && later.node == report.node && later.time > report.time)

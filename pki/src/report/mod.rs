@@ -25,6 +25,7 @@ use serde::{Deserialize, Serialize};
 
 pub use ca_status::CaStatus;
 pub use certificate::CertificateSummary;
+pub(crate) use certificate::Signers;
 pub use code::Code;
 pub(crate) use finding::Fix;
 pub use finding::{Finding, Severity};

@@ -123,7 +123,7 @@ impl Metrics {
     fn add_findings(&mut self, report: &Report) {
         let findings = report.findings.iter().map(|finding| {
             let labels = vec![
-                ("code", finding.code.to_string()),
+                ("code", finding.code_name().to_owned()),
                 ("severity", finding.severity.to_string()),
                 ("ignored", finding.ignored.to_string()),
             ];

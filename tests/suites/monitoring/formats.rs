@@ -1,72 +1,10 @@
 //! JUnit, Prometheus and HTML, each read by real software.
 
-use certspan_tests::{Command, Host, Lab, Scratch, lab, repository, require};
+use certspan_tests::{Command, Scratch, lab, require};
 use serde_json::{Value, json};
 
-use super::{CLUSTER, install, metric, promtool_accepts, start_cluster};
-
-const BROWSER: &str = "chromium-headless-shell";
-
-#[test]
-fn chromium_opens_a_healthy_and_a_broken_cluster_and_clicks_a_cell() {
-    let lab = lab!(BROWSER, "python3");
-    let members = start_cluster(&lab, 3);
-    let cp1 = members[0].0.clone();
-    // Half a day on, the whole days left are the same however long the start took.
-    let validate = cp1.certspan(["validate", "--at", "+12h", "--format", "html"]);
-
-    let healthy = validate.run().success().stdout;
-    let seen = browse(&lab, &cp1, "healthy", &healthy, "button.accepted");
-    assert_holds(&seen["text"], &["✓ Passed", "lab etcd peer CA", "364 days"]);
-    assert_holds(&seen["after"], &["accepted", "dialled", "10.1.0.11:2379"]);
-
-    // cp2 is given certificates that lack its second address.
-    let file = lab.read("cluster.toml");
-    lab.edit("cluster.toml", ", '10.2.0.12'", "");
-    lab.certspan(["issue"]).run().success();
-    lab.write("cluster.toml", file);
-    install(&lab, &members[1].0);
-    let broken = validate.run().exits(1).stdout;
-    let seen = browse(&lab, &cp1, "broken", &broken, "button.refused");
-    assert_holds(&seen["after"], &["refused", "10.2.0.12", "certspan issue"]);
-    let text = seen["text"].as_str().unwrap();
-    let order = [
-        "✗ Failed",
-        "san-missing",
-        "Network \"machine\"",
-        "Network \"storage\"",
-        "✗ refused",
-        "Who trusts and signs whom",
-        "When each chain expires",
-    ];
-    let places = order.map(|part| text.find(part).unwrap_or_else(|| panic!("{part}: {text}")));
-    assert!(places.is_sorted(), "{text}");
-}
-
-#[test]
-fn one_fault_among_5000_nodes_stays_in_sight() {
-    let lab = lab!(BROWSER, "python3");
-    let mut report = faulty_report(&lab);
-    let (link, leaf) = (
-        report["links"][0].clone(),
-        report["certificates"][2].clone(),
-    );
-    for n in 0..5000 {
-        let (mut link, mut leaf) = (link.clone(), leaf.clone());
-        link["to"] = json!(format!("worker{n}"));
-        link["service"] = json!("kubelet");
-        link["verdict"] = json!(if n == 4321 { "refused" } else { "accepted" });
-        leaf["origin"] = json!(format!("nodes/worker{n}/kubelet.crt"));
-        report["links"].as_array_mut().unwrap().push(link);
-        report["certificates"].as_array_mut().unwrap().push(leaf);
-    }
-    let page = render(&lab, &report, "html");
-    assert!(page.len() < 200_000, "{} bytes", page.len());
-    let cell = "table:last-child button.refused";
-    let seen = browse(&lab, &lab.host("desk", &[]), "large", &page, cell);
-    assert_holds(&seen["text"], &["4994 others", "kubelet.crt × 5000"]);
-    assert_holds(&seen["after"], &["worker4321"]);
-}
+use super::page::{BROWSER, browse};
+use super::{CLUSTER, metric, promtool_accepts};
 
 #[test]
 fn text_from_certificates_stays_text_in_every_format() {
@@ -95,7 +33,13 @@ fn text_from_certificates_stays_text_in_every_format() {
     let cases = read_junit(&render(&lab, &report, "junit"));
     assert_holds(&cases, &["<script>x()</script>"]);
     let page = render(&lab, &report, "html");
-    let seen = browse(&lab, &lab.host("desk", &[]), "hostile", &page, "td button");
+    let seen = browse(
+        &lab,
+        &lab.host("desk", &[]),
+        "hostile",
+        &page,
+        ".matrix td > a",
+    );
     assert_holds(&seen["after"], &["<script>x()</script>", "{{7*7}}"]);
     let tags = seen["tags"].as_array().unwrap();
     assert!(!tags.contains(&json!("script")) && !tags.contains(&json!("img")));
@@ -197,26 +141,23 @@ fn a_report_whose_findings_were_removed_still_merges_and_renders() {
 }
 
 #[test]
-fn two_cas_of_one_name_are_drawn_apart() {
-    let (ours, theirs) = (Scratch::new(), Scratch::new());
-    for scratch in [&ours, &theirs] {
-        faulty_report(scratch);
+fn a_later_releases_code_keeps_its_name_and_fails_the_report() {
+    let scratch = Scratch::new();
+    let mut report = faulty_report(&scratch);
+    let mut finding = report["findings"][0].clone();
+    finding["code"] = json!("found-later");
+    (report["findings"], report["links"]) = (json!([finding]), json!([]));
+    report["node"] = json!("cp1");
+    for format in ["text", "json", "junit", "prometheus", "html"] {
+        assert!(
+            render(&scratch, &report, format).contains("found-later"),
+            "{format}"
+        );
     }
-    for file in ["certs/nodes/cp2/peer.crt", "certs/nodes/cp2/peer.key"] {
-        ours.write(file, theirs.read(file));
-    }
-    let page = ours.certspan(["audit", "--format", "html"]).run().exits(1);
-    let drawing = page.stdout.split("<svg").nth(1).unwrap();
-    let stray = drawing.split("<g class=\"ca").nth(1).unwrap();
-    assert!(stray.contains("its signer was not found"), "{stray}");
-    assert!(
-        stray.contains("cp2/peer.crt") && !stray.contains("cp1/"),
-        "{stray}"
-    );
 }
 
 /// Issues for two nodes, and audits them after their certificates have expired.
-fn faulty_report(scratch: &Scratch) -> Value {
+pub(super) fn faulty_report(scratch: &Scratch) -> Value {
     let nodes = "nodes = [{ name = 'cp1', addresses = ['10.1.0.11'] },
                           { name = 'cp2', addresses = ['10.1.0.12'] }]";
     scratch.write("cluster.toml", format!("{CLUSTER}{nodes}"));
@@ -224,7 +165,7 @@ fn faulty_report(scratch: &Scratch) -> Value {
     scratch.certspan(["audit", "--at", "+2y"]).report().json
 }
 
-fn render(scratch: &Scratch, report: &Value, format: &str) -> String {
+pub(super) fn render(scratch: &Scratch, report: &Value, format: &str) -> String {
     let command = scratch.certspan(["report", "-", "--format", format]);
     command.stdin(report.to_string()).run().exits(1).stdout
 }
@@ -243,29 +184,8 @@ print(json.dumps([[c.get('classname').split('.')[-1], c.get('name'), c[0].tag] f
     python.run().success().json()
 }
 
-/// With `CERTSPAN_SCREENSHOTS` set to a folder, the screenshots are kept there.
 #[track_caller]
-fn browse(lab: &Lab, host: &Host, name: &str, page: &str, click: &str) -> Value {
-    let page = lab.write(format!("{name}.html"), page);
-    let folder = std::env::var_os("CERTSPAN_SCREENSHOTS").map_or(lab.path("shots"), Into::into);
-    let open = (host.command("python3"))
-        .args([repository().join("tests/browser/open.py"), page.clone()])
-        .arg(click)
-        .arg(folder.join(name));
-    let seen = open.run().success().json();
-    assert_eq!(
-        seen["requests"],
-        json!([format!("file://{}", page.display())])
-    );
-    assert_eq!(seen["complaints"], json!([]));
-    assert_eq!(seen["before"], Value::Null);
-    assert_eq!(seen["overflows"], false);
-    assert_ne!(seen["backgrounds"][0], seen["backgrounds"][1]);
-    seen
-}
-
-#[track_caller]
-fn assert_holds(value: &Value, parts: &[&str]) {
+pub(super) fn assert_holds(value: &Value, parts: &[&str]) {
     for part in parts {
         assert!(value.to_string().contains(part), "no {part:?} in {value}");
     }

@@ -3,6 +3,7 @@
 mod formats;
 mod library;
 mod operator;
+mod page;
 mod watch;
 
 use certspan_tests::{Command, Etcd, Host, Lab, copy_folder};

@@ -61,6 +61,27 @@ fn a_fault_is_logged_when_it_starts_and_ends_and_renewed_files_are_picked_up() {
 }
 
 #[test]
+fn a_blocked_read_holds_up_neither_the_metrics_nor_the_next_round_nor_the_end() {
+    let lab = lab!("curl");
+    let members = start_cluster(&lab, 1);
+    let cp1 = &members[0].0;
+    let mut watch = cp1.certspan(["watch", "--interval", "100ms"]).spawn();
+    scrape_until(cp1, &["certspan_ok"], |ok| ok == 1);
+    let block = cp1.sh("cp cluster.toml sound; mkfifo pipe; mv pipe cluster.toml");
+
+    block.run().success();
+    let blocked = scrape_until(cp1, &["round_success"], |success| success == 0);
+    assert!(!blocked.contains("certspan_ok"), "{blocked}");
+    watch.wait_for_log("was not read within 5 seconds");
+    cp1.sh("mv sound cluster.toml").run().success();
+    scrape_until(cp1, &["certspan_ok"], |ok| ok == 1);
+
+    block.run().success();
+    scrape_until(cp1, &["round_success"], |success| success == 0);
+    watch.terminate().success().says("stopped");
+}
+
+#[test]
 fn memory_and_open_files_hold_steady_over_1000_rounds() {
     let lab = lab!("curl");
     let members = start_cluster(&lab, 1);

@@ -164,24 +164,31 @@ pub(crate) fn parse_all<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, (usiz
             .collect::<Result<_, _>>()
             .map_err(|error| (error.line(), "JSON"));
     }
-    // The file's size is limited already. The defaults for aliases and depth stay.
-    let options = serde_saphyr::options! {
+    serde_saphyr::from_multiple_with_options(text, unbounded_yaml())
+        .map_err(|error| (error.location().map_or(1, |at| at.line() as usize), "YAML"))
+}
+
+/// For a file whose size is limited already. The defaults for aliases and depth stay.
+pub(crate) fn unbounded_yaml() -> serde_saphyr::Options {
+    serde_saphyr::options! {
         with_snippet: false,
         budget: serde_saphyr::budget! {
             max_events: usize::MAX,
             max_nodes: usize::MAX,
             max_documents: usize::MAX,
             max_total_scalar_bytes: 1 << 30,
+            max_reader_input_bytes: None,
         },
-    };
-    serde_saphyr::from_multiple_with_options(text, options)
-        .map_err(|error| (error.location().map_or(1, |at| at.line() as usize), "YAML"))
+    }
 }
 
 /// The text, with `\n` for every line ending. Stray bytes are harmless in a comment, and
 /// [`Field::text`] refuses a value that held any.
 pub(crate) fn decode(bytes: &[u8]) -> String {
-    (text::decode(bytes).replace("\r\n", "\n")).replace('\r', "\n")
+    match text::decode(bytes) {
+        text if text.contains('\r') => text.replace("\r\n", "\n").replace('\r', "\n"),
+        text => text.into_owned(),
+    }
 }
 
 fn guess_syntax(text: &str) -> fn(&str) -> Result<Value, syntax::Refusal> {

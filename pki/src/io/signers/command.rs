@@ -66,14 +66,14 @@ impl Signer for Key {
     }
 }
 
-struct Program {
-    uri: String,
+pub(super) struct Program {
+    pub(super) uri: String,
     path: PathBuf,
     key: String,
 }
 
 impl Program {
-    fn parse(rest: &str) -> Result<Self, KeyUriError> {
+    pub(super) fn parse(rest: &str) -> Result<Self, KeyUriError> {
         let (path, key) = rest.split_once("?key=").unwrap_or((rest, ""));
         if path.is_empty() || path.contains('?') {
             let help = "write command:PATH, or command:PATH?key=NAME; it takes no arguments";

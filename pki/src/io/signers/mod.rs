@@ -78,6 +78,23 @@ fn open(uri: &str, wanted: &[PublicKey], prompt: Option<PinPrompt>) -> Result<Op
     opened.and_then(|opened| vet(&opened, wanted).map(|()| opened))
 }
 
+/// The URI as the store would keep it. Nothing is dialled, loaded or run.
+#[cfg(all(
+    feature = "vault",
+    feature = "pkcs11",
+    feature = "command",
+    any(test, fuzzing)
+))]
+pub(crate) fn as_kept(uri: &str) -> Option<String> {
+    match scheme(uri)? {
+        (name, rest) if name == "vault" => vault::Name::parse(rest).ok().map(|name| name.uri()),
+        (name, rest) if name == "pkcs11" => pkcs11::uri::Uri::parse(rest).ok().map(|uri| uri.text),
+        (_, rest) => command::Program::parse(rest)
+            .ok()
+            .map(|program| program.uri),
+    }
+}
+
 fn vet(opened: &Opened, wanted: &[PublicKey]) -> Result<(), KeyUriError> {
     let key = PublicKey::from_spki(opened.signer.public_key_der());
     let describe = |key: &PublicKey| format!("{key} key {}", hex(&key.sha256()[..8]));

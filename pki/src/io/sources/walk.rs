@@ -99,33 +99,24 @@ impl File {
         }
     }
 
-    pub(super) fn read(&self) -> Result<Found, Error> {
+    pub(super) fn read(&self, known: Known) -> Result<Found, Error> {
         let path = paths::of(&self.path);
-        let why = match self.bytes() {
-            Ok((bytes, metadata)) => {
-                let exposure = self.exposure(&metadata);
-                if files::is_past_limit(metadata.len().max(bytes.len() as u64), &bytes) {
-                    if self.is_named {
-                        return Err(files::past_limit(path, &bytes));
-                    }
-                    files::past_limit("it".into(), &bytes).to_string()
-                } else if self.is_named {
-                    return Found::named(path, &bytes, exposure);
-                } else {
-                    return Ok(Found::read(
-                        Item::at(path, exposure),
-                        &bytes,
-                        Known::default(),
-                    ));
-                }
-            }
-            Err(error) => format!("it cannot be read: {error}"),
+        let (start, rest, metadata) = match self.open() {
+            Ok(opened) => opened,
+            Err(error) => return Ok(unread(path, &error)),
         };
-        Ok(Found::unread(Item::at(path, None), why))
+        let item = Item {
+            is_named: self.is_named,
+            ..Item::at(path, self.exposure(&metadata))
+        };
+        match files::is_past_limit(metadata.len(), &start) {
+            true => past_limit(item.path, item.is_named, &start),
+            false => read_on(item, &start, rest, known),
+        }
     }
 
-    /// Stops early at a file that is past its limit.
-    pub(super) fn bytes(&self) -> io::Result<(Zeroizing<Vec<u8>>, Metadata)> {
+    /// Its start, which is all of it unless it is a large dump or past its limit, and the rest.
+    pub(super) fn open(&self) -> io::Result<(Zeroizing<Vec<u8>>, fs::File, Metadata)> {
         let metadata = fs::metadata(&self.path)?;
         // A named pipe is how a shell hands over `<(kubectl get ...)`.
         let is_pipe = self.is_named && metadata.file_type().is_fifo();
@@ -139,15 +130,8 @@ impl File {
             rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
         }
         // Files under /proc claim to be empty, and some never end.
-        let size = if is_pipe { u64::MAX } else { metadata.len() };
-        let head = size.min(files::HEAD as u64);
-        let mut bytes = Zeroizing::new(Vec::with_capacity(head as usize + 32));
-        (&file).take(head).read_to_end(&mut bytes)?;
-        if size > head && (is_pipe || !files::is_past_limit(size, &bytes)) {
-            let rest = files::limit(&bytes) + 1 - head;
-            file.take(rest).read_to_end(&mut bytes)?;
-        }
-        Ok((bytes, metadata))
+        let size = (!is_pipe).then_some(metadata.len());
+        Ok((start_of(&file, size)?, file, metadata))
     }
 
     fn exposure(&self, metadata: &Metadata) -> Option<Exposure> {
@@ -162,4 +146,45 @@ impl File {
             is_mounted_secret: self.is_link && is_mounted(),
         })
     }
+}
+
+/// What [`Found::read_any`] takes as the start. A stream has no `size`.
+pub(super) fn start_of(mut file: impl Read, size: Option<u64>) -> io::Result<Zeroizing<Vec<u8>>> {
+    let head = size.unwrap_or(u64::MAX).min(files::HEAD as u64);
+    let mut bytes = Zeroizing::new(Vec::with_capacity(head as usize + 32));
+    file.by_ref().take(head).read_to_end(&mut bytes)?;
+    if size.is_none_or(|size| size > head && !files::is_past_limit(size, &bytes)) {
+        let most = files::limit(&bytes).min(files::WHOLE as u64) + 1;
+        bytes.reserve_exact(size.map_or(0, |size| (size.min(most) - head) as usize + 1));
+        file.take(most - head).read_to_end(&mut bytes)?;
+    }
+    Ok(bytes)
+}
+
+pub(super) fn read_on(
+    item: Item,
+    start: &[u8],
+    rest: impl Read,
+    known: Known,
+) -> Result<Found, Error> {
+    let (path, is_named) = (item.path.clone(), item.is_named);
+    match Found::read_any(item, start, rest, known) {
+        Ok(found) => Ok(found),
+        Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+            past_limit(path, is_named, start)
+        }
+        Err(error) => Ok(unread(path, &error)),
+    }
+}
+
+fn past_limit(path: String, is_named: bool, start: &[u8]) -> Result<Found, Error> {
+    if is_named {
+        return Err(files::past_limit(path, start));
+    }
+    let why = files::past_limit("it".into(), start).to_string();
+    Ok(Found::unread(Item::at(path, None), why))
+}
+
+fn unread(path: String, error: &io::Error) -> Found {
+    Found::unread(Item::at(path, None), format!("it cannot be read: {error}"))
 }

@@ -11,7 +11,7 @@ use crate::model::files::paths;
 use crate::model::servers::program::{self, To};
 use crate::model::servers::{Service, Syntax};
 use crate::model::topology::{Caller, Endpoint, Listener, PlannedLink, Route, Routes, Terms};
-use crate::report::{Code, Finding, Link, Verdict};
+use crate::report::{Code, Finding, Link};
 use crate::x509::verify::covers;
 
 /// What the settings and the files say of one call.
@@ -97,7 +97,11 @@ impl Servers<'_> {
             trust: self.slots.of(trust),
             to: crate::model::profile::Targets::All,
         };
-        let mut is_partial = call.to.is_empty();
+        let mut doubts = vec![
+            (call.to.is_empty(), "the server's settings were not seen"),
+            (call.is_presumed, "the server's address is only presumed"),
+            (!is_needed, "the caller does not depend on it"),
+        ];
         for (index, rule) in call.to.iter().filter(|_| is_needed && call.url.is_tls) {
             let server = self.server(*index);
             let [leaf, key, bundle, crl, urls] = [
@@ -118,13 +122,22 @@ impl Servers<'_> {
                 verifies_server: self.setting(trust).is_some() && !has_others,
                 verifies_caller: self.setting(certificate).is_some() && asks(server, rule),
             };
-            is_partial |= has_others
-                || (!terms.verifies_server
-                    && rule.service <= Service::KubeApiserver
-                    && !call.rule.is_optional);
-            is_partial |= !server.unread.is_empty()
-                && !terms.verifies_caller
-                && self.setting(certificate).is_some();
+            let must_verify = rule.service <= Service::KubeApiserver && !call.rule.is_optional;
+            let may_ask = !server.unread.is_empty() && self.setting(certificate).is_some();
+            doubts.extend([
+                (
+                    has_others,
+                    "the server may have another certificate for this name",
+                ),
+                (
+                    must_verify && !terms.verifies_server,
+                    "no setting says which CAs the caller trusts",
+                ),
+                (
+                    may_ask && !terms.verifies_caller,
+                    "some of the server's settings were not read",
+                ),
+            ]);
             endpoint.servers = vec![Listener {
                 leaf: self.slots.of(leaf),
                 trust: self.slots.of(bundle),
@@ -137,7 +150,7 @@ impl Servers<'_> {
                 terms,
             };
             let prediction = Prediction::of(judge, &routes, &self.loaded, &link, &[]);
-            is_partial |= prediction.is_partial;
+            doubts.extend(prediction.doubt.map(|doubt| (true, doubt)));
             causes.extend(prediction.causes);
         }
         causes.extend(
@@ -160,14 +173,10 @@ impl Servers<'_> {
             |name| self.on_node(call.from, name),
         );
         let mut link = routes.entry(&from, 0, &endpoint, None);
-        link.verdict = match (
-            causes.is_empty(),
-            is_partial || !is_needed || call.is_presumed,
-        ) {
-            (false, _) => Verdict::Refused,
-            (true, true) => Verdict::Unknown,
-            (true, false) => Verdict::Accepted,
-        };
+        let doubt = doubts
+            .into_iter()
+            .find_map(|(holds, why)| holds.then_some(why));
+        link.predict(!causes.is_empty(), doubt);
         let listener = call.to.first().filter(|_| call.to.len() == 1);
         Some(Forecast {
             link,

@@ -4,7 +4,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use zeroize::Zeroizing;
 
-use super::item::{Content, Found, Item, Known};
+use super::item::{Content, Found, Item};
+use super::known::Known;
 use super::{embedded, paths};
 use crate::base::document;
 use crate::model::kubeconfig::{self, Credential, Fields, Kubeconfig};
@@ -31,10 +32,10 @@ impl KubeconfigPaths {
 /// Only what we need of an object. Other kinds use the same keys for anything, so none is typed.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Object {
-    kind: Value,
+pub(super) struct Object {
+    pub(super) kind: Value,
     metadata: Metadata,
-    items: Option<Vec<Object>>,
+    pub(super) items: Option<Vec<Object>>,
     data: Value,
     string_data: Value,
     binary_data: Value,
@@ -54,7 +55,7 @@ struct Metadata {
 
 impl Object {
     /// Whether it is, or lists, something that [`Reader::object`] passes over.
-    fn has_other_kinds(&self, kind_of_list: &str) -> bool {
+    pub(super) fn has_other_kinds(&self, kind_of_list: &str) -> bool {
         let kind = self.kind.as_str().unwrap_or(kind_of_list);
         let kind_of_items = kind.strip_suffix("List").unwrap_or_default();
         match &self.items {
@@ -87,15 +88,7 @@ pub(super) fn read(file: &Item, bytes: &[u8], found: &mut Found, known: Known) -
         Err(_) if text.lines().any(|line| line.starts_with("-----BEGIN ")) && !is_dump => {
             return None;
         }
-        Err((line, syntax)) => {
-            // The parser's own message may quote a secret.
-            let cause = format!("it is not valid {syntax}, or is cut short");
-            return Some(Content::Broken(broken(
-                line,
-                cause,
-                "save it again from its source",
-            )));
-        }
+        Err((line, syntax)) => return Some(invalid(line, syntax)),
     };
     let has_others = objects.iter().any(|object| object.has_other_kinds(""));
     objects
@@ -114,7 +107,7 @@ pub(super) struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn object(&mut self, object: Object, kind_of_list: &str) {
+    pub(super) fn object(&mut self, object: Object, kind_of_list: &str) {
         let kind = object.kind.as_str().unwrap_or(kind_of_list);
         for item in object.items.into_iter().flatten() {
             self.object(item, kind.strip_suffix("List").unwrap_or_default());
@@ -245,6 +238,12 @@ fn host_of(url: &str) -> Option<&str> {
         Some(literal) => literal.split(']').next(),
         None => authority.split(':').next(),
     }
+}
+
+/// The parser's own message may quote a secret.
+pub(super) fn invalid(line: usize, syntax: &str) -> Content {
+    let cause = format!("it is not valid {syntax}, or is cut short");
+    Content::Broken(broken(line, cause, "save it again from its source"))
 }
 
 fn broken(line: usize, cause: String, repair: &str) -> Damage {

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use zeroize::Zeroizing;
 
 use super::dump::{NESTED, Reader};
-use super::item::{Content, Found, Item};
+use super::item::{Content, Found, Item, WHOLE};
 use super::paths;
 use crate::base::document;
 use crate::model::inventory::MAX_FILE_BYTES;
@@ -31,12 +31,6 @@ fn takes_pem(file: &Item) -> bool {
 /// Adds what `text` holds outside Secrets, ConfigMaps and kubeconfigs. False if that is nothing.
 pub(super) fn read(reader: &mut Reader, text: &str) -> bool {
     let file = reader.file;
-    if text.len() > MAX_BYTES {
-        let what = format!("all but the Secrets and ConfigMaps in {}", file.path);
-        let why = "the file is past the limit of 64 MiB for those; dump them apart";
-        reader.found.skipped.push((what, why.into()));
-        return false;
-    }
     let documents = document::parse_all::<Value>(text).unwrap_or_else(|(line, syntax)| {
         let is_meant = paths::has_extension(&file.path, &["yaml", "yml", "json", "ign"]);
         if is_meant && text.contains(ENCODED_PEM) {
@@ -51,8 +45,8 @@ pub(super) fn read(reader: &mut Reader, text: &str) -> bool {
         place: Vec::new(),
         room: match file.path.contains(NESTED) {
             // It may have been unpacked itself, and one file can hold thousands like it.
-            true => MAX_BYTES.min(8 * text.len()) as u64,
-            false => MAX_BYTES as u64,
+            true => WHOLE.min(8 * text.len()) as u64,
+            false => WHOLE as u64,
         },
         takes_pem: takes_pem(file),
     };
@@ -207,6 +201,3 @@ fn item_at(reader: &Reader, place: &[String]) -> Item {
 
 /// `-----BEGIN` in base64.
 const ENCODED_PEM: &str = "LS0tLS1CRUdJT";
-
-/// All of such a document is in memory at once.
-const MAX_BYTES: usize = 64 << 20;

@@ -1,20 +1,21 @@
 //! What one file, or one value inside a file, holds.
 
-use std::collections::HashMap;
+use std::io::{self, Read};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 use super::dump::{self, KubeconfigPaths};
-use super::paths;
+use super::known::Known;
+use super::{paths, stream};
 use crate::base::document;
 use crate::base::error::Error;
 use crate::model::inventory::MAX_FILE_BYTES;
 use crate::model::kubeconfig::Kubeconfig;
 use crate::model::settings::Settings;
 use crate::x509::crypto::der::{self, Reader};
-use crate::x509::crypto::{KeyError, PrivateKey, PublicKey};
+use crate::x509::crypto::{KeyError, PublicKey};
 use crate::x509::{self, Certificate, CertificateFile, Damage, RevocationList};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -65,48 +66,6 @@ impl Content {
     }
 }
 
-/// What a leaf's files should hold. Where they are exactly its PEM, it stands in for them, and the
-/// signature and the key that were checked once are not checked again.
-pub(crate) struct Expected {
-    pub(crate) chain: Vec<Certificate>,
-    pub(crate) key: Option<PrivateKey>,
-}
-
-/// What need not be parsed again.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Known<'a> {
-    /// By content.
-    pub(crate) parsed: Option<&'a HashMap<&'a [u8], Item>>,
-    pub(crate) expected: Option<&'a Expected>,
-}
-
-impl Known<'_> {
-    fn fill(self, item: &mut Item, bytes: &[u8]) -> Option<()> {
-        let is_key = bytes.starts_with(b"-----BEGIN PRIVATE");
-        if let Some(parsed) = self
-            .parsed
-            .filter(|_| !is_key)
-            .and_then(|all| all.get(bytes))
-        {
-            let (path, exposure) = (std::mem::take(&mut item.path), item.exposure);
-            *item = Item {
-                path,
-                exposure,
-                ..parsed.clone()
-            };
-            return Some(());
-        }
-        let Expected { chain, key } = self.expected?;
-        if is_key {
-            let key = key.as_ref().filter(|key| *key.to_pem() == bytes)?;
-            item.key = Ok(key.public_key().clone());
-            return Some(());
-        }
-        let pem: String = chain.iter().map(Certificate::to_pem).collect();
-        (pem.as_bytes() == bytes).then(|| item.file.certificates.clone_from(chain))
-    }
-}
-
 /// All that one file gave.
 #[derive(Default)]
 pub(crate) struct Found {
@@ -131,13 +90,6 @@ impl Item {
             revocations: None,
             settings: None,
         }
-    }
-
-    /// With no path, and whatever the bytes hold as PEM or DER.
-    pub(super) fn holding(bytes: &[u8]) -> Self {
-        let mut item = Self::at(String::new(), None);
-        item.fill(bytes);
-        item
     }
 
     pub(crate) fn certificates(&self) -> &[Certificate] {
@@ -172,27 +124,32 @@ impl Item {
 }
 
 impl Found {
-    pub(crate) fn named(
-        path: String,
-        bytes: &[u8],
-        exposure: Option<Exposure>,
-    ) -> Result<Self, Error> {
-        if is_past_limit(bytes.len() as u64, bytes) {
-            return Err(past_limit(path, bytes));
+    /// Reads a file of any size up to its limit, from its `start` and the `rest`. The start is all
+    /// of it, or else over [`WHOLE`] bytes.
+    pub(crate) fn read_any(
+        mut item: Item,
+        start: &[u8],
+        rest: impl Read,
+        known: Known,
+    ) -> io::Result<Self> {
+        if is_past_limit(start.len() as u64, start) {
+            return Err(io::ErrorKind::FileTooLarge.into());
         }
-        Ok(Self::read(
-            Item {
-                is_named: true,
-                ..Item::at(path, exposure)
-            },
-            bytes,
-            Known::default(),
-        ))
+        if start.len() <= WHOLE {
+            return Ok(Self::read(item, start, known));
+        }
+        let (mut whole, mut found) = (start.chain(rest).take(MAX_DUMP_BYTES + 1), Self::default());
+        item.content = stream::read(&item, &mut whole, &mut found, known)?;
+        if whole.limit() == 0 {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        found.items.push(item);
+        Ok(found)
     }
 
     pub(crate) fn read(mut item: Item, bytes: &[u8], known: Known) -> Self {
         let mut found = Self::default();
-        if bytes.starts_with(b"-----") && known.fill(&mut item, bytes).is_some() {
+        if known.fill(&mut item, bytes).is_some() {
             found.items.push(item);
             return found;
         }
@@ -232,6 +189,7 @@ impl Found {
                 let why = "it quotes PEM inside another format; name the file to have it read";
                 return Self::skipped(Item::at(item.path, None), why.into());
             }
+            known.remember(&item, bytes);
         }
         found.items.push(item);
         found
@@ -299,6 +257,9 @@ fn key_store(path: &str, bytes: &[u8]) -> Option<&'static str> {
 }
 
 pub(crate) const MAX_DUMP_BYTES: u64 = 512 << 20;
+
+/// A dump of up to this size is in memory all at once. A larger one is read an object at a time.
+pub(crate) const WHOLE: usize = 64 << 20;
 
 /// Enough to tell what a file is, and to hold a key file in one allocation that can be wiped.
 pub(crate) const HEAD: usize = 64 << 10;

@@ -6,15 +6,18 @@
 mod dump;
 mod embedded;
 mod item;
+mod known;
 pub(crate) mod paths;
+mod stream;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use rayon::prelude::*;
 
 pub(crate) use dump::{KubeconfigPaths, NESTED, embedded_path};
-pub(crate) use item::{Content, Expected, Exposure, Found, HEAD, Item, Known, MAX_DUMP_BYTES};
+pub(crate) use item::{Content, Exposure, Found, HEAD, Item, MAX_DUMP_BYTES, WHOLE};
 pub(crate) use item::{is_past_limit, limit, past_limit};
+pub(crate) use known::{Bundles, Expected, Known};
 
 use crate::base::progress::Stage;
 use crate::model::inventory::Inventory;
@@ -39,10 +42,7 @@ impl Files {
         paths: &[(&str, Option<&Expected>)],
         shared: &[&str],
     ) -> Self {
-        let mut parsed = HashMap::new();
-        for bytes in shared.iter().filter_map(|path| inventory.get(path)) {
-            parsed.entry(bytes).or_insert_with(|| Item::holding(bytes));
-        }
+        let bundles = Bundles::default();
         let read = |path: &str, expected| {
             let mut item = Item::at(path.to_owned(), None);
             if let Some(why) = inventory.why_unreadable(path) {
@@ -53,8 +53,8 @@ impl Files {
                 mode: file.mode,
                 is_mounted_secret: false,
             });
-            let parsed = Some(&parsed);
-            Some(Found::read(item, file.bytes(), Known { parsed, expected }))
+            let bundles = Some(&bundles);
+            Some(Found::read(item, file.bytes(), Known { bundles, expected }))
         };
         let stage = Stage::begin("reading certificates", paths.len());
         let own =

@@ -177,3 +177,24 @@ pub(super) fn place_words(
     };
     words.into_iter().take(4 * REACH).map(place).collect()
 }
+
+/// Paths with their texts.
+#[cfg(any(test, fuzzing))]
+pub(crate) struct Held<'a>(pub(crate) &'a [(&'a str, &'a str)]);
+
+#[cfg(any(test, fuzzing))]
+impl Texts for Held<'_> {
+    fn read(&self, _: &str, path: &str) -> Text {
+        let found = self.0.iter().find(|(name, _)| *name == path);
+        found.map_or(Text::Missing, |(name, text)| {
+            Text::Read((*name).into(), (*text).into())
+        })
+    }
+
+    fn list(&self, _: &str, folder: &str) -> Vec<String> {
+        let names = self.0.iter().map(|(name, _)| (*name).to_owned());
+        names
+            .filter(|name| crate::model::files::paths::parent(name) == folder)
+            .collect()
+    }
+}

@@ -6,7 +6,7 @@
 pub(crate) mod calls;
 pub(crate) mod containers;
 pub(crate) mod kubeadm;
-mod launch;
+pub(crate) mod launch;
 mod precedence;
 pub(crate) mod program;
 pub(crate) mod script;

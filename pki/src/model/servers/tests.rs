@@ -1,23 +1,8 @@
 use proptest::prelude::*;
 
+use super::launch::Held;
 use super::*;
 use crate::base::document::parse_each;
-
-struct Held<'a>(&'a [(&'a str, &'a str)]);
-
-impl Texts for Held<'_> {
-    fn read(&self, _: &str, path: &str) -> Text {
-        let found = self.0.iter().find(|(name, _)| *name == path);
-        found.map_or(Text::Missing, |(name, text)| {
-            Text::Read((*name).into(), (*text).into())
-        })
-    }
-
-    fn list(&self, _: &str, folder: &str) -> Vec<String> {
-        let names = self.0.iter().map(|(name, _)| (*name).to_owned());
-        names.filter(|name| paths::parent(name) == folder).collect()
-    }
-}
 
 fn started_by(script: &str, files: &[(&str, &str)]) -> Vec<Server> {
     let (texts, launch) = (Held(files), Launch::new("s", Runner::Other));

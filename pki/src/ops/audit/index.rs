@@ -1,6 +1,7 @@
 //! Finds an item's issuer and its key among all that was read, without comparing all with all.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::sync::OnceLock;
 
 use super::backups::Backups;
 use crate::model::files::paths::stem;
@@ -13,8 +14,7 @@ pub(super) struct Index<'a> {
     backups: Backups<'a>,
     /// By folder, and without backups.
     bundles: HashMap<&'a str, Vec<&'a Item>>,
-    /// The distinct CAs of each name at or below each folder: all of them, and by key identifier.
-    authorities: HashMap<(&'a str, &'a DistinguishedName, KeyId<'a>), Vec<Held<'a>>>,
+    authorities: HashMap<&'a DistinguishedName, Namesakes<'a>>,
     /// The CAs in bundles, by what a name says however it is encoded.
     by_words: HashMap<Vec<String>, Vec<Held<'a>>>,
     /// The lists that each serial is on.
@@ -22,7 +22,39 @@ pub(super) struct Index<'a> {
     keys_by_stem: HashMap<(&'a str, String), Vec<&'a Item>>,
 }
 
-type KeyId<'a> = Option<&'a [u8]>;
+/// Places in [`Namesakes::all`]. The empty identifier has them all.
+type ByKeyId = HashMap<Vec<u8>, Vec<usize>>;
+
+/// The CAs of one name.
+#[derive(Default)]
+struct Namesakes<'a> {
+    all: Vec<Held<'a>>,
+    /// The distinct ones at or below each folder: all of them, and by key identifier. No leaf asks
+    /// for most names in a system's bundle.
+    below: OnceLock<HashMap<String, ByKeyId>>,
+}
+
+impl Namesakes<'_> {
+    fn by_folder(&self) -> HashMap<String, ByKeyId> {
+        let mut below = HashMap::<_, ByKeyId>::new();
+        for (place, held) in self.all.iter().enumerate() {
+            for folder in paths::above(&held.item.path) {
+                let by_key_id = below.entry(folder.to_owned()).or_default();
+                for key_id in [&[][..]]
+                    .into_iter()
+                    .chain(held.certificate.subject_key_id())
+                {
+                    let known = by_key_id.entry(key_id.to_vec()).or_default();
+                    let is_other = |one: &usize| self.all[*one].certificate != held.certificate;
+                    if known.len() < NAMESAKES && known.iter().all(is_other) {
+                        known.push(place);
+                    }
+                }
+            }
+        }
+        below
+    }
+}
 
 /// A certificate, and a file that has it.
 #[derive(Clone, Copy)]
@@ -45,17 +77,20 @@ impl<'a> Index<'a> {
         // A CA's own file is a better place to name than some leaf's chain.
         let mut items = Vec::from_iter(files.items.values());
         items.sort_by_cached_key(|item| (!is_bundle(item), index.is_backup(item)));
+        let mut in_bundles = HashSet::new();
         for item in items {
-            if is_bundle(item) && !index.is_backup(item) {
+            let is_in_use = is_bundle(item) && !index.is_backup(item);
+            if is_in_use {
                 let folder = paths::parent(&item.path);
                 index.bundles.entry(folder).or_default().push(item);
             }
-            for certificate in item
-                .certificates()
-                .iter()
-                .filter(|certificate| is_authority(certificate))
-            {
-                index.add_authority(Held { item, certificate });
+            for certificate in item.certificates().iter().filter(|one| is_authority(one)) {
+                let (held, name) = (Held { item, certificate }, certificate.subject());
+                index.authorities.entry(name).or_default().all.push(held);
+                if is_in_use && in_bundles.insert(certificate) {
+                    let known = index.by_words.entry(name.words()).or_default();
+                    known.extend((known.len() < NAMESAKES).then_some(held));
+                }
             }
             for serial in item.revocations.iter().flat_map(|list| list.serials()) {
                 index.revoked.entry(serial).or_default().push(item);
@@ -71,19 +106,21 @@ impl<'a> Index<'a> {
         index
     }
 
-    fn add_authority(&mut self, held: Held<'a>) {
-        let (name, key_id) = (
-            held.certificate.subject(),
-            held.certificate.subject_key_id(),
-        );
-        for folder in paths::above(&held.item.path) {
-            for key_id in [None].into_iter().chain(key_id.map(Some)) {
-                held.add_to(self.authorities.entry((folder, name, key_id)).or_default());
-            }
-        }
-        if is_bundle(held.item) && !self.is_backup(held.item) {
-            held.add_to(self.by_words.entry(name.words()).or_default());
-        }
+    fn below(
+        &self,
+        folder: &str,
+        name: &DistinguishedName,
+        key_id: &[u8],
+    ) -> impl Iterator<Item = Held<'a>> {
+        let named = self.authorities.get(name).and_then(|named| {
+            let places = named
+                .below
+                .get_or_init(|| named.by_folder())
+                .get(folder)?
+                .get(key_id)?;
+            Some(places.iter().map(|place| named.all[*place]))
+        });
+        named.into_iter().flatten()
     }
 
     /// The CA that signed `certificate`, as near to `path` as there is one.
@@ -131,8 +168,7 @@ impl<'a> Index<'a> {
     fn is_one_of_many(&self, leaf: &'a Item, (child, held): (&'a Certificate, Held<'a>)) -> bool {
         let is_above = |folder: &&str| paths::above(&leaf.path).any(|own| own == *folder);
         let shared = paths::above(&held.item.path).find(is_above);
-        (shared.and_then(|folder| self.authorities.get(&(folder, child.issuer(), None))))
-            .is_some_and(|known| known.len() == NAMESAKES)
+        shared.is_some_and(|folder| self.below(folder, child.issuer(), &[]).count() == NAMESAKES)
     }
 
     /// A CA whose key signed `leaf`, and whose name the signing tool wrote in another way.
@@ -192,20 +228,10 @@ impl<'a> Index<'a> {
         certificate: &'a Certificate,
     ) -> impl Iterator<Item = Held<'a>> {
         // As in Go, those with the key identifier that it names come first.
-        let key_ids = certificate
-            .authority_key_id()
-            .map(Some)
-            .into_iter()
-            .chain([None]);
+        let key_ids = certificate.authority_key_id().into_iter().chain([&[][..]]);
         paths::above(path)
-            .flat_map(move |folder| {
-                key_ids
-                    .clone()
-                    .map(move |id| (folder, certificate.issuer(), id))
-            })
-            .filter_map(|key| self.authorities.get(&key))
-            .flatten()
-            .copied()
+            .flat_map(move |folder| key_ids.clone().map(move |id| (folder, id)))
+            .flat_map(|(folder, id)| self.below(folder, certificate.issuer(), id))
     }
 
     /// A list that has this file's leaf on it, and is by that leaf's issuer.
@@ -244,14 +270,6 @@ impl<'a> Index<'a> {
                 .any(|held| key.key.as_ref() == Ok(held.public_key()))
         };
         candidates.iter().find(fits).or(candidates.first()).copied()
-    }
-}
-
-impl Held<'_> {
-    fn add_to(self, known: &mut Vec<Self>) {
-        if known.len() < NAMESAKES && known.iter().all(|one| one.certificate != self.certificate) {
-            known.push(self);
-        }
     }
 }
 

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::survey::Survey;
 use crate::base::groups::distinct;
 use crate::judge::files::Review;
-use crate::report::CertificateSummary;
+use crate::report::{CertificateSummary, Signers};
 
 /// Every certificate of every leaf's file and bundle, in order of path. The first review is of the
 /// survey's own topology.
@@ -20,12 +20,8 @@ pub(super) fn list(survey: &Survey, reviews: &[Review]) -> Vec<CertificateSummar
     let above = leaves
         .iter()
         .flat_map(|presented| presented.chain.iter().skip(1));
-    let signers = distinct(
-        bundles
-            .clone()
-            .flat_map(|(_, item)| item.certificates())
-            .chain(above),
-    );
+    let cas = distinct(bundles.clone().flat_map(|(_, item)| item.certificates()));
+    let signers = Signers::of(cas.iter().copied().chain(above));
     let rows = leaves
         .par_iter()
         .enumerate()
@@ -42,10 +38,9 @@ pub(super) fn list(survey: &Survey, reviews: &[Review]) -> Vec<CertificateSummar
                     ))
                 })
                 .collect();
-            let path = Vec::from_iter(presented.verified.iter());
+
             for (index, certificate) in presented.chain.iter().enumerate() {
-                let cas = path.iter().chain(&signers);
-                let mut row = CertificateSummary::among(cas, presented.path(), certificate);
+                let mut row = signers.summary(presented.path(), certificate, &presented.verified);
                 row.chain_not_after = ends.get(certificate).copied().unwrap_or(row.not_after);
                 row.purpose = match (index, usage, layout) {
                     (0, Some(usage), Some(layout)) => Some(format!("{layout} {}", usage.name())),
@@ -58,15 +53,19 @@ pub(super) fn list(survey: &Survey, reviews: &[Review]) -> Vec<CertificateSummar
             rows
         });
     let mut rows: Vec<_> = rows.collect();
+    let cas: HashMap<_, _> = (cas.into_par_iter())
+        .map(|ca| (ca, signers.summary("", ca, &[])))
+        .collect();
     for (bundle, item) in bundles {
         let name = &bundle.file.origin.name;
         rows.extend(
             item.certificates()
                 .iter()
                 .map(|certificate| CertificateSummary {
+                    origin: name.clone(),
                     purpose: Some(bundle.role.unwrap_or("CA").into()),
                     trusted_by: vec![name.clone()],
-                    ..CertificateSummary::among(&signers, name, certificate)
+                    ..cas[certificate].clone()
                 }),
         );
     }

@@ -2,7 +2,7 @@
 //!
 //! Paths in a layout are relative to its folder. A `*` stands for part of one name.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::LazyLock;
 
 use serde::Deserialize;
@@ -136,11 +136,14 @@ pub(super) fn recognise(files: &Files) -> Vec<Site<'_>> {
             folders.extend(BTreeSet::from_iter(candidates).into_iter().filter(has_all));
         }
         let sets = scattered::namespaces(files, &folders);
+        let set_of: HashMap<_, _> = (sets.iter())
+            .flat_map(|set| set.iter().map(move |folder| (*folder, set)))
+            .collect();
         for folder in folders {
             if !taken.insert(folder) {
                 continue;
             }
-            let set = sets.iter().find(|set| set.contains(&folder));
+            let set = set_of.get(folder).copied();
             let parts = Vec::from_iter(
                 set.into_iter()
                     .flatten()

@@ -87,6 +87,12 @@ impl Audit {
         self
     }
 
+    /// Adds the process's standard input, named `stdin`. A large dump is never in memory whole.
+    pub fn standard_input(mut self) -> Self {
+        self.inputs.push(Input::Standard);
+        self
+    }
+
     /// Adds a certificate file and its key, whatever their names.
     pub fn pair(mut self, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
         let certificate = certificate.into();

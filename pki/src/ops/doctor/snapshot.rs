@@ -30,7 +30,7 @@ impl Examine {
         let snapshot = session
             .ask(self, Duration::from_secs(60) + 10 * self.timeout)
             .await?;
-        if matches!(&snapshot.found.nodes[..], [node] if node.servers.len() <= 1_000) {
+        if snapshot.is_of_one_host() {
             return Ok(snapshot);
         }
         let finding = Finding::error(
@@ -78,6 +78,10 @@ impl Snapshot {
             is_root: rustix::process::geteuid().is_root(),
             clock: Timestamp::now(),
         }
+    }
+
+    pub(crate) fn is_of_one_host(&self) -> bool {
+        matches!(&self.found.nodes[..], [node] if node.servers.len() <= 1_000)
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -232,6 +232,7 @@ fn settle(
     };
     (forecast.link.verdict, forecast.link.basis, forecast.causes) =
         (verdict, Basis::Dialled, vec![cause]);
+    forecast.link.reason = None;
     forecast.record(judge);
     None
 }

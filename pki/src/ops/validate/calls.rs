@@ -218,7 +218,18 @@ fn judge_one(
         _ if can_tell && dialler.trust.is_some() => Verdict::Accepted,
         _ => Verdict::Unknown,
     };
+    let reason = match (verdict, &observation.ending) {
+        (_, Ending::NotDialled(why)) => Some(why.clone()),
+        (Verdict::Unknown, _) if can_tell => Some("no CA is at hand to hold the server to".into()),
+        (Verdict::Unknown, _) => Some("no client certificate is at hand to call with".into()),
+        (Verdict::Accepted, _) => None,
+        (_, ending @ (Ending::NoConnection(_) | Ending::Alert(_) | Ending::Failed(_))) => {
+            Some(ending.to_string())
+        }
+        _ => None,
+    };
     let link = Link {
+        reason,
         source: observation.source,
         address: call.host.ip().is_none().then(|| call.address.ip()),
         basis: Basis::Dialled,

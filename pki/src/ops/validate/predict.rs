@@ -98,7 +98,8 @@ impl<'s> Session<'s> {
                     }
                 }
                 let mut prediction = Prediction::of(judge, routes, files, &link, &served);
-                prediction.is_partial |= is_in_doubt;
+                let doubt = is_in_doubt.then_some("what the running server trusts is not known");
+                prediction.doubt = prediction.doubt.or(doubt);
                 prediction.address = target.addresses.first().copied();
                 // A call that got nowhere has its link already, but its certificates' faults count.
                 if !was_dialled {

@@ -156,18 +156,9 @@ async fn look_up_sources(
 
 fn entry(url: &Url) -> Link {
     Link {
-        from: "this host".into(),
-        source: None,
-        to: url.to_string(),
-        service: "https".into(),
-        network: None,
-        host: url.host.to_string(),
-        address: None,
-        port: url.port,
         basis: Basis::Dialled,
         verdict: Verdict::Unreachable,
-        tls: None,
-        findings: Vec::new(),
+        ..Link::between("this host", &url.to_string(), "https", &url.host, url.port)
     }
 }
 

@@ -50,7 +50,7 @@ fn cell(mut links: Vec<&Link>, report: &Report) -> Value {
             index,
             is_listed => *index < MOST,
             title => finding.title(),
-            logged_as => finding.logged_as,
+
             fix => Vec::from_iter(finding.fix.split('`')),
         })
     });

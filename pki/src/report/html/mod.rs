@@ -2,6 +2,7 @@
 //! template's formatter escapes every value.
 
 mod matrix;
+mod nodes;
 mod timeline;
 mod trust;
 
@@ -43,31 +44,37 @@ fn view(report: &Report) -> Value {
     let findings = report.findings.iter().zip(broken);
     let changes = Vec::from_iter(report.changes());
     context! {
-        ok => report.ok,
-        command => report.command,
-        cluster => report.cluster,
-        node => report.node,
-        time => report.time,
-        version => env!("CARGO_PKG_VERSION"),
-        summary => text::summary(report),
-        membership => report.membership.as_ref().map(ToString::to_string),
-        cas => Value::from_iter(report.cas.iter().map(ToString::to_string)),
-        findings => Value::from_iter(findings.map(|(f, broken)| finding(f, broken))),
-        more_findings => report.findings.len().saturating_sub(MOST),
-        steps => report.steps,
-        skipped => report.skipped[..report.skipped.len().min(MOST)],
-        more_skipped => report.skipped.len().saturating_sub(MOST),
-        changes => changes[..changes.len().min(MOST)],
-        more_changes => changes.len().saturating_sub(MOST),
-        networks => matrix::networks(report),
-        trust => trust::drawing(report),
-        timeline => timeline::view(report),
-    }
+            ok => report.ok,
+            command => report.command,
+            cluster => report.cluster,
+            node => report.node,
+            time => report.time,
+            version => env!("CARGO_PKG_VERSION"),
+            summary => text::summary(report),
+            membership => report.membership.as_ref().map(ToString::to_string),
+            cas => Value::from_iter(report.cas.iter().map(ToString::to_string)),
+            findings => Value::from_iter(findings.map(|(f, broken)| finding(f, broken))),
+            more_findings => report.findings.len().saturating_sub(MOST),
+            steps => [("applied", "Done", &report.applied), ("planned", "Planned steps", &report.planned), ("steps", "Next", &report.steps)],
+            skipped => report.skipped[..report.skipped.len().min(MOST)],
+            more_skipped => report.skipped.len().saturating_sub(MOST),
+            changes => changes[..changes.len().min(MOST)],
+            more_changes => changes.len().saturating_sub(MOST),
+            nodes => nodes::view(report),
+    networks => matrix::networks(report),
+            trust => trust::drawing(report),
+            timeline => timeline::view(report),
+        }
 }
 
 fn finding(finding: &Finding, broken: Vec<String>) -> Value {
+    const CORRECTIONS: &str = "corrections";
+    let evidence = finding
+        .evidence
+        .iter()
+        .filter(|(key, _)| *key != CORRECTIONS);
     context! {
-        code => finding.code,
+        code => finding.code_name(),
         severity => finding.severity,
         ignored => finding.ignored,
         headline => finding.headline(),
@@ -76,7 +83,9 @@ fn finding(finding: &Finding, broken: Vec<String>) -> Value {
         logged_as => finding.logged_as,
         // Every second part is a command.
         fix => Vec::from_iter(finding.fix.split('`')),
-        evidence => Value::from_iter(finding.evidence.iter().map(|(key, value)| {
+        commands => distinct(finding.fix.split('`').skip(1).step_by(2)),
+        corrections => finding.evidence.get(CORRECTIONS).filter(|all| all.is_array()),
+        evidence => Value::from_iter(evidence.map(|(key, value)| {
             let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
             (key.as_str(), shorten(&text, 2000))
         })),

@@ -5,11 +5,12 @@ use std::time::Duration;
 use minijinja::{Value, context};
 
 use super::{kind_of, labels};
-use crate::base::groups::Groups;
+use crate::base::groups::{Groups, distinct};
 use crate::base::timestamp::{DAY, Timestamp, describe_span};
 use crate::report::{CertificateSummary, Report};
 
 const MOST_ROWS: usize = 40;
+const MOST_NAMED: usize = 8;
 const SOON: Duration = Duration::from_secs(30 * DAY);
 const TICKS: [(&str, u64); 4] = [
     ("1 week", 7),
@@ -30,8 +31,10 @@ pub(super) fn view(report: &Report) -> Value {
                 true => certificate.sha256.clone(),
                 false => kind_of(&certificate.origin),
             };
-            let day = certificate.chain_not_after.since(report.time).as_secs() / DAY;
-            ((kind, day, state(certificate, report.time)), certificate)
+            (
+                (kind, date(certificate), state(certificate, report.time)),
+                certificate,
+            )
         })
         .collect();
     let more = groups.len().saturating_sub(MOST_ROWS);
@@ -46,19 +49,27 @@ fn row(group: &[&CertificateSummary], state: &str, now: Timestamp) -> Value {
     let left = first.chain_not_after.since(now);
     let label = match first.ca {
         true => format!("{} (CA)", first.subject),
-        false => labels(group.iter().map(|one| one.origin.as_str())).join(", "),
+        false => match distinct(group.iter().map(|one| one.origin.as_str())) {
+            few if few.len() <= MOST_NAMED => few.join(", "),
+            many => format!("{}, first {}", labels(many).join(", "), first.origin),
+        },
     };
     context! {
         label,
         state,
         left => describe_span(left),
         width => position(left.as_secs().div_ceil(DAY)),
-        date => first.chain_not_after.to_string().split('T').next(),
+        date => date(first),
         is_cut_short => first.chain_not_after < first.not_after,
     }
 }
 
-fn state(certificate: &CertificateSummary, now: Timestamp) -> &'static str {
+pub(super) fn date(certificate: &CertificateSummary) -> String {
+    let time = certificate.chain_not_after.to_string();
+    time.split('T').take(1).collect()
+}
+
+pub(super) fn state(certificate: &CertificateSummary, now: Timestamp) -> &'static str {
     match certificate.chain_not_after {
         end if end < now => "expired",
         _ if now < certificate.not_before => "early",

@@ -33,7 +33,7 @@ fn write_one(page: &mut Page, finding: &Finding, breaks: &str) {
         Severity::Warning => DOUBTFUL,
         Severity::Note => AnsiColor::Cyan.on_default().bold(),
     };
-    let label = format!("{}[{}]", finding.severity, finding.code);
+    let label = format!("{}[{}]", finding.severity, finding.code_name());
     let ignored = if finding.ignored { " (ignored)" } else { "" };
     page.gap();
     page.line(format!(

@@ -1,7 +1,7 @@
 //! `pkcs11:`: an RSA or ECDSA key in an HSM or on a smart card.
 
 mod login;
-mod uri;
+pub(super) mod uri;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -24,6 +24,12 @@ use uri::Uri;
 
 pub(super) fn open(rest: &str, prompt: Option<PinPrompt>) -> Result<Opened, KeyUriError> {
     let uri = Uri::parse(rest)?;
+    if cfg!(target_feature = "crt-static") {
+        return Err(KeyUriError::new(
+            "this certspan is the static build, which cannot load a PKCS#11 module",
+            "on the host with the token, use one from `cargo install`, or sign through `command:`",
+        ));
+    }
     let key = Key::find(&uri, prompt).map_err(|error| error.at(&uri.text))?;
     Ok(Opened {
         uri: uri.text,

@@ -10,8 +10,8 @@ use crate::base::text::suggest;
 use crate::x509::crypto::KeyUriError;
 
 #[derive(Clone, Debug)]
-pub(super) struct Uri {
-    pub(super) text: String,
+pub(crate) struct Uri {
+    pub(crate) text: String,
     pub(super) module: PathBuf,
     pub(super) pin_file: Option<PathBuf>,
     attributes: BTreeMap<&'static str, Vec<u8>>,
@@ -19,7 +19,7 @@ pub(super) struct Uri {
 
 impl Uri {
     /// `rest` follows `pkcs11:`.
-    pub(super) fn parse(rest: &str) -> Result<Self, KeyUriError> {
+    pub(crate) fn parse(rest: &str) -> Result<Self, KeyUriError> {
         if rest.to_ascii_lowercase().contains("pin-value") {
             return Err(KeyUriError::new(
                 "the URI has a `pin-value`, which the store would keep",

@@ -44,7 +44,7 @@ pub(super) fn open(rest: &str, wanted: &[PublicKey]) -> Result<Opened, KeyUriErr
 }
 
 #[derive(Debug, PartialEq)]
-struct Name {
+pub(super) struct Name {
     mount: String,
     key: String,
     version: Option<u32>,
@@ -52,7 +52,7 @@ struct Name {
 
 impl Name {
     /// `rest` follows `vault:`.
-    fn parse(rest: &str) -> Result<Self, KeyUriError> {
+    pub(super) fn parse(rest: &str) -> Result<Self, KeyUriError> {
         let parse = || {
             let (path, query) = rest
                 .split_once('?')
@@ -90,7 +90,7 @@ impl Name {
         })
     }
 
-    fn uri(&self) -> String {
+    pub(super) fn uri(&self) -> String {
         let version = self.version.map(|version| format!("?version={version}"));
         format!(
             "vault://{}/{}{}",

@@ -4,10 +4,11 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-use crate::model::files::{Files, Found};
+use crate::model::files::{Files, Found, Item, Known};
 
 fn read(text: &str) -> Files {
-    Files::from_iter(Found::named("in/dump".into(), text.as_bytes(), None))
+    let file = Item::at("in/dump".into(), None);
+    Files::from_iter([Found::read(file, text.as_bytes(), Known::default())])
 }
 
 /// Any JSON made of the words that the reader looks for.
