@@ -252,8 +252,8 @@ impl CaProblem {
     fn help(&self, name: &str) -> String {
         match self {
             Self::Missing => {
-                "for a cluster that runs, check --dir, restore the store, or adopt the cluster's own \
-                 CAs with `certspan ca import`; only for a new cluster, add --create-ca".into()
+                "for a cluster that runs, check --dir, restore the store, or take the cluster's own \
+                 CAs with `certspan adopt` or `certspan ca import`; only for a new cluster, add --create-ca".into()
             }
             Self::Requested => format!(
                 "run `certspan ca import {name} --cert FILE`; to give the request up, delete \

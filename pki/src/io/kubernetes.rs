@@ -132,19 +132,9 @@ impl Api {
             };
             let items = page["items"].as_array().ok_or(Failure::Garbled)?;
             all.extend(items.iter().filter_map(|item| read(item, now)));
-            next = page["metadata"]["continue"]
-                .as_str()
-                .unwrap_or_default()
-                .into();
-            if next.is_empty() {
-                return Ok(all);
-            }
-            // The API's is base64url. Anything else could end the request's line.
-            if !next
-                .bytes()
-                .all(|b| b.is_ascii_alphanumeric() || b"-_=".contains(&b))
-            {
-                break;
+            match next_page(&page)? {
+                Some(token) => next = token,
+                None => return Ok(all),
             }
         }
         Err(Failure::Garbled)
@@ -173,6 +163,17 @@ impl Api {
     }
 }
 
+/// The token that asks for the rest of a list.
+pub(crate) fn next_page(page: &Value) -> Result<Option<String>, Failure> {
+    // The API's is base64url. Anything else could end the request's line.
+    let is_sound = |byte: u8| byte.is_ascii_alphanumeric() || b"-_=".contains(&byte);
+    match page["metadata"]["continue"].as_str().unwrap_or_default() {
+        "" => Ok(None),
+        token if token.bytes().all(is_sound) => Ok(Some(token.into())),
+        _ => Err(Failure::Garbled),
+    }
+}
+
 fn noting<T>(
     what: &'static str,
     reply: Result<T, Failure>,
@@ -187,11 +188,11 @@ fn set_leases(nodes: &mut [ApiNode], mut leases: HashMap<String, Lease>) {
     }
 }
 
-const NODES: &str = "/api/v1/nodes";
-const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
-const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
-const ROOT_CA: &str = "/api/v1/namespaces/kube-system/configmaps/kube-root-ca.crt";
-const AUTHENTICATION: &str =
+pub(crate) const NODES: &str = "/api/v1/nodes";
+pub(crate) const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+pub(crate) const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
+pub(crate) const ROOT_CA: &str = "/api/v1/namespaces/kube-system/configmaps/kube-root-ca.crt";
+pub(crate) const AUTHENTICATION: &str =
     "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
 
 const POLL: Duration = Duration::from_millis(500);

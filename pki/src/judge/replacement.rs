@@ -55,7 +55,7 @@ impl Replacement<'_> {
     ) -> Option<Finding> {
         let [old, new] = [self.installed, self.offered].map(|files| cas(files, bundle));
         let is_under = |files, leaf: &LeafSpec, roots: &[Certificate]| {
-            let chain = chain(files, leaf);
+            let chain = leaf.packaging.chain(files);
             !chain.is_empty()
                 && verify(&chain, roots, None, now)
                     .faults
@@ -97,7 +97,7 @@ impl Replacement<'_> {
                 .filter(|bundle| bundle.cas.contains(&leaf.ca));
             let (roots, chain) = (
                 Vec::from_iter(bundles.flat_map(|bundle| cas(self.installed, bundle))),
-                chain(self.installed, leaf),
+                leaf.packaging.chain(self.installed),
             );
             !chain.is_empty() && verify(&chain, &roots, None, now).faults.is_empty()
         })
@@ -129,14 +129,6 @@ impl Replacement<'_> {
 
 fn cas(files: &Inventory, bundle: &BundleSpec) -> Vec<Certificate> {
     read_certificates(files.get(&bundle.path).unwrap_or_default()).certificates
-}
-
-fn chain(files: &Inventory, leaf: &LeafSpec) -> Vec<Certificate> {
-    let file = files
-        .file(leaf.path())
-        .map(|file| leaf.packaging.certificates_in(file));
-    file.map(|file| read_certificates(file.bytes()).certificates)
-        .unwrap_or_default()
 }
 
 const OTHER_STORE: &str = "name the cluster's own store with --dir, or make one with `certspan adopt`. Only to start over, add --replace-installed";

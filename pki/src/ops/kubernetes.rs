@@ -6,17 +6,14 @@ use crate::base::groups::distinct;
 use crate::base::text::{self, count, join, list, shell_word};
 use crate::base::timestamp::Timestamp;
 use crate::ca::authority::to_pem;
+use crate::io::kubernetes::{AUTHENTICATION, CLUSTER_INFO, LEASES, NODES, ROOT_CA, next_page};
 use crate::io::probe::{self, Dial, Resolver, dial_all};
 use crate::model::cluster::Description;
 use crate::model::kubeconfig::{Credential, Kubeconfig};
+use crate::model::kubernetes::cluster_info;
 use crate::model::observation::Ending;
 use crate::report::{Code, Finding};
 use crate::x509::{Certificate, read_certificates, read_key};
-
-const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
-const ROOT_CA: &str = "/api/v1/namespaces/kube-system/configmaps/kube-root-ca.crt";
-const AUTHENTICATION: &str =
-    "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
 
 const PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);
 
@@ -109,15 +106,10 @@ pub(crate) async fn each<T>(
     loop {
         let page = get(api, &format!("{path}?limit=20&continue={rest}")).await?;
         kept.extend(items(&page["items"]).iter().filter_map(&keep));
-        // It is base64 for URLs.
-        match page["metadata"]["continue"]
-            .as_str()
-            .filter(|next| !next.is_empty() && *next != rest)
-        {
-            Some(next) if next.bytes().all(|byte| byte.is_ascii_graphic()) => {
-                rest = next.to_owned()
-            }
-            _ => return Ok(kept),
+        match next_page(&page).map_err(|why| format!("{path}: {why}"))? {
+            Some(next) if next == rest => return Err(format!("{path}: the pages do not end")),
+            Some(next) => rest = next,
+            None => return Ok(kept),
         }
     }
 }
@@ -132,7 +124,7 @@ pub(crate) async fn unlisted_nodes(
         all.clone()
             .any(|node| node.names.iter().any(|own| own.as_str() == name))
     };
-    let unlisted = each(api, "/api/v1/nodes", |node| {
+    let unlisted = each(api, NODES, |node| {
         Some(name(node).to_owned()).filter(|name| !is_listed(name))
     })
     .await?;
@@ -158,7 +150,7 @@ pub(crate) async fn unready_for(
             .fix(fix)
     };
     let mut findings = Vec::new();
-    if !info.is_null() && !cas_in_cluster_info(&info).contains(ca) {
+    if !info.is_null() && !cluster_info(&info).contains(ca) {
         findings.push(lacks(
             "cluster-info",
             "no node could join",
@@ -278,7 +270,7 @@ pub(crate) async fn edits(
     let info = get(api, CLUSTER_INFO).await?;
     let (text, held) = (
         info["data"]["kubeconfig"].as_str().unwrap_or_default(),
-        cas_in_cluster_info(&info),
+        cluster_info(&info),
     );
     if let (Some(Credential::Data(old)), Credential::Data(new)) = (
         Kubeconfig::parse(text.as_bytes()).trust(),
@@ -338,26 +330,8 @@ pub(crate) async fn is_published(api: &impl Api, trust: &[Certificate]) -> Resul
 
 /// When a kubelet last reached the API, by its own clock.
 pub(crate) async fn lease(api: &impl Api, node: &str) -> Result<Option<String>, String> {
-    let lease = get(
-        api,
-        &format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{node}"),
-    )
-    .await?;
+    let lease = get(api, &format!("{LEASES}/{node}")).await?;
     Ok(lease["spec"]["renewTime"].as_str().map(str::to_owned))
-}
-
-fn cas_in_cluster_info(info: &Value) -> Vec<Certificate> {
-    let config = Kubeconfig::parse(
-        info["data"]["kubeconfig"]
-            .as_str()
-            .unwrap_or_default()
-            .as_bytes(),
-    );
-    let pem = config
-        .trust()
-        .and_then(Credential::bytes)
-        .unwrap_or_default();
-    read_certificates(&pem).certificates
 }
 
 fn cas(pem: &Value) -> Vec<Certificate> {

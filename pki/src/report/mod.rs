@@ -200,7 +200,15 @@ impl Report {
     /// Puts the gravest findings first, keeping the links' references, and sets [`Self::ok`].
     pub(crate) fn settle(&mut self) {
         let mut numbered: Vec<_> = self.findings.drain(..).enumerate().collect();
-        numbered.sort_by_key(|(_, finding)| (std::cmp::Reverse(finding.severity), finding.code));
+        numbered.sort_by_key(|(_, finding)| {
+            // Silence is often what another finding causes, and people mend the first.
+            let is_silence = matches!(finding.code, Code::Unreachable | Code::HandshakeStalled);
+            (
+                std::cmp::Reverse(finding.severity),
+                is_silence,
+                finding.code,
+            )
+        });
         let mut places = vec![0; numbered.len()];
         for (place, (was, finding)) in numbered.into_iter().enumerate() {
             places[was] = place;

@@ -143,4 +143,10 @@ fn this_host_needs_no_ssh() {
         )
         .is_empty()
     );
+
+    e1.edit("/etc/etcd/pki/etcd.env", "/ca.crl", "/peer-ca.crl");
+    e1.sh("certspan adopt -f third.toml -d third --ca-key certs/ca/etcd/ca.key --ca-key certs/ca/etcd-peer/ca.key")
+        .run()
+        .exits(2)
+        .says("--peer-crl-file names the same file as --client-crl-file");
 }

@@ -132,7 +132,8 @@ fn the_odd_one_out_is_named() {
         e2,
         report
             .finding("file-unreadable")
-            .has("fix", "on e2, run `chown etcd /etc/"),
+            .has("fix", "on e2, run `chown etcd /etc/")
+            .has("fix", "no restart is needed"),
     );
     settled(e2, None);
 }

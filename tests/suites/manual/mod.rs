@@ -150,7 +150,7 @@ fn the_readme_shows_what_the_demo_prints() {
 }
 
 #[test]
-fn every_link_leads_to_a_file_and_the_readme_to_every_page() {
+fn every_link_leads_to_a_heading_and_the_readme_to_every_page() {
     let readme = std::fs::read_to_string(repository().join("README.md")).unwrap();
     for page in pages() {
         let name = page.file_name().unwrap().to_str().unwrap();
@@ -159,17 +159,30 @@ fn every_link_leads_to_a_file_and_the_readme_to_every_page() {
             "{name}"
         );
         let text = std::fs::read_to_string(&page).unwrap();
-        let targets = text
-            .split("](")
-            .skip(1)
-            .filter_map(|rest| rest.split([')', '#']).next());
+        let targets = text.split("](").skip(1);
+        let targets = targets.filter_map(|rest| rest.split(')').next());
         for target in targets.filter(|target| !target.contains("://")) {
+            let (file, anchor) = target.split_once('#').unwrap_or((target, ""));
+            let path = page.with_file_name(if file.is_empty() { name } else { file });
+            assert!(path.exists(), "{name}: {target}");
             assert!(
-                page.parent().unwrap().join(target).exists(),
+                anchor.is_empty() || anchors(&path).contains(&anchor.to_owned()),
                 "{name}: {target}"
             );
         }
     }
+}
+
+/// As GitHub makes them of headings.
+fn anchors(page: &PathBuf) -> Vec<String> {
+    let text = std::fs::read_to_string(page).unwrap().to_lowercase();
+    let headings = text.lines().filter(|line| line.starts_with('#'));
+    headings
+        .map(|line| {
+            let words = line.trim_start_matches(['#', ' ']).replace(' ', "-");
+            words.replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "")
+        })
+        .collect()
 }
 
 #[test]

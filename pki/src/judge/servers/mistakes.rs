@@ -256,11 +256,27 @@ impl Servers<'_> {
 
     pub(super) fn check_access(&mut self, judge: &mut Judge) {
         for index in 0..self.all.len() {
-            if let Some(finding) = unreadable(&self.name(index), self.server(index)) {
-                self.blame(judge, finding, &[(index, "")]);
+            let server = self.server(index);
+            if let Some(finding) = unreadable(&self.name(index), server) {
+                let flags = barred_but_reloaded(server).unwrap_or(vec![""]);
+                let flags = Vec::from_iter(flags.into_iter().map(|flag| (index, flag)));
+                self.blame(judge, finding, &flags);
             }
         }
     }
+}
+
+/// The flags whose files a running server cannot read, if it reads each at every handshake.
+/// Then only their ports fail, and they recover without a restart.
+fn barred_but_reloaded(server: &Server) -> Option<Vec<&'static str>> {
+    server.process.as_ref()?;
+    let barred = server.settings.iter().filter(|own| own.barrier.is_some());
+    barred
+        .map(|own| {
+            let (flag, rule) = server.program.settings.get_key_value(&*own.flag)?;
+            rule.reloads.then_some(flag.as_str())
+        })
+        .collect()
 }
 
 /// One finding for all the files that a server's user cannot read.
@@ -296,11 +312,11 @@ pub(crate) fn unreadable(name: &str, server: &Server) -> Option<Finding> {
             (false, true) => format!("chmod u+r {path}"),
         });
     }
-    let fix = format!(
-        "run `{}`; then {}",
-        join(commands, " && "),
-        server.restart(false)
-    );
+    let then = match barred_but_reloaded(server) {
+        Some(_) => "no restart is needed".into(),
+        None => format!("then {}", server.restart(false)),
+    };
+    let fix = format!("run `{}`; {then}", join(commands, " && "));
     Some(
         finding
             .about(&files)

@@ -18,6 +18,9 @@ pub(super) enum Life {
     Rke2,
 }
 
+const OVER_SSH: &str =
+    "With SSH to the nodes, `certspan apply --create-ca` also installs a new cluster's files.\n";
+
 impl Draft {
     /// The remarks about roles, which must be seen even by someone who does not read the file.
     pub fn cautions(&self) -> impl Iterator<Item = String> {
@@ -41,11 +44,13 @@ impl Draft {
             Life::Unknown => format!(
                 "Next: read it, then run one of these\n  \
                  certspan issue --create-ca{flag}    # only for a new cluster\n  \
-                 {adopt}    # for a running cluster, {how}\n"
+                 {adopt}    # for a running cluster, {how}\n\
+                 {OVER_SSH}"
             ),
             Life::Running => format!(
                 "Next: read it. This cluster is running, so adopt the CAs that it has\n  \
-                 {adopt}    # {how}\n"
+                 {adopt}    # {how}\n\
+                 Or leave this file, and let `certspan adopt --ssh HOST` write it and the store.\n"
             ),
             Life::Operated => format!(
                 "Next: read it. This cluster is running, and its operator issues its certificates, \

@@ -287,6 +287,17 @@ impl<'w> Writer<'w> {
         {
             return Ok(known);
         }
+        let shares_list = |own: &&Bundle| lists.is_some() && own.lists == lists;
+        if let Some(other) = self.bundles.iter().find(shares_list) {
+            let cause = format!(
+                "--{crl} names the same file as --client-crl-file, though one port trusts {} and the other {}",
+                paths[0], other.paths[0]
+            );
+            return Err(Error::argument(
+                cause,
+                "give each port a CRL file of its own, from the CA that it trusts; `certspan doctor` shows a wrong one",
+            ));
+        }
         let with_root = held.iter().any(|ca| {
             !chain[0].is_signed_by(ca)
                 && chain[1..]

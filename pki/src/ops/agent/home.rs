@@ -82,7 +82,7 @@ impl<'v> Home<'v> {
         });
         let mut seen = Vec::new();
         let is_new = |(spec, files): &(&LeafSpec, &Inventory)| {
-            let chain = chain(&spec.packaging, files);
+            let chain = spec.packaging.chain(files);
             let is_new = !seen.contains(&chain);
             seen.push(chain);
             is_new
@@ -131,16 +131,8 @@ impl<'v> Home<'v> {
     }
 }
 
-pub(super) fn chain(packaging: &Packaging<String>, files: &Inventory) -> Vec<Certificate> {
-    let file = files
-        .file(packaging.certificate_path())
-        .map(|file| packaging.certificates_in(file));
-    file.map(|file| read_certificates(file.bytes()).certificates)
-        .unwrap_or_default()
-}
-
 pub(super) fn credential(packaging: &Packaging<String>, files: &Inventory) -> Option<Credential> {
-    let (chain, key) = (chain(packaging, files), packaging.private_key(files)?);
+    let (chain, key) = (packaging.chain(files), packaging.private_key(files)?);
     (chain.first()?.public_key() == key.public_key())
         .then(|| Credential::new(packaging.key_path(), &chain, &key).ok())?
 }

@@ -3,7 +3,7 @@
 
 use super::Trouble;
 use super::daemons::KUBELET;
-use super::home::{Home, certificates_at, chain, credential};
+use super::home::{Home, certificates_at, credential};
 use super::requests::{AskApi, KubeletOffer};
 use super::wanted::{Survey, Wanted};
 use crate::base::name::Host;
@@ -299,7 +299,8 @@ impl Home<'_> {
             return false;
         };
         let is_valid = |spec: &&crate::model::blueprint::LeafSpec| {
-            chain(&spec.packaging, &installed)
+            spec.packaging
+                .chain(&installed)
                 .first()
                 .is_some_and(|leaf| leaf.not_after() > now)
         };

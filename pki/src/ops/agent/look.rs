@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::Trouble;
 use super::daemons::{API_SERVER, ETCD};
-use super::home::{Home, chain};
+use super::home::Home;
 use super::requests::{Daemon, Sight};
 use super::wanted::Survey;
 use crate::base::timestamp::Timestamp;
@@ -33,7 +33,7 @@ impl Home<'_> {
             folder
                 .leaves
                 .iter()
-                .flat_map(|leaf| chain(&leaf.packaging, &installed).into_iter().next()),
+                .flat_map(|leaf| leaf.packaging.chain(&installed).into_iter().next()),
         );
         let differing = survey
             .files
