@@ -1,9 +1,8 @@
 //! Where a leaf's certificates and key are, in a pair of files or inside a kubeconfig.
 
-use crate::model::inventory::{File, Inventory};
+use crate::model::inventory::File;
 use crate::model::kubeconfig::{Credential, Kubeconfig};
 use crate::model::profile::Packaging;
-use crate::x509::{Certificate, read_certificates};
 
 impl Packaging<String> {
     /// The chain in the file at [`Self::certificate_path`].
@@ -46,17 +45,23 @@ impl Packaging<String> {
     }
 
     /// The chain that a reader of these files takes.
-    pub(crate) fn chain(&self, inventory: &Inventory) -> Vec<Certificate> {
+    #[cfg(feature = "net")]
+    pub(crate) fn chain(
+        &self,
+        inventory: &crate::model::inventory::Inventory,
+    ) -> Vec<crate::x509::Certificate> {
         let file = inventory.file(self.certificate_path());
-        file.map(|file| read_certificates(self.certificates_in(file).bytes()).certificates)
-            .unwrap_or_default()
+        file.map(|file| {
+            crate::x509::read_certificates(self.certificates_in(file).bytes()).certificates
+        })
+        .unwrap_or_default()
     }
 
     /// The key that a reader of these files takes.
     #[cfg(feature = "net")]
     pub(crate) fn private_key(
         &self,
-        inventory: &Inventory,
+        inventory: &crate::model::inventory::Inventory,
     ) -> Option<crate::x509::crypto::PrivateKey> {
         let inside = self.key_in(inventory.file(self.key_path())?);
         let file = inside.or_else(|| inventory.file(&self.own_key_path()).cloned())?;

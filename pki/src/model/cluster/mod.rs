@@ -111,6 +111,10 @@ pub(crate) struct Description {
     pub(crate) kubernetes: Kubernetes,
     /// What the nodes are configured with.
     pub(crate) proxy: ProxyVariables,
+    #[cfg_attr(
+        not(feature = "net"),
+        expect(dead_code, reason = "only `apply` reads it")
+    )]
     pub(crate) deploy: Deploy,
     /// By certificate rule: the rendered `service-sans`.
     pub(crate) service_sans: Vec<Vec<Host>>,

@@ -20,10 +20,11 @@ use zeroize::Zeroizing;
 
 use crate::base::error::Error;
 use crate::base::timestamp::Timestamp;
+use crate::io::host;
 use crate::io::install::Target;
 use crate::io::probe::dial_all;
 use crate::io::remote::{HELLO, Request, SILENCE, read_line};
-use crate::io::{host, servers};
+use crate::io::servers;
 use crate::ops::doctor::{Examine, Snapshot};
 use crate::ops::kubernetes::{self, Direct};
 use requests::*;
