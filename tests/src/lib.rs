@@ -36,7 +36,8 @@ pub use machines::{BalancedCluster, CfsslCluster, KubeadmCluster, MACHINES, Mach
 pub use process::{Outcome, Process};
 pub use report::{Finding, Report, assert_explains_to};
 pub use tools::{
-    NAMESPACES, OPERATOR, available, certspan_binary, go_program, operator_binary, repository, tool,
+    NAMESPACES, OPERATOR, available, certspan_binary, current_python, go_program, how_many,
+    operator_binary, repository, tool,
 };
 pub use vault::Vault;
 pub use wait::{PATIENCE, eventually};

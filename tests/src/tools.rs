@@ -91,6 +91,16 @@ pub(crate) fn cache() -> PathBuf {
         .join("certspan")
 }
 
+/// The Python that `tests/run` installs: 3.13 or later, with a current httpx.
+pub fn current_python() -> String {
+    cache().join("python/bin/python3").display().to_string()
+}
+
+/// How many cases to try. `tests/slow` asks for more, through `variable`.
+pub fn how_many(variable: &str, usual: u64) -> u64 {
+    env::var(variable).map_or(usual, |count| count.parse().expect(variable))
+}
+
 /// The root of this checkout.
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()

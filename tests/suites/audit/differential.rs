@@ -85,7 +85,7 @@ fn the_exit_status_is_gos_verdict() {
 
 /// `CERTSPAN_CHAINS` makes a longer run.
 pub fn chain_count(usual: u64) -> u64 {
-    std::env::var("CERTSPAN_CHAINS").map_or(usual, |count| count.parse().unwrap())
+    certspan_tests::how_many("CERTSPAN_CHAINS", usual)
 }
 
 /// Go's error for each case; empty if it accepts.

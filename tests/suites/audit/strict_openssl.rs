@@ -1,9 +1,6 @@
 //! What we say of Python 3.13, against its own handshake.
 
-use std::env;
-use std::path::{Path, PathBuf};
-
-use certspan_tests::{Command, require};
+use certspan_tests::{Command, current_python, require};
 
 use super::bench::{Bench, cp1};
 use super::forge::der::{flag, sequence, tagged};
@@ -28,15 +25,8 @@ else:
     assert client.getpeercert()
 "#;
 
-fn python() -> String {
-    let home = || Path::new(&env::var_os("HOME").unwrap_or_default()).join(".cache");
-    let cache = env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty());
-    let cache = cache.map_or_else(home, PathBuf::from);
-    format!("{}/certspan/python/bin/python3", cache.display())
-}
-
 fn refusal(bench: &Bench) -> String {
-    let python = Command::new(python()).args(["-c", HANDSHAKE]);
+    let python = Command::new(current_python()).args(["-c", HANDSHAKE]);
     python.dir(bench.dir()).run().success().stdout
 }
 
@@ -47,7 +37,7 @@ fn without_issuer_key(mut draft: Draft) -> Draft {
 
 #[test]
 fn we_warn_exactly_where_python_refuses() {
-    require!(&python());
+    require!(&current_python());
     let ca = || Draft::ca("root");
     let not_critical = |draft: Draft| draft.with(BASIC_CONSTRAINTS, false, sequence([flag(true)]));
     let nameless = |mut draft: Draft| {
@@ -146,8 +136,8 @@ fn one_omission_is_one_finding_and_clients_are_spared() {
 }
 
 #[test]
-fn the_ca_signed_again_as_advised_satisfies_python() {
-    require!(&python(), "openssl");
+fn the_ca_signed_again_as_advised_satisfies_current_python() {
+    require!(&current_python(), "openssl");
     let bench = Bench::empty();
     let ca = Draft::ca("root").without(KEY_USAGE);
     bench.pair("ca", &ca, &ca);

@@ -170,15 +170,6 @@ impl Writer for Case {
         assert!(snapshot(&self.job.scratch.path("certs")) == self.before);
     }
 
-    /// Decrypting is slow in a debug build.
-    fn kills(&self) -> usize {
-        if self.job.scratch.path(IDENTITY.1).exists() {
-            50
-        } else {
-            200
-        }
-    }
-
     fn race(&self) {
         let job = &self.job;
         let holder = fs::File::open(job.scratch.path("certs")).unwrap();
@@ -227,7 +218,7 @@ fn rekey_in_an_encrypted_store() {
 }
 
 #[test]
-#[ignore = "too slow for CI"]
+#[ignore = "slow"]
 fn encrypt_a_plain_store() {
     require!("age-keygen");
     in_every_way(&Case::new("encrypt"));

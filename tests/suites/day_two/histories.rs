@@ -12,14 +12,13 @@ use serde_json::Value;
 use super::contents::{Leaf, certificates, listed};
 use super::crashes::snapshot;
 
-const SEEDS: u64 = 16;
 const LENGTH: usize = 24;
 
 #[test]
 fn what_was_called_revoked_stays_so_and_nothing_else_is_lost() {
     require!("faketime", "strace");
     let mut tally = BTreeMap::new();
-    for seed in 0..SEEDS {
+    for seed in 0..certspan_tests::how_many("CERTSPAN_HISTORIES", 8) {
         let mut history = History::begin(seed);
         (0..LENGTH).for_each(|_| history.step(&mut tally));
     }

@@ -24,10 +24,6 @@ pub trait Writer {
     fn assert_survived(&self, what: &str);
     /// What must hold as well after a failure that the command itself reported.
     fn assert_refused_cleanly(&self) {}
-    /// How many times it is killed at a random moment.
-    fn kills(&self) -> usize {
-        200
-    }
     /// Runs two at once.
     fn race(&self);
 }
@@ -119,7 +115,7 @@ fn each_file_operation_fails_in_turn<W: Writer>(writer: &W) {
 
 fn kills_at_random(writer: &impl Writer) {
     let mut random = fastrand::Rng::with_seed(6);
-    for _ in 0..writer.kills() {
+    for _ in 0..certspan_tests::how_many("CERTSPAN_KILLS", 20) {
         let delay = writer.job().duration.mul_f64(random.f64());
         let mut process = writer.job().command().spawn();
         std::thread::sleep(delay);

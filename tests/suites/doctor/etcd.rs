@@ -212,6 +212,18 @@ fn allowed_names_versions_and_ciphers() {
             "tls-mismatch",
         ),
     );
+
+    let hardened = ("cipher-suites", "TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384");
+    for (settings, symptom) in [
+        (&[hardened][..], "missing an HTTP/2-required"),
+        (
+            &[hardened, ("tls-min-version", "TLS1.3")],
+            "only TLS1.3 is enabled",
+        ),
+    ] {
+        cluster.configure(1, settings);
+        mend(&cluster, 1, &broken(&cluster, 1, symptom, "setting-wrong"));
+    }
 }
 
 #[test]

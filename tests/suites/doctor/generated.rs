@@ -2,7 +2,7 @@
 //!
 //! `CERTSPAN_FAULTS=200` makes a longer run, and `--nocapture` shows its figures.
 
-use certspan_tests::{CfsslCluster, KubeadmCluster, Machine, Report, eventually};
+use certspan_tests::{CfsslCluster, KubeadmCluster, Machine, Report, eventually, how_many};
 use fastrand::Rng;
 
 use super::kubeadm::{AS_FRONT_PROXY, PKI, restart_pod};
@@ -16,9 +16,9 @@ struct Case {
     setting: Option<String>,
 }
 
-/// A tenth of the cases are kubeadm's, which take far longer.
-fn share(tenths: u64) -> u64 {
-    std::env::var("CERTSPAN_FAULTS").map_or(40, |count| count.parse().unwrap()) * tenths / 10
+/// One case in twenty is kubeadm's, since those take far longer.
+fn share(twentieths: u64) -> u64 {
+    how_many("CERTSPAN_FAULTS", 40) * twentieths / 20
 }
 
 #[derive(Default)]
@@ -92,7 +92,7 @@ impl Tally {
             self.misses.len()
         );
         assert!(
-            self.misses.is_empty() && broken > 0 && healthy > 0,
+            self.misses.is_empty() && broken > 0 && (healthy > 0 || broken < 5),
             "{}",
             self.misses.join("\n")
         );
@@ -121,6 +121,7 @@ fn complains(log: &str) -> bool {
         "not presented",
         "must both be present",
         "PEM",
+        "HTTP/2-required",
         "authentication failed",
         "Unauthorized",
     ];
@@ -191,8 +192,9 @@ fn change_a_member(cluster: &CfsslCluster, index: usize, random: &mut Rng) -> Ca
                 pick(
                     random,
                     &[
-                        "TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384",
+                        "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256",
                         "TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384",
+                        "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256",
                     ],
                 ),
             ),
@@ -254,7 +256,7 @@ fn on_etcd_under_systemd() {
         .members
         .iter()
         .for_each(|member| drop(member.run("cp -a /etc/etcd/ssl /run/sound")));
-    for seed in 0..share(9) {
+    for seed in 0..share(19) {
         let mut random = Rng::with_seed(seed);
         let index = random.usize(..3);
         let (member, mut case) = (

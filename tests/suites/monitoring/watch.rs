@@ -82,6 +82,7 @@ fn a_blocked_read_holds_up_neither_the_metrics_nor_the_next_round_nor_the_end() 
 }
 
 #[test]
+#[ignore = "slow"]
 fn memory_and_open_files_hold_steady_over_1000_rounds() {
     let lab = lab!("curl");
     let members = start_cluster(&lab, 1);

@@ -1,10 +1,10 @@
 //! Red Hat 1459505 and its kin: a cluster's own traffic goes to the proxy.
 
 use std::collections::BTreeSet;
-use std::env;
-use std::path::{Path, PathBuf};
 
-use certspan_tests::{Command, Etcd, Process, Scratch, copy_folder, go_program, lab, require};
+use certspan_tests::{
+    Command, Etcd, Process, Scratch, copy_folder, current_python, go_program, lab, require,
+};
 
 use super::site::{Site, corrected, node};
 
@@ -200,14 +200,6 @@ fn a_cidr_does_not_cover_a_name_and_near_misses_are_pointed_out() {
         .says("\".lab.tset\" just misses")
         .says("\"10.2.*\" matches nothing");
     audit(finding.json["evidence"]["corrected"].as_str().unwrap()).assert_clean();
-}
-
-/// The Python that `tests/run` installs, with an httpx of 0.24 or later.
-fn current_python() -> String {
-    let home = || Path::new(&env::var_os("HOME").unwrap_or_default()).join(".cache");
-    let cache = env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty());
-    let cache = cache.map_or_else(home, PathBuf::from);
-    format!("{}/certspan/python/bin/python3", cache.display())
 }
 
 #[test]

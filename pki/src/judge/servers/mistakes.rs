@@ -156,7 +156,7 @@ impl Servers<'_> {
                     Some(format!("expected 1 certificate, found {count}")),
                 )
             } else {
-                return None;
+                server.refuses_suites(setting, rule.suites.as_ref()?)?
             };
         let mut finding = Finding::error(
             Code::SettingWrong,

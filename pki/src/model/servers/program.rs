@@ -67,6 +67,8 @@ pub(crate) struct Rule {
     /// The first release of each line that has it.
     pub(crate) since: Vec<String>,
     pub(crate) excludes: Option<String>,
+    /// It lists the cipher suites.
+    pub(crate) suites: Option<SuitesRule>,
     /// It may be given several times, and all count.
     pub(crate) repeats: bool,
     /// The file is read again without a restart.
@@ -190,6 +192,20 @@ impl Service {
             _ => Protocol::Kubernetes,
         }
     }
+}
+
+/// When a list of cipher suites keeps a server from starting.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct SuitesRule {
+    /// The flag for the lowest version of TLS.
+    pub(crate) min: String,
+    /// Otherwise the list is ignored there.
+    pub(crate) is_refused_with_tls13: bool,
+    /// It serves HTTP/2 if the first of these that is set has an https URL. With none, always.
+    pub(crate) urls: Vec<String>,
+    /// The switch that turns HTTP/2 off.
+    pub(crate) unless: String,
 }
 
 #[derive(Default, Deserialize)]
