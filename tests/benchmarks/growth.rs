@@ -147,7 +147,7 @@ fn stores(dir: &Scratch) {
             "{} ca rotate -f {size}.toml -d {size}",
             certspan_binary().display()
         );
-        Entrant::script("certspan", 1, &format!("{rotate}; {rotate} --back"))
+        Entrant::script("certspan", 1, &format!("{rotate}; {rotate} --back --force"))
     });
 }
 

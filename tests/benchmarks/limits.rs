@@ -120,25 +120,28 @@ fn other_files(dir: &Scratch) {
 fn settings_and_logs(dir: &Scratch) {
     let start = "#!/bin/sh\netcd --cert-file=/a.crt\n";
     let doubling = "A=a\n".to_owned() + &"A=$A$A\n".repeat(64) + "etcd --cert-file=$A\n";
-    for (what, text, says) in [
+    for (what, text, exit, says) in [
         (
             "a script over 1 MiB",
             start.to_owned() + &"#".repeat(1 << 20),
+            2,
             "1 MiB",
         ),
         (
             "a script that reads itself twice",
-            "#!/bin/sh\n. ./start.sh\n. ./start.sh\n# etcd\n".to_owned(),
-            "start.sh",
+            "#!/bin/sh\n. ./start.sh\n. ./start.sh\netcd --cert-file=/a.crt\n".to_owned(),
+            2,
+            "the script reads it",
         ),
         (
             "a variable that doubles 64 times",
             format!("#!/bin/sh\n{doubling}"),
-            "start.sh",
+            1,
+            "known only when it starts",
         ),
     ] {
         dir.write("start.sh", text);
-        capped(dir, what, "audit start.sh", 2, says);
+        capped(dir, what, "audit start.sh", exit, says);
     }
     dir.write("line.log", "a".repeat(64 << 20));
     capped(

@@ -103,6 +103,7 @@ fn run(
                     let text = format!("set -a;{text}");
                     let before = shell.variables.len();
                     let (sourced, _) = run(&shell, &Place::new(&file, 1), &text, texts, depth + 1);
+                    shell.unread = sourced.unread;
                     for variable in sourced.variables.into_iter().skip(before) {
                         known.set(&variable.name, &variable.value);
                         let is_exported =

@@ -85,6 +85,13 @@ fn what_only_mentions_a_server_starts_none() {
 
 /// systemd's own parser gives these, through its `environment-d-generator`.
 #[test]
+fn a_flag_is_not_called_missing_while_a_sourced_file_is_unread() {
+    let started = |sourced| started_by(". /a\netcd --cert-file=/c", &[("/a", sourced)]);
+    assert!(started("A=1")[0].lacks("key-file"));
+    assert!(!started(". /absent")[0].lacks("key-file"));
+}
+
+#[test]
 fn an_environment_file_is_no_shell_script() {
     for (line, value) in [
         ("A=a b  ", "a b"),
