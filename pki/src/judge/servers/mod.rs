@@ -3,6 +3,8 @@
 //! First each setting that names the wrong file is reported, and put right in our copy. The topology
 //! of that copy then goes to the same checks as any other, so that one cause is one finding.
 
+mod access;
+mod advice;
 mod allowed_names;
 mod correction;
 #[cfg(feature = "net")]
@@ -22,11 +24,11 @@ mod urls;
 use std::collections::HashMap;
 
 #[cfg(feature = "net")]
+pub(crate) use access::unreadable;
+#[cfg(feature = "net")]
 pub(crate) use expectation::{Expectation, for_joining};
 #[cfg(feature = "net")]
 pub(crate) use links::Forecast;
-#[cfg(feature = "net")]
-pub(crate) use mistakes::unreadable;
 
 use super::files::Review;
 use super::{CauseId, ClusterFiles, Judge};

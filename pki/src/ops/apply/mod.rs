@@ -6,6 +6,7 @@ mod fleet;
 mod issuing;
 mod members;
 mod plan;
+mod receipt;
 mod refusals;
 mod rotation;
 mod run;
