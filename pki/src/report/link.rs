@@ -9,6 +9,9 @@ use super::Report;
 use crate::base::groups::Groups;
 use crate::base::name::Host;
 
+/// Where a member calls, if its peers are not known.
+pub(crate) const ITS_PEERS: &str = "its peers";
+
 /// One directed connection that must work.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]

@@ -18,7 +18,7 @@ pub struct Membership {
     pub voters: usize,
     /// The voters that answered.
     pub up: usize,
-    /// The voters that were not dialled, or would not talk to us.
+    /// The voters that were not dialled, would not talk to us, or are refused by their peers.
     pub unknown: usize,
     /// How many more voters may fail; none unless a quorum is known to be up.
     pub margin: Option<usize>,

@@ -5,7 +5,9 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 
-use super::{Basis, Code, Finding, Link, Policy, Report, Severity, Skipped, Verdict};
+use super::{
+    Basis, Code, Finding, ITS_PEERS, Link, Policy, Report, Severity, Skipped, StepKind, Verdict,
+};
 use crate::base::error::Error;
 use crate::base::groups::distinct;
 use crate::base::text::{is_utf32, list, utf16};
@@ -55,7 +57,15 @@ impl Report {
         }
         let (mut reports, mut rivals) = (Vec::new(), Rivals::default());
         for mut report in first.into_iter().chain(given) {
-            for link in std::mem::take(&mut report.links) {
+            let host = report.node.clone().filter(|_| report.command == "doctor");
+            for mut link in std::mem::take(&mut report.links) {
+                // Every host's `doctor` has the same names for its own servers.
+                if let Some(host) = &host {
+                    link.from = format!("{host}/{}", link.from);
+                    if !link.to.contains(':') && link.to != ITS_PEERS {
+                        link.to = format!("{host}/{}", link.to);
+                    }
+                }
                 rivals.add(link, reports.len());
             }
             reports.push(report);
@@ -81,6 +91,24 @@ impl Report {
             .iter()
             .filter_map(|report| report.membership.clone());
         merged.membership = membership.max_by_key(|membership| membership.up);
+
+        let steps = reports.iter().flat_map(|report| &report.steps);
+        for caution in steps.filter(|step| step.kind == StepKind::Caution) {
+            if !merged.steps.iter().any(|known| known.text == caution.text) {
+                merged.steps.push(caution.clone());
+            }
+        }
+        if reports
+            .iter()
+            .filter(|report| report.command == "doctor")
+            .count()
+            > 1
+        {
+            merged.skipped.push(Skipped {
+                what: "which host is the odd one out".into(),
+                why: "each was judged alone; `certspan doctor --ssh` judges them together".into(),
+            });
+        }
 
         let (mut places, mut alike, mut seen) = (Vec::new(), Alike::new(), HashSet::new());
         for report in &reports {

@@ -29,6 +29,7 @@ pub(crate) use certificate::Signers;
 pub use code::Code;
 pub(crate) use finding::Fix;
 pub use finding::{Finding, Severity};
+pub(crate) use link::ITS_PEERS;
 pub use link::{Basis, Link, Verdict};
 pub use membership::{Member, Membership};
 pub use policy::Policy;

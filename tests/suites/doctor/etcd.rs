@@ -397,3 +397,31 @@ fn a_member_that_lets_a_revoked_client_in() {
         .finding("setting-wrong"))
     .says("e2/etcd has no client-crl-file, so it accepts certificates that e1/etcd refuses");
 }
+
+#[test]
+fn members_on_one_host_call_each_other() {
+    let Some(cluster) = cfssl() else { return };
+    let host = cluster.site.machine("one", 40);
+    host.run(
+        r#"cd /run; certspan init --node m1=127.0.1.11 --node m2=127.0.1.12 --node m3=127.0.1.13
+           sed -i '/extra-sans/d; s/^addresses = .*/&\nextra-sans = ["127.0.0.1"]/' cluster.toml
+           certspan issue --create-ca
+           for n in 1 2 3; do
+               settings=$(sed "/^#/d; s|/etc/etcd/pki|/run/certs/nodes/m$n|" certs/nodes/m$n/etcd.env)
+               setsid env $settings ETCD_LISTEN_CLIENT_URLS=https://127.0.1.1$n:2379 etcd >m$n.log 2>&1 </dev/null &
+               echo $! > m$n.pid
+           done"#,
+    );
+    let peers = |report: &Report, verdict: &str| {
+        let links = report.list("links").iter();
+        links
+            .filter(|link| link["service"] == "etcd-peer" && link["verdict"] == verdict)
+            .count()
+    };
+    let report = settled(&host, None);
+    assert_eq!(peers(&report, "accepted"), 6, "{report}");
+
+    host.run("kill -KILL $(cat /run/m2.pid)");
+    let report = settled(&host, Some("unreachable"));
+    assert_eq!(peers(&report, "unreachable"), 2, "{report}");
+}

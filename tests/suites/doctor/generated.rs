@@ -452,6 +452,12 @@ fn probe(cluster: &KubeadmCluster) -> certspan_tests::Outcome {
 fn on_kubeadms_cluster() {
     let Some(cluster) = kubeadm() else { return };
     let (cp1, mut tally) = (&cluster.cp1, Tally::default());
+    // A leader exits when the API is away, and its back-off grows with each case.
+    cp1.run("sed -i s/--leader-elect=true/--leader-elect=false/ /etc/kubernetes/manifests/*.yaml");
+    for server in ["kube-controller-manager", "kube-scheduler"] {
+        restart(&cluster, server);
+    }
+    eventually("the cluster is healthy", || probe(&cluster).ok());
     let folders = "etc/kubernetes etc/systemd/system/kubelet.service.d var/lib/kubelet/config.yaml";
     cp1.run(&format!("tar -C / -cf /run/sound.tar {folders}"));
     for seed in 0..share(1) {

@@ -110,6 +110,25 @@ fn the_odd_one_out_is_named() {
         .finding("ca-key-differs")
         .says("the odd one out: e2");
 
+    // A healthy member has a vote too, and one that is cut off is none of the margin.
+    let alone = settled(&cluster.members[0], Some("ca-key-differs"));
+    alone.outcome.clone().never_says("no majority");
+    assert_eq!(report.json["membership"]["margin"], 0, "{report}");
+    cluster.site.lab.write("e1.json", &alone.outcome.stdout);
+    cluster
+        .site
+        .lab
+        .write("e2.json", e2.certspan("doctor").outcome.stdout);
+    (cluster
+        .site
+        .desk
+        .certspan(["report", "e1.json", "e2.json"])
+        .run()
+        .exits(1))
+    .says("e1/etcd")
+    .says("e2/etcd")
+    .says("The quorum needs each of e1, e3");
+
     e2.run("cp cfssl/peer-ca.pem /etc/etcd/ssl");
     cluster.issue(
         e2,

@@ -3,7 +3,7 @@
 use super::plan::Plan;
 use crate::base::groups::{Groups, distinct};
 use crate::base::name::Host;
-use crate::base::text::{join, list, shell_word};
+use crate::base::text::{join, list};
 use crate::model::files::paths;
 use crate::model::profile::SanSource;
 use crate::model::servers::Program;
@@ -14,10 +14,7 @@ const KUBELET: &str = "kubelet";
 
 /// One step for each set of nodes that have the same to restart. `changes` are read only at start.
 pub(super) fn restarts<'c>(plan: &Plan, changes: impl Iterator<Item = &'c Action>) -> Vec<Step> {
-    let (cluster, dir) = (
-        plan.inputs.blueprint.cluster,
-        plan.inputs.blueprint.cluster.install_dir(),
-    );
+    let cluster = plan.inputs.blueprint.cluster;
     let by_node =
         Groups::from_iter(changes.filter_map(|change| {
             Some((change.node.as_deref()?, change.path.splitn(3, '/').nth(2)?))
@@ -59,12 +56,7 @@ pub(super) fn restarts<'c>(plan: &Plan, changes: impl Iterator<Item = &'c Action
         ((programs, files), name.to_owned())
     });
     let step = |((programs, files), nodes): ((Vec<&str>, Vec<&str>), Vec<String>)| {
-        let pods = Vec::from_iter(
-            programs
-                .iter()
-                .filter(|name| **name != KUBELET)
-                .map(|name| format!("{name}.yaml")),
-        );
+        let pods = join(programs.iter().filter(|name| **name != KUBELET), "|");
         let mut commands = Vec::new();
         // A kubelet prefers the certificate that it has kept to the one in its kubeconfig.
         commands.extend(
@@ -72,22 +64,7 @@ pub(super) fn restarts<'c>(plan: &Plan, changes: impl Iterator<Item = &'c Action
                 .contains(&"kubelet.conf")
                 .then(|| "rm -f /var/lib/kubelet/pki/kubelet-client-*".to_owned()),
         );
-        commands.extend(
-            programs
-                .contains(&KUBELET)
-                .then(|| "systemctl restart kubelet".to_owned()),
-        );
-        // The kubelet looks at its manifests every 20 seconds. A dropped session must not leave them away.
-        commands.extend((!pods.is_empty()).then(|| {
-            let (manifests, back) = (
-                shell_word(&paths::join(dir, "manifests")),
-                join(pods.iter().map(|pod| format!("../{pod}")), " "),
-            );
-            format!(
-                "(trap '' HUP INT; cd {manifests} && mv {} .. && sleep 25 && mv {back} .)",
-                join(&pods, " ")
-            )
-        }));
+        commands.push(restart_command(&pods));
         Task::RestartPods {
             nodes,
             files: distinct(files.iter().map(|file| paths::file_name(file).to_owned())),
@@ -100,6 +77,19 @@ pub(super) fn restarts<'c>(plan: &Plan, changes: impl Iterator<Item = &'c Action
         .into_iter()
         .map(step)
         .collect()
+}
+
+/// Moving the manifests away would stop a small cluster's API for nearly as long as a Node's lease
+/// lasts. An API server waits a minute for its watches, and a new kubelet has no back-off.
+fn restart_command(pods: &str) -> String {
+    if pods.is_empty() {
+        return "systemctl restart kubelet".into();
+    }
+    let processes = format!("--ns 1 --nslist net -f '^[^ ]*({pods}) '");
+    format!(
+        "(set +e; trap '' HUP INT; systemctl stop kubelet; pkill {processes}; sleep 3; \
+         pkill -KILL {processes}; systemctl start kubelet)"
+    )
 }
 
 /// The API server's new SANs that kubeadm would not think of itself.

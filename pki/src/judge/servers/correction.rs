@@ -62,6 +62,9 @@ impl Correction {
                     format!("in whatever starts {}, write `{corrected}`", place.file)
                 }
                 _ if is_new => format!("in {}, add `{corrected}`", place.file),
+                _ if matches!(setting.syntax, Syntax::Key | Syntax::Value) => {
+                    format!("at {place}, keeping its indentation, write `{corrected}`")
+                }
                 _ => format!("at {place}, write `{corrected}`"),
             },
             restart: server.restart(place.file == server.source),

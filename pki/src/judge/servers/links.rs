@@ -8,7 +8,7 @@ use crate::judge::{CauseId, IdentityId, Judge, TrustId};
 use crate::model::servers::Service;
 use crate::model::servers::program::To;
 use crate::model::topology::{Caller, Endpoint, Listener, PlannedLink, Route, Routes, Terms};
-use crate::report::Link;
+use crate::report::{ITS_PEERS, Link};
 
 /// What the settings and the files say of one call.
 #[cfg_attr(
@@ -64,7 +64,7 @@ impl Servers<'_> {
         used.extend((call.rule.to == To::Kubeconfig).then_some((call.from, "kubeconfig")));
         let name = |listener: Option<&(usize, _)>| match (listener, &call.to[..]) {
             (Some(_), _) if call.rule.service == Service::FrontProxy => "aggregated APIs".into(),
-            (Some(_), _) if call.is_presumed => "its peers".into(),
+            (Some(_), _) if call.is_presumed => ITS_PEERS.into(),
             (Some((index, _)), [_]) => self.name(*index),
             _ => call.url.host.with_port(call.url.port),
         };

@@ -125,7 +125,7 @@ impl<'a> Servers<'a> {
         &self.all[index].1
     }
 
-    fn node(&self, index: usize) -> &'a Node {
+    pub(crate) fn node(&self, index: usize) -> &'a Node {
         &self.nodes[self.all[index].0]
     }
 

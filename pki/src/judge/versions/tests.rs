@@ -149,6 +149,7 @@ fn a_learner_is_updated_only_where_every_voter_can() {
         let survey = Survey {
             answers: vec![answer],
             is_up: [(url("10.1.0.12"), true)].into(),
+            cut_off: Vec::new(),
         };
         let findings = member_drift::check(&survey, Roster::of(&cluster.0));
         assert!(findings[0].fix.contains(command), "{findings:?}");

@@ -193,7 +193,7 @@ impl fmt::Display for Quorum {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} of {} voting members answer", self.up, self.voters)?;
         if self.unknown > 0 {
-            write!(f, " ({} not checked)", self.unknown)?;
+            write!(f, " ({} in doubt)", self.unknown)?;
         }
         write!(f, " and quorum needs {}: ", self.needed())?;
         match self.margin() {

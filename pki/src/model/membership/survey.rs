@@ -10,6 +10,8 @@ pub(crate) struct Survey {
     pub(crate) answers: Vec<Answer>,
     /// For each URL that was dialled, whether it is up. One that refused us is neither.
     pub(crate) is_up: HashMap<Url, bool>,
+    /// Those that answer us, though their peers do not take their calls.
+    pub(crate) cut_off: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -79,13 +81,16 @@ impl Survey {
         (self.answers.iter()).filter(move |answer| answer.view.cluster_id == cluster)
     }
 
-    /// None if it was not dialled, or would not talk to us.
+    /// None if it was not dialled, would not talk to us, or may be cut off.
     pub(crate) fn member_is_up(&self, view: &View, member: &Member) -> Option<bool> {
         let speaks_for = |answer: &&Answer| match answer.view.cluster_id == view.cluster_id {
             true => answer.is_from(member),
             false => answer.is_at(member),
         };
         let answers = self.answers.iter().filter(speaks_for);
+        if (answers.clone()).any(|answer| self.cut_off.contains(&answer.who)) {
+            return None;
+        }
         (answers
             .map(|answer| answer.view.cluster_id == view.cluster_id)
             .max())

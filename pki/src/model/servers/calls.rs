@@ -70,6 +70,10 @@ pub(crate) fn all(servers: &[Placed]) -> Vec<Call> {
             if rule.to == To::Members && server.members.is_none() && server.is_daemon() {
                 urls.extend(fellows(servers, from, of_service()));
             }
+            let is_listed = |(_, own): (usize, &ListenerRule)| {
+                server.advertised(own).iter().any(|url| urls.contains(url))
+            };
+            let knows_itself = server.members.is_some() || own().is_some_and(is_listed);
             let mut has_fellow = false;
             for url in distinct(urls) {
                 let owns = |(index, listener): &(usize, &ListenerRule)| {
@@ -86,6 +90,23 @@ pub(crate) fn all(servers: &[Placed]) -> Vec<Call> {
                 };
                 if to.iter().any(has_port) {
                     to.retain(has_port);
+                }
+                // Members on one host may differ only by address.
+                let advertises = |(index, own): &(usize, &ListenerRule)| {
+                    servers[*index].1.advertised(own).contains(&url)
+                };
+                let binds =
+                    |(index, own): &(usize, &ListenerRule)| servers[*index].1.binds(own, &url);
+                match rule.service <= Service::EtcdClient {
+                    true if to.iter().any(advertises) => to.retain(advertises),
+                    true if to.iter().any(binds) => to.retain(binds),
+                    _ if rule.to == To::Members
+                        && knows_itself
+                        && to.iter().any(|(index, _)| *index == from) =>
+                    {
+                        to.clear()
+                    }
+                    _ => {}
                 }
                 // Any other address of the API is a load balancer's.
                 if to.is_empty() && rule.service == Service::KubeApiserver {

@@ -121,7 +121,7 @@ impl Doctor {
         }
         let answers = Vec::from_iter(all.iter_mut().filter_map(|one| one.api.take()));
         let (mut report, survey) = verdict::reach(judge, all, &answers);
-        record_membership(&mut report, &survey);
+        record_membership(&mut report, survey);
         Ok(report)
     }
 }

@@ -9,7 +9,7 @@ use crate::base::groups::distinct;
 use crate::base::text::{join, list, shell_word};
 use crate::judge::client_cert::{Admission, admission};
 use crate::judge::servers::{Dialled, Forecast, Servers, garbled};
-use crate::judge::{CauseId, Identity, Judge, Origin, check_settings, transport};
+use crate::judge::{CauseId, Identity, Judge, ObservedCa, Origin, check_settings, transport};
 use crate::model::files::{Content, Files};
 use crate::model::membership::{Answer, Survey};
 use crate::model::observation::{Alert, Ending};
@@ -161,6 +161,9 @@ fn judge_links(judge: &mut Judge, servers: &Servers, dials: &[Option<&Dialling>]
     let mut open = open.into_iter().zip(&hosts).peekable();
     while let Some(service) = open.peek().map(|((call, ..), _)| call.rule.service) {
         let (mut calls, seen_before) = (Vec::new(), judge.observed_cas.len());
+        let own_vote = open
+            .peek()
+            .and_then(|((call, forecast, _), _)| vote_of(servers, call, forecast));
         while let Some(((call, forecast, dial), host)) =
             open.next_if(|((call, ..), _)| call.rule.service == service)
         {
@@ -170,10 +173,27 @@ fn judge_links(judge: &mut Judge, servers: &Servers, dials: &[Option<&Dialling>]
         }
         judge_all(judge, &calls);
         // Only etcd's members vote on which CA is the cluster's.
-        if service != Service::EtcdPeer {
-            judge.observed_cas.truncate(seen_before);
+        match service {
+            Service::EtcdPeer => judge.observed_cas.extend(own_vote),
+            _ => judge.observed_cas.truncate(seen_before),
         }
     }
+}
+
+/// A member that runs, and that no other here dials, runs on the CA of its own certificate.
+fn vote_of(servers: &Servers, call: &Call, forecast: &Forecast) -> Option<ObservedCa> {
+    let is_dialled = (servers
+        .calls
+        .iter()
+        .filter(|other| other.rule.service == Service::EtcdPeer))
+    .any(|other| !other.is_presumed && other.to.iter().any(|(index, _)| *index == call.from));
+    let runs_on_its_files = !servers.is_stopped(call.from) && servers.stale(call.from).is_none();
+    (runs_on_its_files && !is_dialled && !call.is_presumed).then(|| ObservedCa {
+        server: servers.node(call.from).name.clone(),
+        is_member: true,
+        ca: None,
+        trusts: forecast.ours,
+    })
 }
 
 /// Records the link if its dial needs no judging of its own, and else gives the forecast back.
@@ -201,8 +221,12 @@ fn settle(
         .fix("add it to that host's DNS or hosts file, or correct the URL");
         (Verdict::Unreachable, Some(judge.state_once(&name, finding)))
     } else if transport::code(seen).is_some() {
-        let why =
-            |index| why_stopped(judge, servers, index).or_else(|| servers.why_down(judge, index));
+        // etcd's client port stalls while the settings that it runs on keep it from its peers.
+        let is_stalled = transport::code(seen) == Some(Code::HandshakeStalled);
+        let why = |index| {
+            (why_stopped(judge, servers, index).or_else(|| servers.why_down(judge, index)))
+                .or_else(|| servers.stale(index).filter(|_| is_stalled))
+        };
         (
             Verdict::Unreachable,
             listeners()

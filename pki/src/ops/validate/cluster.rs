@@ -118,7 +118,7 @@ pub(super) async fn run(
     }
     judge.skip_absent_services(&blueprint);
     let mut report = judge.finish("validate");
-    members::record(&mut report, &survey);
+    members::record(&mut report, survey);
     report.node = session
         .local_host
         .node

@@ -13,7 +13,8 @@ use crate::judge::{Judge, stored_url};
 use crate::model::membership::{Answer, Member, Roster, Survey, View};
 use crate::model::observation::{Ending, Observation};
 use crate::model::profile::Protocol;
-use crate::report::{Membership, Report, Severity, Step};
+use crate::model::servers::Service;
+use crate::report::{Membership, Report, Severity, Step, Verdict};
 use crate::x509::Purpose;
 
 /// Asks the servers that `calls` have shown to be etcd, and holds each to its stored URLs.
@@ -126,8 +127,16 @@ pub(super) async fn find_strays(
 }
 
 /// Adds the membership, and a caution if following a fix could cost the quorum.
-pub(crate) fn record(report: &mut Report, survey: &Survey) {
-    report.membership = Membership::of(survey);
+pub(crate) fn record(report: &mut Report, mut survey: Survey) {
+    let is_cut_off = |who: &&String| {
+        let calls = (report.links.iter())
+            .filter(|link| link.from == **who && link.service == Service::EtcdPeer.name());
+        let has = |verdict| calls.clone().any(|link| link.verdict == verdict);
+        has(Verdict::Refused) && !has(Verdict::Accepted)
+    };
+    let answering = survey.answers.iter().map(|answer| &answer.who);
+    survey.cut_off = answering.filter(is_cut_off).cloned().collect();
+    report.membership = Membership::of(&survey);
     let Some(view) = survey.main_view() else {
         return;
     };

@@ -114,7 +114,7 @@ pub(super) async fn run(options: &Validation, urls: &[Url]) -> Result<Report, Er
     look_up_sources(options, &mut judge, &calls, &survey).await;
     judge_all(&mut judge, &calls);
     let mut report = judge.finish("validate");
-    members::record(&mut report, &survey);
+    members::record(&mut report, survey);
     Ok(report)
 }
 

@@ -57,13 +57,15 @@ impl Run {
                 "certspan audit CERT --cacert CA --host HOST --purpose server|client|peer"
             }
             Self::Compare => {
-                "certspan audit FOLDER...    # the certificate folders of the nodes concerned"
+                "certspan doctor --ssh HOST...    # the nodes concerned; or `audit` copies of their folders"
             }
             Self::Doctor => "certspan doctor    # as root, on the nodes concerned",
             Self::Validate => {
-                "certspan validate https://HOST:PORT --cacert CA --cert CERT --key KEY"
+                "certspan doctor    # on the caller; or `validate https://HOST:PORT --cacert CA --cert CERT --key KEY`"
             }
-            Self::Node => "certspan validate -f CLUSTER-FILE    # on one of the nodes",
+            Self::Node => {
+                "certspan doctor    # on one of the nodes; or `validate`, with a cluster file"
+            }
             Self::Preflight => "certspan preflight -f CLUSTER-FILE    # on that node",
             Self::Webhooks => "certspan doctor --kubeconfig FILE",
         }

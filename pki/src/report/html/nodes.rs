@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use minijinja::{Value, context};
 
 use super::{MOST, timeline};
-use crate::report::{Basis, CertificateSummary, Link, Report, Severity, Verdict};
+use crate::report::{Basis, CertificateSummary, ITS_PEERS, Link, Report, Severity, Verdict};
 
 #[derive(Default)]
 struct Node<'r> {
@@ -50,7 +50,7 @@ pub(super) fn view(report: &Report) -> Value {
             .findings
             .iter()
             .find(|index| is_placed.get(**index) == Some(&false));
-        if let Some((node, index)) = nodes.holder(&link.to).zip(adrift) {
+        if let Some((node, index)) = nodes.holder(callee(link)).zip(adrift) {
             node.finding = Some(node.finding.map_or(*index, |own| own.min(*index)));
         }
     }
@@ -63,6 +63,15 @@ pub(super) fn view(report: &Report) -> Value {
     Value::from_iter(nodes.iter().map(|(name, node)| node.row(name, report)))
 }
 
+/// A member's own port stands in for peers that are not known.
+fn callee(link: &Link) -> &String {
+    if link.to == ITS_PEERS {
+        &link.from
+    } else {
+        &link.to
+    }
+}
+
 struct Nodes<'r>(HashMap<&'r str, Node<'r>>);
 
 impl<'r> Nodes<'r> {
@@ -73,7 +82,7 @@ impl<'r> Nodes<'r> {
             .chain(report.expected.iter().map(String::as_str));
         let mut nodes = Self(names.map(|name| (name, Node::default())).collect());
         for link in &report.links {
-            let [from, to] = [&link.from, &link.to].map(|party| nodes.name_of(party));
+            let [from, to] = [&link.from, callee(link)].map(|party| nodes.name_of(party));
             for name in [from].into_iter().chain((to != from).then_some(to)) {
                 nodes.0.entry(name).or_default().links.push(link);
             }
