@@ -17,7 +17,8 @@ pub fn eventually<T, E: Display>(what: &str, mut attempt: impl FnMut() -> Result
             Err(error) if started.elapsed() > PATIENCE => {
                 panic!("gave up waiting until {what}:\n{error}")
             }
-            Err(_) => pause(started),
+            // An attempt may cost a tenth of a second of processor, which the servers need more.
+            Err(_) => sleep((started.elapsed() / 10).min(Duration::from_secs(1))),
         }
     }
 }
