@@ -164,13 +164,15 @@ impl Writer<'_> {
                 command,
             ));
         } else if has_both(step.to) && !keep_their_own.is_empty() {
-            let bootstrap = self.word("bootstrap-kubelet.conf");
+            // A kubelet uses a certificate inside its kubeconfig until it has replaced it. One that
+            // bootstraps has none meanwhile, and reports itself NotReady. printf keeps the key out of `ps`.
             let command = format!(
-                "(set -e; trap '' HUP INT; umask 077; cd /var/lib/kubelet/pki; cp -L kubelet-client-current.pem old.pem; cp {kubeconfig} old.conf; sed s/kubelet-client-current/old/ {kubeconfig} > {bootstrap}; \
-                 rm {kubeconfig} kubelet-client-*; systemctl restart kubelet; status=0; \
-                 timeout 120 sh -c 'until [ -e kubelet-client-current.pem ]; do sleep 1; done' || {{ status=1; cp old.pem kubelet-client-old.pem; \
-                 ln -sf $PWD/kubelet-client-old.pem kubelet-client-current.pem; cp old.conf {kubeconfig}; systemctl restart kubelet; }}; \
-                 rm old.pem old.conf {bootstrap}; exit $status)"
+                "(set -e; trap '' HUP INT; umask 077; cd /var/lib/kubelet/pki; cp -L kubelet-client-current.pem old.pem; cp {kubeconfig} old.conf; \
+                 printf %s 's#\\(client-[a-z]*\\): .*#\\1-data: ' \"$(base64 -w0 old.pem)#\" | sed -i -f - {kubeconfig}; \
+                 rm kubelet-client-*; systemctl restart kubelet; status=0; \
+                 timeout 120 sh -c 'until [ -e kubelet-client-current.pem ]; do sleep 1; done' || status=1; cp old.conf {kubeconfig}; \
+                 if [ $status = 1 ]; then cp old.pem kubelet-client-old.pem; ln -sf $PWD/kubelet-client-old.pem kubelet-client-current.pem; systemctl restart kubelet; fi; \
+                 rm old.pem old.conf; exit $status)"
             );
             steps.push(self.run(keep_their_own, "have the kubelet ask for a new client certificate; if none comes in two minutes, this puts the old one back and fails. One that is left out goes NotReady when the other CA is dropped", command));
         }
