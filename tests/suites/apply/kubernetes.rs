@@ -265,7 +265,7 @@ fn with_kubelet_certs_it_is_killed_in_each_stage() {
         return;
     };
     let once_a_stage = r#"case "$host $line" in "cp2 restart "*)
-        if mkdir "killed.$(cksum < certs/state.json | cut -d' ' -f1)" 2>/dev/null; then pass; kill -KILL $PPID; sleep 5; exit; fi ;; esac"#;
+        if mkdir "killed.$(cksum < certs/state.json | cut -d' ' -f1)" 2>/dev/null; then pass; kill -KILL $PPID; sleep 1; exit; fi ;; esac"#;
     through_a_rotation(cluster, |cluster| {
         let (last, kills) = until_it_ends(&cluster.site, "ca rotate --apply --yes", once_a_stage);
         last.report().assert_findings(&[], &[]);
