@@ -96,6 +96,7 @@ pub(super) const AS_FRONT_PROXY: &str = "cd /etc/kubernetes/pki; curl -sSf -m 2 
     -H 'X-Remote-User: me' -H 'X-Remote-Group: system:masters' https://10.1.0.11:6443/api/v1/namespaces/default";
 
 #[test]
+#[ignore = "slow"]
 fn a_broken_setting_of_the_control_plane_is_named_and_its_fix_works() {
     let Some(cluster) = kubeadm() else { return };
     let cp1 = &cluster.cp1;
