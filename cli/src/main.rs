@@ -47,6 +47,9 @@ enum Command {
     Preflight(commands::preflight::Args),
     Report(commands::report::Args),
     /// Answer another host's apply, adopt or doctor, on standard input and output
+    #[command(after_help = "\
+Examples:
+  certspan agent    what a program's own transport starts on each host")]
     Agent,
     Completions(commands::completions::Args),
     Man(commands::completions::ManArgs),
