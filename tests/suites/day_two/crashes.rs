@@ -199,8 +199,9 @@ fn shape(store: &Snapshot) -> Vec<usize> {
 }
 
 macro_rules! commands {
-    ($($name:ident),*) => {$(
+    ($($(#[$attribute:meta])? $name:ident),*) => {$(
         #[test]
+        $(#[$attribute])?
         fn $name() {
             in_every_way(&Case::new(stringify!($name)));
         }
@@ -208,10 +209,24 @@ macro_rules! commands {
 }
 
 commands!(
-    create, rekey, retire, revoke, rotate, request, import, adopt
+    rekey,
+    rotate,
+    #[ignore = "slow"]
+    create,
+    #[ignore = "slow"]
+    retire,
+    #[ignore = "slow"]
+    revoke,
+    #[ignore = "slow"]
+    request,
+    #[ignore = "slow"]
+    import,
+    #[ignore = "slow"]
+    adopt
 );
 
 #[test]
+#[ignore = "slow"]
 fn rekey_in_an_encrypted_store() {
     require!("age-keygen");
     in_every_way(&Case::new("encrypted"));

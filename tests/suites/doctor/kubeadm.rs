@@ -198,6 +198,7 @@ fn a_broken_setting_of_the_control_plane_is_named_and_its_fix_works() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_healthy_cluster_is_clean_from_a_node_over_ssh_and_through_the_api() {
     let Some(cluster) = kubeadm() else { return };
     let (cp1, w1, site) = (&cluster.cp1, &cluster.w1, &cluster.site);

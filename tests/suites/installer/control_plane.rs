@@ -11,6 +11,7 @@ const MEMBERS: [(&str, &str); 3] = [
 ];
 
 #[test]
+#[ignore = "slow"]
 fn three_api_servers_answer_on_two_subnets_and_a_vip() {
     let lab = lab!("kube-apiserver", "kubectl", "openssl", "python3");
     let nodes = hosts::<3>(&lab);

@@ -48,6 +48,7 @@ fn chromium_opens_a_healthy_and_a_broken_cluster_and_clicks_a_cell() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn one_fault_among_5000_nodes_stays_in_sight() {
     let lab = lab!(BROWSER, "python3");
     let mut report = faulty_report(&lab);

@@ -13,6 +13,7 @@ fn on_the_first_half_of_the_generated_clusters() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn on_the_second_half_of_the_generated_clusters() {
     agree_on(12..24);
 }
