@@ -83,7 +83,6 @@ fn what_only_mentions_a_server_starts_none() {
     }
 }
 
-/// systemd's own parser gives these, through its `environment-d-generator`.
 #[test]
 fn a_flag_is_not_called_missing_while_a_sourced_file_is_unread() {
     let started = |sourced| started_by(". /a\netcd --cert-file=/c", &[("/a", sourced)]);
@@ -91,6 +90,7 @@ fn a_flag_is_not_called_missing_while_a_sourced_file_is_unread() {
     assert!(!started(". /absent")[0].lacks("key-file"));
 }
 
+/// systemd's own parser gives these, through its `environment-d-generator`.
 #[test]
 fn an_environment_file_is_no_shell_script() {
     for (line, value) in [
