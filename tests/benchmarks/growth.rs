@@ -17,6 +17,7 @@ pub fn try_each() {
     dumps(&dir);
     members(&dir);
     stores(&dir);
+    watch();
     logs(&dir);
     largest_dump(&dir);
 }
@@ -131,6 +132,7 @@ fn stores(dir: &Scratch) {
         "audit --format json",
         "ca status",
         "issue --renew --only n9",
+        "export secrets",
     ] {
         compare(
             dir,
@@ -148,6 +150,24 @@ fn stores(dir: &Scratch) {
             certspan_binary().display()
         );
         Entrant::script("certspan", 1, &format!("{rotate}; {rotate} --back --force"))
+    });
+}
+
+fn watch() {
+    let dir = Scratch::new();
+    dir.write("fleet.toml", fleet::cluster_file(1000));
+    certspan("issue --create-ca -f fleet.toml").run(&dir);
+    let _servers = fleet::serve(Command::new(go_program("peer")).dir(dir.dir()), 1000, 0);
+    let [ca, cert, key] = fleet::CALLER;
+    compare(&dir, "`watch`, to its first metrics", [100, 1000], |size| {
+        let urls = String::from_iter((0..size).map(|n| format!(" https://{}", fleet::kubelet(n))));
+        let script = format!(
+            "{} watch --cacert {ca} --cert {cert} --key {key}{urls} &
+             until curl -sf 127.0.0.1:9793/metrics; do kill -0 $!; sleep 0.05; done
+             kill $!; wait $!",
+            certspan_binary().display()
+        );
+        Entrant::script("certspan", 1, &script).ending(0, &format!("\"accepted\"}} {size}"))
     });
 }
 

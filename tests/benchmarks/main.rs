@@ -13,7 +13,7 @@ use certspan_tests::Lab;
 
 const INSIDE: &str = "CERTSPAN_BENCH_INSIDE";
 
-const GROUPS: [(&str, fn()); 9] = [
+const GROUPS: [(&str, fn()); 10] = [
     ("node", work::one_node),
     ("rsa", work::one_node_rsa),
     ("fleet", work::fleet),
@@ -22,6 +22,7 @@ const GROUPS: [(&str, fn()); 9] = [
     ("apply", hosts::apply),
     ("transit", work::transit),
     ("growth", growth::try_each),
+    ("hosts", hosts::growth),
     ("limits", limits::try_each),
 ];
 
@@ -35,7 +36,7 @@ fn main() {
     if env::var_os(INSIDE).is_none() {
         std::process::exit(run_on_a_lab_host(&wanted));
     }
-    if wanted != ["limits"] && wanted != ["growth"] {
+    if wanted.is_empty() || (wanted.iter()).any(|name| names[..7].contains(&name.as_str())) {
         measure::print_heading();
     }
     for (name, run) in GROUPS {

@@ -5,9 +5,13 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use certspan_tests::{Command, Scratch};
+use certspan_tests::{Command, Scratch, certspan_binary};
+
+/// The variable that names an earlier release's binary, which then takes a turn in each round.
+const EARLIER: &str = "CERTSPAN_EARLIER";
 
 /// One way of doing some work.
+#[derive(Clone)]
 pub struct Entrant {
     pub name: &'static str,
     words: Vec<String>,
@@ -22,6 +26,17 @@ pub struct Entrant {
 pub struct Figures {
     pub time: Duration,
     pub mebibytes: f64,
+    /// The time that the earlier release took.
+    earlier: Option<Duration>,
+}
+
+impl Figures {
+    /// For one of `count` like pieces of the work.
+    pub fn each_of(mut self, count: u32) -> Self {
+        self.time /= count;
+        self.earlier = self.earlier.map(|time| time / count);
+        self
+    }
 }
 
 impl Entrant {
@@ -56,6 +71,13 @@ impl Entrant {
         Self { env, ..self }
     }
 
+    /// The same work by the earlier release, if this is certspan's.
+    fn earlier(&self) -> Option<Self> {
+        let mut entrant = self.clone();
+        entrant.words[0] = std::env::var(EARLIER).ok()?;
+        (Path::new(&self.words[0]) == certspan_binary()).then_some(entrant)
+    }
+
     pub fn run(&self, dir: &Scratch) -> Figures {
         let (memory, log) = (dir.path("memory"), dir.path("log"));
         let timed = Command::new("time").args(["-qf", "%M", "-o"]).arg(&memory);
@@ -79,6 +101,7 @@ impl Entrant {
         Figures {
             time,
             mebibytes: kibibytes / 1024.0,
+            earlier: None,
         }
     }
 }
@@ -91,20 +114,28 @@ pub fn race<const N: usize>(
     entrants: [&Entrant; N],
     mut prepare: impl FnMut(usize),
 ) -> [Figures; N] {
-    let mut runs = entrants.map(|_| Vec::new());
+    let (mut runs, mut earlier) = (entrants.map(|_| Vec::new()), entrants.map(|_| Vec::new()));
     for _ in 0..=rounds {
+        for (index, entrant) in entrants.iter().enumerate() {
+            if let Some(entrant) = entrant.earlier() {
+                prepare(index);
+                earlier[index].push(entrant.run(dir));
+            }
+        }
         for (index, entrant) in entrants.iter().enumerate() {
             prepare(index);
             runs[index].push(entrant.run(dir));
         }
     }
-    runs.map(|mut runs| {
-        runs.remove(0);
-        runs.sort_by_key(|run| run.time);
-        Figures {
-            time: runs[rounds / 2].time,
-            mebibytes: runs.iter().map(|run| run.mebibytes).fold(0.0, f64::max),
-        }
+    let median = |runs: &[Figures]| {
+        let mut times = Vec::from_iter(runs.iter().skip(1).map(|run| run.time));
+        times.sort();
+        times.get(rounds / 2).copied()
+    };
+    std::array::from_fn(|index| Figures {
+        time: median(&runs[index]).unwrap(),
+        mebibytes: (runs[index][1..].iter().map(|run| run.mebibytes)).fold(0.0, f64::max),
+        earlier: median(&earlier[index]),
     })
 }
 
@@ -115,7 +146,11 @@ pub fn print_heading() {
 
 pub fn print_row(work: &str, ours: Figures, beside: &str, theirs: Figures) {
     let ratio = theirs.time.div_duration_f64(ours.time);
-    println!("| {work} | {ours} | {beside} | {theirs} | {ratio:.2} |");
+    let earlier = ours.earlier.map_or(String::new(), |time| {
+        let ratio = theirs.earlier.unwrap_or(theirs.time).div_duration_f64(time);
+        format!(" (earlier: {ratio:.2}, in {time:.2?})")
+    });
+    println!("| {work} | {ours} | {beside} | {theirs} | {ratio:.2}{earlier} |");
 }
 
 impl std::fmt::Display for Figures {

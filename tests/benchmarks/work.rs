@@ -17,9 +17,8 @@ pub fn one_node() {
 }
 
 pub fn one_node_rsa() {
-    let (mut ours, mut theirs, keys) = beside_kubeadm("rsa-2048", 15);
-    ours.time /= keys[0];
-    theirs.time /= keys[1];
+    let (ours, theirs, keys) = beside_kubeadm("rsa-2048", 15);
+    let (ours, theirs) = (ours.each_of(keys[0]), theirs.each_of(keys[1]));
     let work = format!("the same, RSA-2048, for each of {} keys", keys[0]);
     print_row(&work, ours, &format!("kubeadm, {} keys", keys[1]), theirs);
 }
