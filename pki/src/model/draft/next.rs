@@ -50,7 +50,7 @@ impl Draft {
             Life::Running => format!(
                 "Next: read it. This cluster is running, so adopt the CAs that it has\n  \
                  {adopt}    # {how}\n\
-                 Or leave this file, and let `certspan adopt --ssh HOST` write it and the store.\n"
+                 Or delete this file, and let `certspan adopt --ssh HOST` write a new one and the store.\n"
             ),
             Life::Operated => format!(
                 "Next: read it. This cluster is running, and its operator issues its certificates, \
