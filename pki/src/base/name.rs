@@ -92,7 +92,7 @@ impl Host {
     /// may be a wildcard or an address like 0.0.0.0.
     pub(crate) fn from_san(san: &str) -> Option<Self> {
         if let Some(address) = parse_ip(san) {
-            return Some(Self::Ip(address.to_canonical()));
+            return Some(Self::Ip(address));
         }
         Some(Self::Name(match san.strip_prefix("*.") {
             Some(parent) => Hostname(format!("*.{}", Hostname::parse(parent).ok()?).into()),
@@ -104,6 +104,14 @@ impl Host {
         match self {
             Self::Ip(address) => Some(*address),
             Self::Name(_) => None,
+        }
+    }
+
+    /// A loopback address, or `localhost`.
+    pub(crate) fn is_loopback(&self) -> bool {
+        match self {
+            Self::Ip(address) => address.is_loopback(),
+            Self::Name(name) => name.as_str() == "localhost",
         }
     }
 

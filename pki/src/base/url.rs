@@ -87,6 +87,12 @@ pub(crate) fn split_port(text: &str) -> Option<(&str, &str)> {
     (is_bracketed || !host.contains([':', '[', ']'])).then_some((host, port))
 }
 
+/// `host` without the brackets of an IPv6 address.
+pub(crate) fn unbracketed(host: &str) -> &str {
+    let inner = host.strip_prefix('[').and_then(|h| h.strip_suffix(']'));
+    inner.unwrap_or(host)
+}
+
 /// Something like a URL, without its user and password, however badly they are escaped.
 /// No parser serves here: the texts that it refuses are the ones that get printed.
 pub(crate) fn without_credentials(text: &str) -> String {

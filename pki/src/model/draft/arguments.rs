@@ -4,7 +4,6 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
-use super::assume::is_local;
 use super::read::{Source, items, text, words};
 use super::{Address, Draft, DraftNode};
 use crate::base::error::Error;
@@ -73,7 +72,7 @@ impl Draft {
     pub(super) fn place_arguments(&mut self, is_declared: bool) {
         for mut arguments in std::mem::take(&mut self.arguments) {
             let is_shared = |host: &Host| self.endpoints.iter().any(|(shared, _)| shared == host);
-            (arguments.hosts).retain(|host| !is_local(host) && !is_shared(host));
+            (arguments.hosts).retain(|host| !host.is_loopback() && !is_shared(host));
             if arguments.hosts.is_empty() {
                 continue;
             }

@@ -148,7 +148,7 @@ impl Draft {
     fn spread(&mut self, sans: Vec<Host>, gets_them: impl Fn(&DraftNode) -> bool) {
         let mut sans = distinct(sans);
         sans.retain(|host| {
-            let is_implied = is_local(host) || self.nodes.iter().any(|n| n.answers_to(host));
+            let is_implied = host.is_loopback() || self.nodes.iter().any(|n| n.answers_to(host));
             !is_implied && self.endpoints.iter().all(|(shared, _)| shared != host)
         });
         if !sans.is_empty() {
@@ -166,10 +166,6 @@ impl Draft {
     fn members(&self) -> impl Iterator<Item = &DraftNode> {
         self.nodes.iter().filter(|node| node.is_member())
     }
-}
-
-pub(super) fn is_local(host: &Host) -> bool {
-    host.ip().is_some_and(|ip| ip.is_loopback()) || host.to_string() == "localhost"
 }
 
 const MOST_ASSUMED: u64 = 9;

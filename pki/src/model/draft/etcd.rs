@@ -1,6 +1,6 @@
 //! Which nodes run etcd, where a source says that the control plane does not.
 
-use super::assume::{ADD_NODES, is_local};
+use super::assume::ADD_NODES;
 use super::{Address, Draft, DraftNode};
 use crate::base::error::Error;
 use crate::base::groups::distinct;
@@ -92,7 +92,7 @@ impl Draft {
             members.push(self.node_at(Some(&name), &url.host));
         }
         for url in self.etcd.endpoints.clone() {
-            if !is_local(&url.host) {
+            if !url.host.is_loopback() {
                 members.push(self.node_at(None, &url.host));
                 continue;
             }

@@ -47,10 +47,8 @@ impl<'a> Roster<'a> {
     /// or a name of the service.
     pub(crate) fn is_common(self, host: &Host) -> bool {
         let certificate = self.cluster.profile.services[self.client_service].certificate;
-        let is_local =
-            host.ip().is_some_and(|ip| ip.is_loopback()) || host.to_string() == "localhost";
         let mut shared = (self.cluster.shared.iter()).filter(|s| s.service == self.client_service);
-        (is_local && self.former_holder(host).is_none() && self.holder(host).is_none())
+        (host.is_loopback() && self.former_holder(host).is_none() && self.holder(host).is_none())
             || shared.any(|shared| shared.hosts().any(|own| own == *host))
             || self.cluster.service_sans[certificate].contains(host)
     }

@@ -1,12 +1,12 @@
 //! What is wrong with a `NO_PROXY`, and a value that works in every client.
 
-use std::collections::HashSet;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 
 use super::rules::Exemptions;
 use super::{Client, ProxyVariables};
+use crate::base::groups::distinct;
 use crate::base::name::{Host, parse_network};
 use crate::base::text;
 use crate::base::url::{Url, split_port, without_credentials};
@@ -43,11 +43,9 @@ pub(crate) fn corrected_no_proxy(
         };
         for entry in network.map(IpNet::to_string).into_iter().chain([host]) {
             let is_optional = entry.contains('/') || length > COMFORTABLE_LENGTH;
-            let mut judges = (Client::ALL.iter().zip(&clients)).take(if is_optional {
-                1
-            } else {
-                clients.len()
-            });
+            // Go comes first, and an optional entry is added only for Go.
+            let served = if is_optional { 1 } else { clients.len() };
+            let mut judges = Client::ALL.iter().zip(&clients).take(served);
             if !judges.all(|(client, its)| its.cover(url) || client.needs_brackets(url)) {
                 clients.iter_mut().for_each(|client| client.add(&entry));
                 length += entry.len() + 1;
@@ -55,9 +53,7 @@ pub(crate) fn corrected_no_proxy(
             }
         }
     }
-    let mut seen = HashSet::new();
-    entries.retain(|entry| seen.insert(entry.clone()));
-    entries.join(",")
+    distinct(entries).join(",")
 }
 
 /// The entries with which Python's httpx, since 0.24, raises `InvalidURL` for every request.
@@ -100,11 +96,9 @@ pub(crate) fn flawed_entries(variables: &ProxyVariables, proxied: &[&Url]) -> Ve
 }
 
 fn entries(values: &[&str]) -> Vec<String> {
-    let mut seen = HashSet::new();
-    (values.iter().flat_map(|value| value.split(',')))
-        .map(|entry| without_credentials(entry.trim()))
-        .filter(|entry| !entry.is_empty() && seen.insert(entry.clone()))
-        .collect()
+    let entries = (values.iter().flat_map(|value| value.split(',')))
+        .map(|entry| without_credentials(entry.trim()));
+    distinct(entries.filter(|entry| !entry.is_empty()))
 }
 
 fn never_matches(entry: &str) -> Option<&'static str> {
@@ -153,10 +147,10 @@ fn near_miss(entry: &str, url: &Url) -> Option<String> {
         }
         Host::Name(name) => {
             let name = name.as_str();
-            let ends = name.match_indices('.').map(|(dot, _)| &name[dot + 1..]);
+            let mut ends = name.match_indices('.').map(|(dot, _)| &name[dot + 1..]);
             // Sibling hosts differ by one character too, so look only at the domains above.
             let is_typo = |end: &str| end.len() > 5 && strsim::damerau_levenshtein(end, bare) == 1;
-            ends.into_iter().find(|end| is_typo(end))?;
+            ends.find(|end| is_typo(end))?;
             "it looks misspelt"
         }
     };

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::Client;
-use crate::base::url::{Url, split_port};
+use crate::base::url::{Url, split_port, unbracketed};
 
 /// The hosts that one client dials directly, indexed so that a long list stays cheap.
 pub(super) struct Exemptions {
@@ -150,9 +150,4 @@ fn split_last_colon(entry: &str) -> (&str, Option<&str>) {
         Some((host, port)) if !port.contains(']') => (host, Some(port)),
         _ => (entry, None),
     }
-}
-
-fn unbracketed(host: &str) -> &str {
-    let inner = host.strip_prefix('[').and_then(|h| h.strip_suffix(']'));
-    inner.unwrap_or(host)
 }

@@ -178,7 +178,7 @@ fn fellows(
 
 /// Whether `url`, dialled by `caller`, leads to the host or the container of `server`.
 fn owns((node, server): Placed, rule: &ListenerRule, caller: Placed, url: &Url) -> bool {
-    if is_loopback(&url.host) {
+    if url.host.is_loopback() {
         let is_apart = server.is_bridged || caller.1.is_bridged;
         return std::ptr::eq(node, caller.0) && (!is_apart || std::ptr::eq(server, caller.1));
     }
@@ -202,10 +202,7 @@ fn owns((node, server): Placed, rule: &ListenerRule, caller: Placed, url: &Url) 
 }
 
 pub(crate) fn is_loopback(host: &Host) -> bool {
-    host.ip().map_or_else(
-        || host.to_string() == "localhost",
-        |address| address.is_loopback(),
-    )
+    host.is_loopback()
 }
 
 impl Server {
@@ -278,7 +275,7 @@ impl Server {
     pub(crate) fn binds(&self, rule: &ListenerRule, url: &Url) -> bool {
         let is_host = |own: &Url| match (own.host.ip(), url.host.ip()) {
             (Some(own), Some(address)) => own == address || own.is_unspecified(),
-            _ => is_unspecified(&own.host) || is_loopback(&own.host) == is_loopback(&url.host),
+            _ => is_unspecified(&own.host) || own.host.is_loopback() == url.host.is_loopback(),
         };
         (self.bound(rule).iter())
             .any(|own| own.port == url.port && own.is_tls == url.is_tls && is_host(own))

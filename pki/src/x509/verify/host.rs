@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use crate::base::name::Host;
 use crate::base::text;
+use crate::base::url::unbracketed;
 use crate::x509::Certificate;
 
 pub(crate) fn covers(certificate: &Certificate, host: &Host) -> bool {
@@ -15,10 +16,7 @@ pub(crate) fn covers(certificate: &Certificate, host: &Host) -> bool {
 
 /// Takes `host` as it was typed, legal or not, and fails with Go's words.
 pub(crate) fn verify_host(certificate: &Certificate, host: &str) -> Result<(), String> {
-    let bare = (host
-        .strip_prefix('[')
-        .and_then(|rest| rest.strip_suffix(']')))
-    .unwrap_or(host);
+    let bare = unbracketed(host);
     match bare.parse::<IpAddr>() {
         Ok(address) if covers_address(certificate, address) => Ok(()),
         Ok(_) => Err(refusal(certificate, bare, true)),
