@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Kind, Value};
 use crate::base::error::{Diagnostic, Error};
-use crate::base::name::NameError;
+use crate::base::name::{Hostname, NameError};
 use crate::base::text;
 use crate::base::timestamp::parse_duration;
 
@@ -331,6 +331,15 @@ impl<'a> Table<'a> {
             );
         }
         field
+    }
+
+    /// The required `name`.
+    pub(crate) fn name(&self) -> Option<Located<Hostname>> {
+        self.require("name")?.parsed(Hostname::parse)
+    }
+
+    pub(crate) fn text(&self, key: &str) -> Option<&'a str> {
+        self.get(key)?.text()
     }
 
     pub(crate) fn flag(&self, key: &str) -> bool {

@@ -263,19 +263,13 @@ impl Node {
 
     /// Adds names that are certified and dialled.
     pub fn hostnames(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        extend(
-            &mut self.0["hostnames"],
-            names.into_iter().map(Into::<String>::into),
-        );
+        extend_texts(&mut self.0["hostnames"], names);
         self
     }
 
     /// Adds names and addresses that are certified but never bound or dialled, as for NAT.
     pub fn extra_sans(mut self, sans: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        extend(
-            &mut self.0["extra-sans"],
-            sans.into_iter().map(Into::<String>::into),
-        );
+        extend_texts(&mut self.0["extra-sans"], sans);
         self
     }
 
@@ -333,10 +327,7 @@ impl Shared {
 
     /// Adds names.
     pub fn hostnames(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        extend(
-            &mut self.0["hostnames"],
-            names.into_iter().map(Into::<String>::into),
-        );
+        extend_texts(&mut self.0["hostnames"], names);
         self
     }
 
@@ -372,10 +363,7 @@ impl Client {
 
     /// Adds groups, which become the certificate's organizations.
     pub fn groups(mut self, groups: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        extend(
-            &mut self.0["groups"],
-            groups.into_iter().map(Into::<String>::into),
-        );
+        extend_texts(&mut self.0["groups"], groups);
         self
     }
 
@@ -391,6 +379,10 @@ fn extend(list: &mut Value, items: impl IntoIterator<Item = impl Into<Value>>) {
         Value::Array(list) => list.extend(items.into_iter().map(Into::into)),
         unset => *unset = items.into_iter().collect(),
     }
+}
+
+fn extend_texts(list: &mut Value, texts: impl IntoIterator<Item = impl Into<String>>) {
+    extend(list, texts.into_iter().map(Into::<String>::into));
 }
 
 fn address(address: impl Into<IpAddr>) -> String {

@@ -53,7 +53,7 @@ pub(super) fn hosts_are_unique(
             let is_implied = host.value.ip().is_none() && host.line == node.name.line;
             match owners.get(&host.value) {
                 None => drop(owners.insert(host.value, (index, host.line))),
-                // NAME.DOMAIN only repeats what was said of NAME.
+                // A duplicate NAME makes NAME.DOMAIN one too, and one mistake is enough.
                 Some(_) if is_implied && reported_name => {}
                 Some(first) => {
                     reported_name |= is_implied;

@@ -9,7 +9,7 @@ use crate::base::document::{self, Field, Located, Mistakes, Table};
 use crate::base::error::Error;
 use crate::base::name::{Host, Hostname, check_ssh_host, parse_address, parse_network};
 use crate::base::text;
-use crate::model::profile::{Profile, Protocol, Role, Rules};
+use crate::model::profile::{Profile, Protocol, Role, Rules, read_service};
 
 const MAX_NODES: usize = 20_000;
 
@@ -63,10 +63,10 @@ fn read_root(
     members: Members,
     mistakes: &Mistakes,
 ) -> Result<Option<Description>, Error> {
-    let name = root.require("name").and_then(|f| f.parsed(Hostname::parse));
+    let name = root.name();
     let domain = root.get("domain").and_then(|f| f.parsed(Hostname::parse));
     let domain = domain.map(|domain| domain.value);
-    let given_install_dir = root.get("install-dir").and_then(Field::text);
+    let given_install_dir = root.text("install-dir");
     let rules = profile.as_ref().map(|profile| &*profile.0);
 
     let before = mistakes.count();
@@ -138,9 +138,7 @@ fn read_root(
 
 fn read_network(field: Field) -> Option<Located<Network>> {
     let table = field.table("a network", &["name", "cidr", "cover"])?;
-    let name = table
-        .require("name")
-        .and_then(|f| f.parsed(Hostname::parse));
+    let name = table.name();
     let cidr = table.require("cidr").and_then(|f| f.parsed(parse_network));
     let cover = table.get("cover");
     let choices = [("nodes", false), ("subnet", true)];
@@ -248,9 +246,7 @@ pub(super) struct SharedEntry {
 fn read_shared(field: Field, rules: Option<&Rules>) -> Option<SharedEntry> {
     let keys = ["name", "service", "addresses", "hostnames", "port"];
     let table = field.table("a shared address", &keys)?;
-    let name = table
-        .require("name")
-        .and_then(|f| f.parsed(Hostname::parse));
+    let name = table.name();
     let addresses = table.list("addresses", |field| field.parsed(parse_address));
     let hostnames = table.list("hostnames", |field| field.parsed(Hostname::parse));
     let port = table.get("port").and_then(Field::port);
@@ -261,10 +257,7 @@ fn read_shared(field: Field, rules: Option<&Rules>) -> Option<SharedEntry> {
         );
     }
     let services = &rules?.services;
-    let service = match table.get("service") {
-        Some(field) => field.position("service", services.iter().map(|s| s.name.as_str()))?,
-        None => 0,
-    };
+    let service = read_service(&table, services)?;
     if services[service].protocol == Protocol::EtcdPeer {
         return table.refuse(
             "members dial each other directly, never through a shared address",

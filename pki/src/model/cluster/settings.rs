@@ -17,7 +17,7 @@ const DEFAULT_LEAF_VALIDITY: Duration = Duration::from_secs(365 * DAY);
 const DEFAULT_CA_VALIDITY: Duration = Duration::from_secs(3650 * DAY);
 
 impl Keys {
-    /// The file's word comes before the profile's.
+    /// The cluster file overrides the profile.
     pub(crate) fn leaf_validity(&self, profile: Option<Duration>) -> Duration {
         (self.leaf_validity.or(profile)).unwrap_or(DEFAULT_LEAF_VALIDITY)
     }
@@ -141,13 +141,10 @@ fn service_range(field: Field) -> Option<IpNet> {
 
 pub(super) fn proxy(root: &Table) -> ProxyVariables {
     let keys = ["https", "http", "no-proxy"];
-    let Some(table) = root
-        .get("proxy")
-        .and_then(|field| field.table("[proxy]", &keys))
-    else {
+    let Some(table) = root.get("proxy").and_then(|f| f.table("[proxy]", &keys)) else {
         return ProxyVariables::default();
     };
-    let url = |key| table.get(key).and_then(Field::text).unwrap_or_default();
+    let url = |key| table.text(key).unwrap_or_default();
     let no_proxy = table.list("no-proxy", |field| match field.peek_text() {
         Some("") => None,
         _ => field.text(),
@@ -163,7 +160,7 @@ pub(super) fn deploy(root: &Table) -> Deploy {
     let commands = table.get("restart").map(Field::entries).unwrap_or_default();
     let command = |field: Field| Some((field.key().to_owned(), field.text()?.to_owned()));
     Deploy {
-        owner: table.get("owner").and_then(Field::text).map(str::to_owned),
+        owner: table.text("owner").map(str::to_owned),
         restart: commands.into_iter().filter_map(command).collect(),
         node_keys: table.flag("node-keys"),
     }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use export::{ExportRules, Holds};
-pub(crate) use read::read_client;
+pub(crate) use read::{read_client, read_service};
 pub(crate) use template::{Template, Templates};
 
 use crate::base::document::{self, Located};

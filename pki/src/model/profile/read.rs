@@ -7,7 +7,7 @@ use super::{
 };
 use crate::base::document::{Field, Mistakes, Table, Value};
 use crate::base::error::Error;
-use crate::base::name::{Host, Hostname};
+use crate::base::name::Host;
 use crate::x509::Purpose;
 use crate::x509::crypto::KeyAlgorithm;
 
@@ -28,6 +28,7 @@ fn read_root(file: &str, root: Field, mistakes: &Mistakes) -> Option<Rules> {
         certificates: names(&root, "certificates"),
         services: names(&root, "services"),
     };
+    // Nothing refers to a key pair, so this only refuses a name that is given twice.
     names(&root, "key-pairs");
 
     let name = read_name(&root);
@@ -72,14 +73,11 @@ fn read_root(file: &str, root: Field, mistakes: &Mistakes) -> Option<Rules> {
 pub(crate) fn read_client(field: Field, services: &[Service]) -> Option<Client> {
     let keys = ["name", "service", "common-name", "groups", "retired"];
     let table = field.table("a client", &keys)?;
-    let name = (table.require("name")).and_then(|field| field.parsed(Hostname::parse));
-    let common_name = table.get("common-name").and_then(Field::text);
+    let name = table.name();
+    let common_name = table.text("common-name");
     let groups = table.list("groups", |field| field.text().map(str::to_owned));
     let retired = table.flag("retired");
-    let service = match table.get("service") {
-        Some(field) => field.position("service", services.iter().map(|s| s.name.as_str()))?,
-        None => 0,
-    };
+    let service = read_service(&table, services)?;
     if services.get(service)?.protocol == Protocol::EtcdPeer {
         return table.refuse(
             format!(
@@ -99,6 +97,14 @@ pub(crate) fn read_client(field: Field, services: &[Service]) -> Option<Client> 
     })
 }
 
+/// The index of the `service` that a table names; by default the first.
+pub(crate) fn read_service(table: &Table, services: &[Service]) -> Option<usize> {
+    match table.get("service") {
+        Some(field) => field.position("service", services.iter().map(|s| s.name.as_str())),
+        None => Some(0),
+    }
+}
+
 /// The names in one list of rules, so that rules can refer to later ones.
 fn names(root: &Table, key: &str) -> Vec<String> {
     let mut names = Vec::new();
@@ -115,8 +121,7 @@ fn names(root: &Table, key: &str) -> Vec<String> {
 }
 
 fn read_name(table: &Table) -> Option<String> {
-    let name = table.require("name")?.parsed(Hostname::parse)?;
-    Some(name.value.to_string())
+    Some(table.name()?.value.to_string())
 }
 
 fn refer(field: Field, kind: &str, names: &[String]) -> Option<usize> {
@@ -209,7 +214,7 @@ impl Reader {
         Some(Packaging::Kubeconfig {
             path: self.template(&table, "path")?,
             server: self.template(&table, "server")?,
-            bundle: refer(table.require("trust")?, "bundle", &self.bundles)?,
+            bundle: self.trusted_bundle(&table)?,
         })
     }
 
@@ -252,18 +257,11 @@ impl Reader {
         Some(Service {
             protocol,
             probe,
-            if_absent: table
-                .get("if-absent")
-                .and_then(Field::text)
-                .map(str::to_owned),
+            if_absent: table.text("if-absent").map(str::to_owned),
             name: read_name(&table)?,
             port: table.require("port")?.port()?,
-            certificate: refer(
-                table.require("certificate")?,
-                "certificate",
-                &self.certificates,
-            )?,
-            trust: refer(table.require("trust")?, "bundle", &self.bundles)?,
+            certificate: self.named_certificate(&table)?,
+            trust: self.trusted_bundle(&table)?,
         })
     }
 
@@ -280,12 +278,8 @@ impl Reader {
         Some(LinkRule {
             to: to.unwrap_or(Targets::All),
             service: refer(table.require("service")?, "service", &self.services)?,
-            certificate: refer(
-                table.require("certificate")?,
-                "certificate",
-                &self.certificates,
-            )?,
-            trust: refer(table.require("trust")?, "bundle", &self.bundles)?,
+            certificate: self.named_certificate(&table)?,
+            trust: self.trusted_bundle(&table)?,
         })
     }
 
@@ -327,6 +321,15 @@ impl Reader {
         };
         let when = (table.get("when")).and_then(|field| self.templates.compile_condition(field));
         Scope { roles, when }
+    }
+
+    fn named_certificate(&self, table: &Table) -> Option<usize> {
+        let field = table.require("certificate")?;
+        refer(field, "certificate", &self.certificates)
+    }
+
+    fn trusted_bundle(&self, table: &Table) -> Option<usize> {
+        refer(table.require("trust")?, "bundle", &self.bundles)
     }
 
     fn template(&mut self, table: &Table, key: &str) -> Option<Template> {
