@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde_json::Value;
 
 use super::read::{Source, items, text, words};
-use super::{Address, Draft, DraftNode};
+use super::{Draft, DraftNode};
 use crate::base::error::Error;
 use crate::base::groups::distinct;
 use crate::base::name::Host;
@@ -71,8 +71,7 @@ impl Draft {
     /// Gives each host to its node or, where nothing shows which that is, to all as a SAN.
     pub(super) fn place_arguments(&mut self, is_declared: bool) {
         for mut arguments in std::mem::take(&mut self.arguments) {
-            let is_shared = |host: &Host| self.endpoints.iter().any(|(shared, _)| shared == host);
-            (arguments.hosts).retain(|host| !host.is_loopback() && !is_shared(host));
+            (arguments.hosts).retain(|host| !host.is_loopback() && !self.is_endpoint(host));
             if arguments.hosts.is_empty() {
                 continue;
             }
@@ -87,9 +86,8 @@ impl Draft {
                 let node = &mut self.nodes[index];
                 match host {
                     _ if is_known => {}
-                    Host::Ip(_) if is_outside => node.extra_sans.push(host),
-                    Host::Ip(ip) => node.addresses.push(Address::new(ip, None)),
-                    Host::Name(name) => node.names.push(name),
+                    _ if is_outside => node.extra_sans.push(host),
+                    _ => node.add(host),
                 }
             }
             let node = &mut self.nodes[index];

@@ -93,7 +93,7 @@ impl Draft {
                 return Ok(());
             }
         };
-        let is_etcd = |node: &DraftNode| is_unplaced(node) && node.role == Some(Role::Etcd);
+        let is_etcd = |node: &DraftNode| is_unplaced(node) && node.is_etcd();
         let help = match self.nodes.iter().any(is_etcd) {
             true => "add --etcd NAME=ADDRESS for each member of etcd",
             false => ADD_NODES,
@@ -134,22 +134,21 @@ impl Draft {
         }
     }
 
-    /// Nothing says whose kubeadm's further SANs are, or that they answer.
+    /// kubeadm does not say which node a further SAN is for, so every server gets it, undialled.
     pub(super) fn spread_sans(&mut self) {
-        let is_etcd = |node: &DraftNode| node.role == Some(Role::Etcd);
         let [mut of_api, of_etcd] = [&mut self.sans, &mut self.etcd.sans].map(std::mem::take);
-        match self.nodes.iter().any(is_etcd) {
-            true => self.spread(of_etcd, is_etcd),
+        match self.nodes.iter().any(DraftNode::is_etcd) {
+            true => self.spread(of_etcd, DraftNode::is_etcd),
             false => of_api.extend(of_etcd),
         }
-        self.spread(of_api, |node| node.is_member() && !is_etcd(node));
+        self.spread(of_api, |node| node.is_member() && !node.is_etcd());
     }
 
     fn spread(&mut self, sans: Vec<Host>, gets_them: impl Fn(&DraftNode) -> bool) {
         let mut sans = distinct(sans);
         sans.retain(|host| {
             let is_implied = host.is_loopback() || self.nodes.iter().any(|n| n.answers_to(host));
-            !is_implied && self.endpoints.iter().all(|(shared, _)| shared != host)
+            !is_implied && !self.is_endpoint(host)
         });
         if !sans.is_empty() {
             self.remark(format!(

@@ -1,7 +1,7 @@
 //! Which nodes run etcd, where a source says that the control plane does not.
 
 use super::assume::ADD_NODES;
-use super::{Address, Draft, DraftNode};
+use super::{Draft, DraftNode};
 use crate::base::error::Error;
 use crate::base::groups::distinct;
 use crate::base::name::Host;
@@ -27,9 +27,8 @@ pub(super) struct Etcd {
 
 impl Draft {
     pub(super) fn place_etcd(&mut self) -> Result<(), Error> {
-        let is_etcd = |node: &DraftNode| node.role == Some(Role::Etcd);
         let is_stated = self.etcd.client_files.is_some() || self.etcd.is_listed;
-        if !is_stated && !self.nodes.iter().any(is_etcd) {
+        if !is_stated && !self.nodes.iter().any(DraftNode::is_etcd) {
             self.leave_out_peers();
             return Ok(());
         }
@@ -71,13 +70,13 @@ impl Draft {
             let node = &mut self.nodes[index];
             (node.role, node.is_founder) = (Some(Role::Etcd), false);
         }
-        if self.nodes.iter().all(is_etcd) {
+        if self.nodes.iter().all(DraftNode::is_etcd) {
             return Err(Error::argument(
                 "the sources name no control-plane node",
                 ADD_NODES,
             ));
         }
-        self.nodes.sort_by_key(is_etcd);
+        self.nodes.sort_by_key(DraftNode::is_etcd);
         self.set("kubernetes", "etcd", "external");
         Ok(())
     }
@@ -86,7 +85,7 @@ impl Draft {
     fn find_members(&mut self) -> Result<Vec<usize>, Error> {
         let mut members = Vec::from_iter((0..self.nodes.len()).filter(|index| {
             let node = &self.nodes[*index];
-            node.role == Some(Role::Etcd) || node.runs_etcd
+            node.is_etcd() || node.runs_etcd
         }));
         for (name, url) in self.etcd.peers.clone() {
             members.push(self.node_at(Some(&name), &url.host));
@@ -116,10 +115,8 @@ impl Draft {
         });
         let node = &mut self.nodes[index];
         node.usual = node.usual.or(host.ip());
-        match host {
-            _ if node.answers_to(host) => {}
-            Host::Ip(ip) => node.addresses.push(Address::new(*ip, None)),
-            Host::Name(name) => node.names.push(name.clone()),
+        if !node.answers_to(host) {
+            node.add(host.clone());
         }
         index
     }
@@ -155,7 +152,7 @@ impl Draft {
         self.sans.clear();
     }
 
-    /// Nothing says whether they are of the control plane, which gets a CA's key.
+    /// An unknown peer is not added as a node, since a guessed role might give it a CA's key.
     fn leave_out_peers(&mut self) {
         let is_known = |host| self.nodes.iter().any(|node| node.answers_to(host));
         let unknown = (self.etcd.peers.iter()).filter(|(_, url)| !is_known(&url.host));

@@ -4,7 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 use serde_json::{Map, Value};
 
 use super::DraftNode;
-use super::read::{KUBEADM, Source, text, words};
+use super::read::{KUBEADM, Source, number, text, words};
 use crate::base::error::Error;
 use crate::base::groups::distinct;
 use crate::base::name::Host;
@@ -122,9 +122,7 @@ impl Source<'_> {
         node.extra_sans = self.hosts(of(&["access_ip", "access_ip6"]));
         for host in self.hosts(of(&["ansible_host", "ansible_ssh_host"])) {
             match host {
-                Host::Ip(ip) if node.addresses.is_empty() => {
-                    node.addresses.push(super::Address::new(ip, None));
-                }
+                Host::Ip(_) if node.addresses.is_empty() => node.add(host),
                 _ if node.answers_to(&host) => {}
                 _ => node.extra_sans.push(host),
             }
@@ -147,9 +145,7 @@ impl Source<'_> {
             self.draft.set("kubernetes", "dns-domain", domain);
         }
         let balancer = &variables["loadbalancer_apiserver"];
-        let port = balancer["port"]
-            .as_u64()
-            .and_then(|port| port.try_into().ok());
+        let port = number(&balancer["port"]);
         let shared = [
             &variables["apiserver_loadbalancer_domain_name"],
             &balancer["address"],

@@ -5,6 +5,7 @@ mod assume;
 mod etcd;
 mod kubeadm;
 mod kubespray;
+mod listings;
 mod next;
 mod openshift;
 mod read;
@@ -160,10 +161,7 @@ impl Draft {
         };
         for host in hosts {
             node.is_given = true;
-            match Host::parse(host).map_err(refusal)? {
-                Host::Ip(ip) => node.addresses.push(Address::new(ip, None)),
-                Host::Name(name) => node.names.push(name),
-            }
+            node.add(Host::parse(host).map_err(refusal)?);
         }
         self.nodes.push(node);
         Ok(())
@@ -207,6 +205,10 @@ impl Draft {
             .find(|network| network.cidr.contains(&ip))
     }
 
+    fn is_endpoint(&self, host: &Host) -> bool {
+        self.endpoints.iter().any(|(endpoint, _)| endpoint == host)
+    }
+
     fn remark(&mut self, remark: String) {
         self.remarks.insert(remark);
     }
@@ -237,6 +239,17 @@ impl DraftNode {
             Host::Ip(ip) => self.has(*ip),
             Host::Name(name) => self.name == name.as_str() || self.names.contains(name),
         }
+    }
+
+    fn add(&mut self, host: Host) {
+        match host {
+            Host::Ip(ip) => self.addresses.push(Address::new(ip, None)),
+            Host::Name(name) => self.names.push(name),
+        }
+    }
+
+    fn is_etcd(&self) -> bool {
+        self.role == Some(Role::Etcd)
     }
 
     fn is_member(&self) -> bool {

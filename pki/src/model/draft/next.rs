@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::Draft;
-use crate::base::text::{join, list, printable, shell_word};
+use crate::base::text::{list, printable, shell_word};
 use crate::model::cluster::{Cluster, Description};
 
 /// What the sources show of the cluster.
@@ -84,13 +84,12 @@ fn adoption(cluster: &Description, flag: &str) -> (String, String) {
         ),
         Some((first, rest)) => {
             let name = shell_word(&first.name);
-            let others = (!rest.is_empty())
-                .then(|| format!("and so for {}", list(rest.iter().map(|ca| &ca.name))));
-            let how = ["with the files of its CA".to_owned()];
-            (
-                format!("certspan ca import {name} --cert FILE --key FILE{flag}"),
-                join(how.into_iter().chain(others), ", "),
-            )
+            let mut how = "with the files of its CA".to_owned();
+            if !rest.is_empty() {
+                how += &format!(", and so for {}", list(rest.iter().map(|ca| &ca.name)));
+            }
+            let command = format!("certspan ca import {name} --cert FILE --key FILE{flag}");
+            (command, how)
         }
     }
 }

@@ -4,7 +4,7 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use super::DraftNode;
-use super::read::{OPENSHIFT, POD_RANGE, SERVICE_RANGE, Source, items, text, words};
+use super::read::{OPENSHIFT, POD_RANGE, SERVICE_RANGE, Source, items, number, text, words};
 use crate::base::error::Error;
 use crate::base::name::Host;
 use crate::base::text::{join, list};
@@ -103,9 +103,7 @@ impl Source<'_> {
         let families = interfaces.flat_map(|interface| [&interface["ipv4"], &interface["ipv6"]]);
         for entry in families.flat_map(|family| items(&family["address"])) {
             for mut address in self.addresses(text(&entry["ip"]))? {
-                address.length = entry["prefix-length"]
-                    .as_u64()
-                    .and_then(|n| n.try_into().ok());
+                address.length = number(&entry["prefix-length"]);
                 node.addresses.push(address);
             }
         }

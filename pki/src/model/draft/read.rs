@@ -1,4 +1,4 @@
-//! Telling which kind of source a file is, and reading `kubectl get nodes` and `ip -j addr`.
+//! Telling which kind of source a file is, and what the readers of all kinds share.
 
 use std::path::Path;
 
@@ -10,7 +10,6 @@ use super::{Address, Draft, DraftNode, kubespray, rke2};
 use crate::base::document;
 use crate::base::error::Error;
 use crate::base::name::{Host, parse_network};
-use crate::model::profile::Role;
 
 impl Draft {
     /// Adds what a file says: a configuration of kubeadm, OpenShift, RKE2 or k3s, a kubespray
@@ -53,7 +52,7 @@ pub(super) struct Source<'s> {
     file: &'s str,
     node: Option<&'s str>,
     stem: &'s str,
-    /// As does the configuration with which kubeadm starts a member of an external etcd.
+    /// It has an `initial-cluster`, so it may configure only a member of an external etcd.
     pub(super) lists_etcd_peers: bool,
 }
 
@@ -108,64 +107,11 @@ impl Source<'_> {
         Ok(true)
     }
 
-    fn kubernetes_node(&mut self, object: &Value) -> Result<(), Error> {
-        let labels = &object["metadata"]["labels"];
-        let has = |label: &str| labels.get(label).is_some_and(|value| value != "false");
-        let is_openshift = has("node.openshift.io/os_id");
-        self.runs(is_openshift);
-        self.suggests(if is_openshift { OPENSHIFT } else { KUBEADM });
-        let pods = self.ranges(words(&object["spec"]["podCIDRs"]))?;
-        self.draft.exclude(&pods, POD_RANGE);
-
-        let mut node = self.node(text(&object["metadata"]["name"]));
-        let is_member =
-            has("node-role.kubernetes.io/control-plane") || has("node-role.kubernetes.io/master");
-        node.role = Some(if is_member {
-            Role::ControlPlane
-        } else {
-            Role::Worker
-        });
-        for entry in items(&object["status"]["addresses"]) {
-            let value = text(&entry["address"]);
-            match (entry["type"].as_str(), value.map(Host::parse)) {
-                (Some("InternalIP"), _) => node.addresses.extend(self.addresses(value)?),
-                (Some("Hostname" | "InternalDNS"), Some(Ok(Host::Name(name)))) => {
-                    node.names.push(name);
-                }
-                // Usually NAT, so the node cannot bind it.
-                (_, Some(Ok(host))) => node.extra_sans.push(host),
-                (_, Some(Err(error))) => self.draft.remark(format!("Left out: {}.", error.cause)),
-                (_, None) => {}
-            }
-        }
-        node.usual = node.addresses.first().map(|address| address.ip);
-        self.draft.nodes.push(node);
-        Ok(())
-    }
-
-    fn runs(&mut self, is_openshift: bool) {
+    pub(super) fn runs(&mut self, is_openshift: bool) {
         self.draft.life = self.draft.life.max(match is_openshift {
             true => Life::Operated,
             false => Life::Running,
         });
-    }
-
-    fn interfaces(&mut self, links: &[Value]) {
-        let mut node = self.node(None);
-        for link in links {
-            let interface = text(&link["ifname"]).unwrap_or("an interface");
-            for entry in items(&link["addr_info"]) {
-                let Some(mut address) = text(&entry["local"]).and_then(Address::parse) else {
-                    continue;
-                };
-                address.length = entry["prefixlen"].as_u64().and_then(|n| n.try_into().ok());
-                address.interface = Some(interface.to_owned());
-                address.is_fleeting = (["temporary", "deprecated", "dadfailed"].iter())
-                    .any(|flag| entry[flag] == true);
-                node.addresses.push(address);
-            }
-        }
-        self.draft.nodes.push(node);
     }
 
     pub(super) fn node(&self, name: Option<&str>) -> DraftNode {
@@ -176,7 +122,7 @@ impl Source<'_> {
         }
     }
 
-    /// A configuration's word on the profile outranks this.
+    /// Sets the profile, unless a configuration has already named one.
     pub(super) fn suggests(&mut self, profile: &str) {
         if self.draft.described_by.is_none() {
             self.draft.profile = profile.to_owned();
@@ -281,6 +227,10 @@ pub(super) fn text(value: &Value) -> Option<&str> {
 
 pub(super) fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub(super) fn number<T: TryFrom<u64>>(value: &Value) -> Option<T> {
+    value.as_u64()?.try_into().ok()
 }
 
 /// The texts of a list, or of one text with commas.

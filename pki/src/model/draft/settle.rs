@@ -102,7 +102,7 @@ impl Draft {
             for node in &mut self.nodes {
                 (node.addresses).retain(|address| address.ip != ip || address.interface.is_none());
             }
-            if self.endpoints.iter().all(|(host, _)| host.ip() != Some(ip)) {
+            if !self.is_endpoint(&Host::Ip(ip)) {
                 self.remark(format!(
                     "Left out {ip}: {hosts} each have it. If it is a VIP, list it under [[shared]]."
                 ));
@@ -118,11 +118,7 @@ impl Draft {
         let mut stand_ins = HashSet::new();
         for mut node in nodes {
             let ips: Vec<_> = node.addresses.iter().map(|address| address.ip).collect();
-            let is_vip = |ip: &IpAddr| {
-                self.endpoints
-                    .iter()
-                    .any(|(host, _)| host.ip() == Some(*ip))
-            };
+            let is_vip = |ip: &IpAddr| self.is_endpoint(&Host::Ip(*ip));
             let own = ips.iter().filter(|ip| !is_vip(ip) || ips.len() == 1);
             let twin = own
                 .filter_map(|ip| by_address.get(ip))
@@ -158,13 +154,12 @@ impl Draft {
     fn share_endpoints(&mut self) {
         for (host, port) in distinct(std::mem::take(&mut self.endpoints)) {
             let is_own = |node: &DraftNode| match &host {
-                Host::Name(name) => node.name == name.as_str() || node.names.contains(name),
+                Host::Name(_) => node.answers_to(&host),
                 Host::Ip(ip) => {
                     [node.advertised, node.usual].contains(&Some(*ip))
                         || node.addresses.iter().all(|address| address.ip == *ip) && node.has(*ip)
                 }
             };
-            let is_known = self.endpoints.iter().any(|(known, _)| *known == host);
             if let Some(owner) = self.nodes.iter().find(|node| is_own(node)) {
                 let endpoint = port.map_or(host.to_string(), |port| host.with_port(port));
                 self.remark(format!(
@@ -172,7 +167,7 @@ impl Draft {
                      own node's address and port.",
                     owner.name
                 ));
-            } else if !is_known {
+            } else if !self.is_endpoint(&host) {
                 for node in &mut self.nodes {
                     node.addresses
                         .retain(|address| Some(address.ip) != host.ip());
