@@ -1,4 +1,4 @@
-//! Static pod manifests and compose files.
+//! Static pod manifests, compose files and `docker run`.
 
 use super::{
     Account, Launch, Mount, Place, Program, Runner, Syntax, Text, Texts, Variable, Word, systemd,
@@ -157,4 +157,63 @@ fn command(file: &str, launch: &Launch, parts: [&Value; 2], known: &Variables) -
         words.insert(0, Word::new(&program.name, &Place::new(file, 0)));
     }
     words
+}
+
+/// Reads `docker run` up to its image, which stays if no command follows it.
+pub(super) fn read_run_options(
+    launch: &mut Launch,
+    words: &mut std::iter::Peekable<std::vec::IntoIter<Word>>,
+    texts: &dyn Texts,
+) {
+    const SWITCHES: [&str; 9] = [
+        "-d",
+        "-i",
+        "-t",
+        "-it",
+        "--rm",
+        "--detach",
+        "--privileged",
+        "--init",
+        "--read-only",
+    ];
+    let (mut mounts, mut variables) = (Vec::new(), Vec::new());
+    (launch.account, launch.is_bridged) = (None, true);
+    while let Some(Word { text, place }) = words.next_if(|word| word.text.starts_with('-')) {
+        let (option, value) = match text.split_once('=') {
+            Some((option, value)) => (option, value.to_owned()),
+            None if SWITCHES.contains(&text.as_str()) => continue,
+            None => (
+                text.as_str(),
+                words.next().map(|word| word.text).unwrap_or_default(),
+            ),
+        };
+        match option {
+            "-v" | "--volume" => mounts.extend(Mount::parse(&value, launch.dir.as_deref())),
+            "--mount" => mounts.push(Mount {
+                inside: "/".into(),
+                outside: None,
+            }),
+            "-e" | "--env" => variables.extend(
+                Variable::parse(&value, &place).or_else(|| launch.variable(&value).cloned()),
+            ),
+            "--env-file" => match texts.read(&launch.source, &value) {
+                Text::Read(file, text) => variables.extend(systemd::environment_file(&file, &text)),
+                _ => launch
+                    .unread
+                    .push((value, "the container's variables are in it".into())),
+            },
+            "--net" | "--network" => launch.is_bridged = value != "host",
+            "-u" | "--user" => launch.account = Some(Account::parse(&value)),
+            _ => {}
+        }
+    }
+    (launch.mounts, launch.variables, launch.dir) = (Some(mounts), variables, Some("/".into()));
+    launch.image = words.peek().map(|image| image.text.clone());
+    if words
+        .clone()
+        .nth(1)
+        .is_some_and(|next| !next.text.starts_with('-'))
+    {
+        words.next();
+    }
 }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 use super::{Place, Runner, Setting, Syntax};
+use crate::model::files::paths;
 use crate::model::settings::Variables;
 
 #[derive(Clone)]
@@ -103,13 +104,29 @@ impl Launch {
             .replace(self.budget.get().saturating_sub(statements))
             > 0
     }
+}
 
-    pub(super) fn expander(&self) -> Variables {
-        let mut known = Variables::default();
-        for variable in self.variables.iter().filter(|one| !one.is_exported) {
-            known.set(&variable.name, &variable.value);
-        }
-        known
+impl Mount {
+    /// From `SOURCE:TARGET[:MODE]`. A relative source starts at `dir`.
+    pub(super) fn parse(text: &str, dir: Option<&str>) -> Option<Self> {
+        let mut parts = text.split(':');
+        let (source, target) = (parts.next()?, parts.next()?);
+        let is_folder = source.starts_with(['/', '.']) && !source.contains('$');
+        Some(Self {
+            inside: paths::of(target.as_ref()),
+            outside: is_folder
+                .then(|| paths::of(paths::join(dir.unwrap_or_default(), source).as_ref())),
+        })
+    }
+}
+
+impl Account {
+    /// From `USER[:GROUP]`.
+    pub(super) fn parse(text: &str) -> Self {
+        let mut parts = text.split(':').map(str::to_owned);
+        let user = parts.next().unwrap_or_default();
+        let groups = parts.collect();
+        Self { user, groups }
     }
 }
 
@@ -140,6 +157,15 @@ impl Variable {
         let (name, value) = text.split_once('=')?;
         is_variable_name(name).then(|| Self::new(name, value, place))
     }
+}
+
+/// The values that a program started with `variables` would see.
+pub(super) fn expander(variables: &[Variable]) -> Variables {
+    let mut known = Variables::default();
+    for variable in variables.iter().filter(|one| !one.is_exported) {
+        known.set(&variable.name, &variable.value);
+    }
+    known
 }
 
 pub(super) fn is_variable_name(name: &str) -> bool {
@@ -193,8 +219,6 @@ impl Texts for Held<'_> {
 
     fn list(&self, _: &str, folder: &str) -> Vec<String> {
         let names = self.0.iter().map(|(name, _)| (*name).to_owned());
-        names
-            .filter(|name| crate::model::files::paths::parent(name) == folder)
-            .collect()
+        names.filter(|name| paths::parent(name) == folder).collect()
     }
 }

@@ -5,6 +5,7 @@
 
 pub(crate) mod calls;
 pub(crate) mod containers;
+mod env_files;
 pub(crate) mod kubeadm;
 pub(crate) mod launch;
 mod precedence;
@@ -14,6 +15,7 @@ mod setting;
 pub(crate) mod systemd;
 #[cfg(test)]
 mod tests;
+mod urls;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

@@ -91,15 +91,12 @@ impl Server {
         self.settings.push(setting);
     }
 
-    /// `flags.SetFlagsFromEnv`.
+    /// etcd's `flags.SetFlagsFromEnv` exits if a flag and a variable set the same thing.
     fn note_conflicts(&mut self, flags: &[Setting], variables: &[Setting]) {
         let is_taken = |setting: &&Setting| setting.ignored.is_none();
-        let has_file = (flags.iter().chain(variables).filter(is_taken)).any(|setting| {
-            self.program
-                .config
-                .as_ref()
-                .is_some_and(|rule| rule.flag == setting.flag)
-        });
+        let mut taken = flags.iter().chain(variables).filter(is_taken);
+        let config = self.program.config.as_ref();
+        let has_file = config.is_some_and(|rule| taken.any(|setting| setting.flag == rule.flag));
         for variable in variables
             .iter()
             .filter(is_taken)
@@ -140,9 +137,12 @@ impl Server {
         );
         let flags = std::mem::take(&mut self.settings);
         for path in paths {
-            let text = path.map(|path| texts.read(&self.source, &path));
+            let text = match path {
+                Some(path) => texts.read(&self.source, &path),
+                None => Text::Unread("it is in no folder of the host".into()),
+            };
             let why = match text {
-                Some(Text::Read(file, text)) => match document::parse_each(&text) {
+                Text::Read(file, text) => match document::parse_each(&text) {
                     Ok(documents) => {
                         for mut setting in documents
                             .iter()
@@ -162,14 +162,9 @@ impl Server {
                     }
                     Err(line) => format!("{file} is not valid YAML at line {line}"),
                 },
-                Some(Text::Missing) => "that file is missing".into(),
-                Some(Text::Unread(why)) => {
+                Text::Missing => "that file is missing".into(),
+                Text::Unread(why) => {
                     self.unread.push((named.value.clone(), why));
-                    continue;
-                }
-                None => {
-                    self.unread
-                        .push((named.value.clone(), "it is in no folder of the host".into()));
                     continue;
                 }
             };

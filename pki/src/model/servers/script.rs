@@ -1,7 +1,7 @@
 //! Start scripts, and the wrappers that stand before a server's own command.
 
-use super::launch::{is_variable_name, place_words};
-use super::{Account, Launch, Mount, Place, Program, Text, Texts, Variable, Word, systemd};
+use super::launch::{expander, is_variable_name, place_words};
+use super::{Account, Launch, Place, Program, Text, Texts, Variable, containers};
 use crate::model::files::paths;
 use crate::model::settings::statements;
 
@@ -31,16 +31,15 @@ fn run(
     texts: &dyn Texts,
     depth: u8,
 ) -> (Launch, Vec<Launch>) {
-    let (mut shell, mut known, mut found) = (outer.clone(), outer.expander(), Vec::new());
+    let (mut shell, mut known, mut found) = (outer.clone(), expander(&outer.variables), Vec::new());
     let (lines, offset) = (Vec::from_iter(text.lines()), start.line.saturating_sub(1));
     let (mut exports_all, mut here_document) = (false, None::<String>);
     outer.spend(text.len() / 200);
     for (line, statement) in statements(text).into_iter().take_while(|_| outer.spend(1)) {
         if let Some(end) = &here_document {
-            here_document.take_if({
-                let has_ended = statement.lines().any(|line| line.trim() == end);
-                move |_| has_ended
-            });
+            if statement.lines().any(|line| line.trim() == end) {
+                here_document = None;
+            }
             continue;
         }
         here_document = statement.split_once("<<").and_then(|(_, rest)| {
@@ -167,7 +166,7 @@ fn unwrap_at(mut launch: Launch, texts: &dyn Texts, depth: u8) -> Vec<Launch> {
             if words.next().is_none_or(|verb| verb.text != "run") {
                 break;
             }
-            read_run_options(&mut launch, &mut words, texts);
+            containers::read_run_options(&mut launch, &mut words, texts);
         } else if WRAPPERS.contains(&name) {
             is_wrapped = true;
         } else if is_wrapped && ["-u", "--user"].contains(&name) {
@@ -188,92 +187,9 @@ fn unwrap_at(mut launch: Launch, texts: &dyn Texts, depth: u8) -> Vec<Launch> {
     Vec::new()
 }
 
-/// Reads `docker run` up to its image, which stays if no command follows it.
-fn read_run_options(
-    launch: &mut Launch,
-    words: &mut std::iter::Peekable<std::vec::IntoIter<Word>>,
-    texts: &dyn Texts,
-) {
-    const SWITCHES: [&str; 9] = [
-        "-d",
-        "-i",
-        "-t",
-        "-it",
-        "--rm",
-        "--detach",
-        "--privileged",
-        "--init",
-        "--read-only",
-    ];
-    let (mut mounts, mut variables) = (Vec::new(), Vec::new());
-    (launch.account, launch.is_bridged) = (None, true);
-    while let Some(Word { text, place }) = words.next_if(|word| word.text.starts_with('-')) {
-        let (option, value) = match text.split_once('=') {
-            Some((option, value)) => (option, value.to_owned()),
-            None if SWITCHES.contains(&text.as_str()) => continue,
-            None => (
-                text.as_str(),
-                words.next().map(|word| word.text).unwrap_or_default(),
-            ),
-        };
-        match option {
-            "-v" | "--volume" => mounts.extend(Mount::parse(&value, launch.dir.as_deref())),
-            "--mount" => mounts.push(Mount {
-                inside: "/".into(),
-                outside: None,
-            }),
-            "-e" | "--env" => variables.extend(
-                Variable::parse(&value, &place).or_else(|| launch.variable(&value).cloned()),
-            ),
-            "--env-file" => match texts.read(&launch.source, &value) {
-                Text::Read(file, text) => variables.extend(systemd::environment_file(&file, &text)),
-                _ => launch
-                    .unread
-                    .push((value, "the container's variables are in it".into())),
-            },
-            "--net" | "--network" => launch.is_bridged = value != "host",
-            "-u" | "--user" => launch.account = Some(Account::parse(&value)),
-            _ => {}
-        }
-    }
-    (launch.mounts, launch.variables, launch.dir) = (Some(mounts), variables, Some("/".into()));
-    launch.image = words.peek().map(|image| image.text.clone());
-    if words
-        .clone()
-        .nth(1)
-        .is_some_and(|next| !next.text.starts_with('-'))
-    {
-        words.next();
-    }
-}
-
 impl Launch {
     fn outside(&self, path: &str) -> Option<String> {
         super::outside(self.mounts.as_deref(), self.dir.as_deref(), path)
-    }
-}
-
-impl Mount {
-    /// From `SOURCE:TARGET[:MODE]`. A relative source starts at `dir`.
-    pub(super) fn parse(text: &str, dir: Option<&str>) -> Option<Self> {
-        let mut parts = text.split(':');
-        let (source, target) = (parts.next()?, parts.next()?);
-        let is_folder = source.starts_with(['/', '.']) && !source.contains('$');
-        Some(Self {
-            inside: paths::of(target.as_ref()),
-            outside: is_folder
-                .then(|| paths::of(paths::join(dir.unwrap_or_default(), source).as_ref())),
-        })
-    }
-}
-
-impl Account {
-    /// From `USER[:GROUP]`.
-    pub(super) fn parse(text: &str) -> Self {
-        let mut parts = text.split(':').map(str::to_owned);
-        let user = parts.next().unwrap_or_default();
-        let groups = parts.collect();
-        Self { user, groups }
     }
 }
 

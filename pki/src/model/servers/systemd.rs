@@ -1,11 +1,7 @@
 //! Units with their drop-ins and environment files, read as systemd reads them.
 
-use std::collections::HashSet;
-
-use super::launch::{is_variable_name, place_words};
+use super::launch::{expander, is_variable_name, place_words};
 use super::{Account, Ignored, Kind, Launch, Place, Runner, Setting, Text, Texts, Variable, Word};
-use crate::model::files::{Files, paths};
-use crate::model::settings::{Settings, Variables};
 
 /// `parts` are the unit's file and then its drop-ins, each with its name and text.
 pub(crate) fn read(unit: &str, parts: &[(String, String)], texts: &dyn Texts) -> Option<Launch> {
@@ -112,7 +108,7 @@ fn specify(value: &str, unit: &str) -> String {
 
 /// `$NAME` alone becomes any number of words, and `${NAME}` a part of one.
 fn expand(launch: &Launch) -> Vec<Word> {
-    let known = launch.expander();
+    let known = expander(&launch.variables);
     let expand = |word: &Word| {
         let Some(name) = word
             .text
@@ -200,32 +196,3 @@ fn value_of(text: &str) -> (String, usize) {
 }
 
 const MOST_FILES: usize = 32;
-
-impl Files {
-    /// The endpoint lists and proxy variables in these of the files of up to 16 MiB. A file
-    /// that a unit among them names is read as systemd reads it.
-    pub(crate) fn settings(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Settings> {
-        let texts = (self.items.values().filter(|item| is_wanted(&item.path)))
-            .filter_map(|item| Some((item.path.as_str(), item.settings.as_ref()?.as_str())));
-        let lines = texts.clone().flat_map(|(_, text)| text.lines());
-        let systemds: HashSet<_> = lines
-            .filter_map(|line| {
-                Some(paths::file_name(
-                    line.trim().strip_prefix("EnvironmentFile=")?,
-                ))
-            })
-            .collect();
-        let read = |(path, text)| match systemds.contains(paths::file_name(path)) {
-            true => {
-                let mut variables = Variables::default();
-                let taken = environment_file(path, text)
-                    .into_iter()
-                    .filter(|one| !one.is_exported);
-                taken.for_each(|one| variables.set(&one.name, &one.value));
-                vec![Settings::of_process(path, &variables, &[])]
-            }
-            false => Settings::read(path, text),
-        };
-        texts.flat_map(read).collect()
-    }
-}

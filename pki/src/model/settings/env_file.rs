@@ -1,6 +1,7 @@
 //! Env files, shell profiles and systemd units.
 
-use super::{Settings, Variables, is_name_char};
+use super::variables::is_name_char;
+use super::{Settings, Variables};
 
 pub(super) fn read(origin: &str, text: &str) -> Settings {
     let mut variables = Variables::default();

@@ -2,10 +2,10 @@
 
 mod document;
 mod env_file;
-
-use std::collections::HashMap;
+mod variables;
 
 pub(crate) use env_file::statements;
+pub(crate) use variables::{ELSEWHERE, Variables};
 
 use crate::base::name::Host;
 use crate::base::url::{Url, without_credentials};
@@ -143,7 +143,7 @@ pub(crate) enum ListKind {
     Clients,
     /// `name=URL` for each peer. etcd reads it only while it has no data.
     InitialCluster,
-    /// One bare address, in an annotation of this `-n NAMESPACE configmap NAME`.
+    /// One bare address, in an annotation of this ConfigMap.
     Annotation(Object),
     /// One bare address, under a key of this ConfigMap's data.
     Data(Object),
@@ -219,58 +219,6 @@ impl Entry {
         }
     }
 }
-
-/// Variables in the order of their first assignment, each with its last value.
-#[derive(Default)]
-pub(crate) struct Variables {
-    names: Vec<String>,
-    values: HashMap<String, String>,
-}
-
-impl Variables {
-    pub(crate) fn set(&mut self, name: &str, value: &str) {
-        let value = self.expand(value);
-        if self.values.insert(name.to_owned(), value).is_none() {
-            self.names.push(name.to_owned());
-        }
-    }
-
-    fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        (self.names.iter()).filter_map(|name| Some((&**name, &**self.values.get(name)?)))
-    }
-
-    /// Fills in `$NAME`, `${NAME}`, `${NAME:-DEFAULT}` and Kubernetes' `$(NAME)`. What is not known stays as written.
-    pub(crate) fn expand(&self, text: &str) -> String {
-        let mut parts = text.split('$');
-        let mut expanded = parts.next().unwrap_or_default().to_owned();
-        for part in parts {
-            let (name, rest) = match part.strip_prefix(['{', '(']) {
-                Some(inner) => inner.split_once(['}', ')']).unwrap_or_default(),
-                None => part.split_at(part.find(|c| !is_name_char(c)).unwrap_or(part.len())),
-            };
-            let (name, default) = name
-                .split_once(":-")
-                .map_or((name, None), |(n, d)| (n, Some(d)));
-            match self.values.get(name).map(String::as_str).or(default) {
-                Some(value) if expanded.len() + value.len() < LONGEST_VALUE => {
-                    expanded.extend([value, rest]);
-                }
-                _ => expanded.extend(["$", part]),
-            }
-        }
-        expanded
-    }
-}
-
-fn is_name_char(c: char) -> bool {
-    c.is_ascii_alphanumeric() || c == '_'
-}
-
-/// Stands for a value that Kubernetes fills in, and reads as a variable that is not known.
-pub(crate) const ELSEWHERE: &str = "$()";
-
-/// Stops variables that are made of each other from doubling without end.
-const LONGEST_VALUE: usize = 16 * 1024;
 
 #[cfg(test)]
 mod tests;
