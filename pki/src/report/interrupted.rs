@@ -1,4 +1,4 @@
-//! Telling of a change whose own command never got to.
+//! Reporting a change whose command was interrupted before it printed its own report.
 
 use std::collections::HashSet;
 

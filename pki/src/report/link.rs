@@ -6,8 +6,9 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::Report;
-use crate::base::groups::Groups;
+use crate::base::groups::{Groups, distinct};
 use crate::base::name::Host;
+use crate::base::text::list;
 
 /// Where a member calls, if its peers are not known.
 pub(crate) const ITS_PEERS: &str = "its peers";
@@ -108,6 +109,10 @@ impl Link {
         self.findings = moved.copied().collect();
     }
 
+    pub(super) fn is_accepted(&self) -> bool {
+        self.verdict == Verdict::Accepted
+    }
+
     /// `HOST:PORT`, as in a URL.
     pub(super) fn endpoint(&self) -> String {
         match self.host.contains(':') {
@@ -119,8 +124,7 @@ impl Link {
     /// Of several links, the greatest speaks for all.
     pub(super) fn severity_rank(&self) -> impl Ord + use<> {
         let rank = Verdict::ALL.iter().rev().position(|v| *v == self.verdict);
-        let is_accepted = self.verdict == Verdict::Accepted;
-        (!is_accepted, rank, self.basis == Basis::Dialled)
+        (!self.is_accepted(), rank, self.basis == Basis::Dialled)
     }
 }
 
@@ -160,6 +164,19 @@ impl fmt::Display for Basis {
 }
 
 impl Report {
+    /// For each of the first `most` findings, the links that it breaks, like `cp1 ARROW cp2`.
+    pub(super) fn broken_links(&self, most: usize, arrow: &str) -> Vec<String> {
+        let mut broken = vec![Vec::new(); self.findings.len().min(most)];
+        for link in self.links.iter().filter(|link| !link.is_accepted()) {
+            for index in &link.findings {
+                if let Some(pairs) = broken.get_mut(*index) {
+                    pairs.push(format!("{} {arrow} {}", link.from, link.to));
+                }
+            }
+        }
+        broken.iter().map(|pairs| list(distinct(pairs))).collect()
+    }
+
     /// Under each network's title, the links by service.
     pub(super) fn links_by_network(&self) -> Vec<(String, Groups<&str, &Link>)> {
         let mut networks: Groups<_, _> = (self.links.iter())

@@ -63,15 +63,11 @@ impl Membership {
 impl fmt::Display for Membership {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (voters, up, unknown) = (self.voters, self.up, self.unknown);
-        write!(
-            f,
-            "etcd cluster {}: {}",
-            self.cluster_id,
-            Quorum {
-                voters,
-                up,
-                unknown
-            }
-        )
+        let quorum = Quorum {
+            voters,
+            up,
+            unknown,
+        };
+        write!(f, "etcd cluster {}: {quorum}", self.cluster_id)
     }
 }

@@ -7,6 +7,7 @@ pub mod explain;
 mod finding;
 mod html;
 mod interrupted;
+mod json;
 mod junit;
 mod link;
 mod markup;
@@ -155,12 +156,8 @@ impl Report {
     /// Adds `-f` and `-d` to the commands that it suggests, where these are not the defaults.
     pub fn point_commands_at(&mut self, file: Option<&Path>, dir: Option<&Path>) {
         let flag = |flag, path: &Path| format!(" {flag} {}", shell_word(&path.to_string_lossy()));
-        let flags = join(
-            file.map(|f| flag("-f", f))
-                .into_iter()
-                .chain(dir.map(|d| flag("-d", d))),
-            "",
-        );
+        let flags = [file.map(|f| flag("-f", f)), dir.map(|d| flag("-d", d))];
+        let flags = join(flags.into_iter().flatten(), "");
         let point =
             |command: &str| match STORE_COMMANDS.iter().any(|name| command.starts_with(name)) {
                 true => format!("{command}{flags}"),
@@ -171,13 +168,7 @@ impl Report {
         }
         for step in &mut self.steps {
             step.text = join(step.text.split('`').map(point), "`");
-        }
-        for command in self
-            .steps
-            .iter_mut()
-            .filter_map(|step| step.command.as_mut())
-        {
-            *command = point(command);
+            step.command = step.command.as_deref().map(point);
         }
     }
 
@@ -202,7 +193,7 @@ impl Report {
     pub(crate) fn settle(&mut self) {
         let mut numbered: Vec<_> = self.findings.drain(..).enumerate().collect();
         numbered.sort_by_key(|(_, finding)| {
-            // Silence is often what another finding causes, and people mend the first.
+            // Another finding often causes a server's silence, so silence is listed after it.
             let is_silence = matches!(finding.code, Code::Unreachable | Code::HandshakeStalled);
             (
                 std::cmp::Reverse(finding.severity),

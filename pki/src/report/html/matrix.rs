@@ -8,7 +8,7 @@ use minijinja::{Value, context};
 use super::MOST;
 use crate::base::groups::{Groups, distinct};
 use crate::report::link::by_target;
-use crate::report::{Basis, Link, Report, Verdict};
+use crate::report::{Basis, Link, Report};
 
 /// A longer side keeps its most troubled names, and folds the others into one.
 const LONGEST_SIDE: usize = 12;
@@ -74,7 +74,7 @@ struct Side<'a> {
 impl<'a> Side<'a> {
     fn of(links: &[&'a Link], name: fn(&'a Link) -> &'a String) -> Self {
         let groups: Groups<_, _> = (links.iter())
-            .map(|link| (name(link).as_str(), link.verdict != Verdict::Accepted))
+            .map(|link| (name(link).as_str(), !link.is_accepted()))
             .collect();
         let mut names = Vec::from_iter(groups);
         // Shorter first, so that cp10 follows cp9.

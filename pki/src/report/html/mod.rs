@@ -9,9 +9,8 @@ mod trust;
 use minijinja::{Environment, Value, context};
 
 use super::markup::escape;
-use super::{Finding, Report, Verdict, text};
+use super::{Finding, Report, text};
 use crate::base::groups::{Groups, distinct};
-use crate::base::text::list;
 
 /// Past this many of one thing, the rest are counted; JSON has them all.
 const MOST: usize = 100;
@@ -33,15 +32,7 @@ pub(super) fn render(report: &Report) -> String {
 }
 
 fn view(report: &Report) -> Value {
-    let mut broken = vec![Vec::new(); report.findings.len().min(MOST)];
-    for link in (report.links.iter()).filter(|link| link.verdict != Verdict::Accepted) {
-        for index in &link.findings {
-            if let Some(pairs) = broken.get_mut(*index) {
-                pairs.push(format!("{} → {}", link.from, link.to));
-            }
-        }
-    }
-    let findings = report.findings.iter().zip(broken);
+    let findings = report.findings.iter().zip(report.broken_links(MOST, "→"));
     let changes = Vec::from_iter(report.changes());
     context! {
             ok => report.ok,
@@ -53,7 +44,7 @@ fn view(report: &Report) -> Value {
             summary => text::summary(report),
             membership => report.membership.as_ref().map(ToString::to_string),
             cas => Value::from_iter(report.cas.iter().map(ToString::to_string)),
-            findings => Value::from_iter(findings.map(|(f, broken)| finding(f, broken))),
+            findings => Value::from_iter(findings.map(|(f, breaks)| finding(f, &breaks))),
             more_findings => report.findings.len().saturating_sub(MOST),
             steps => [("applied", "Done", &report.applied), ("planned", "Planned steps", &report.planned), ("steps", "Next", &report.steps)],
             skipped => report.skipped[..report.skipped.len().min(MOST)],
@@ -67,7 +58,7 @@ fn view(report: &Report) -> Value {
         }
 }
 
-fn finding(finding: &Finding, broken: Vec<String>) -> Value {
+fn finding(finding: &Finding, breaks: &str) -> Value {
     const CORRECTIONS: &str = "corrections";
     let evidence = finding
         .evidence
@@ -79,7 +70,7 @@ fn finding(finding: &Finding, broken: Vec<String>) -> Value {
         ignored => finding.ignored,
         headline => finding.headline(),
         details => Vec::from_iter(finding.message.lines().skip(1).take(MOST)),
-        breaks => list(distinct(broken)),
+        breaks,
         logged_as => finding.logged_as,
         // Every second part is a command.
         fix => Vec::from_iter(finding.fix.split('`')),

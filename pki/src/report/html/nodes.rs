@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use minijinja::{Value, context};
 
 use super::{MOST, timeline};
-use crate::report::{Basis, CertificateSummary, ITS_PEERS, Link, Report, Severity, Verdict};
+use crate::report::{Basis, CertificateSummary, ITS_PEERS, Link, Report, Severity};
 
 #[derive(Default)]
 struct Node<'r> {
@@ -40,12 +40,8 @@ pub(super) fn view(report: &Report) -> Value {
             }
         }
     }
-    // A finding that names no node goes to those that cannot be called for it.
-    for link in report
-        .links
-        .iter()
-        .filter(|link| link.verdict != Verdict::Accepted)
-    {
+    // A finding that names no node is shown on the nodes whose incoming links it breaks.
+    for link in report.links.iter().filter(|link| !link.is_accepted()) {
         let adrift = link
             .findings
             .iter()
@@ -107,7 +103,6 @@ impl<'r> Nodes<'r> {
             .chain(named_in(subject))
             .chain(folders))
         .find(|name| self.0.contains_key(name))?;
-        let name = *self.0.get_key_value(name)?.0;
         self.0.get_mut(name)
     }
 }

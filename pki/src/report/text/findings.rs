@@ -3,26 +3,12 @@
 use anstyle::AnsiColor;
 
 use super::{BAD, BOLD, DIM, DOUBTFUL, MOST, Page};
-use crate::base::groups::Groups;
-use crate::base::text::{list, printable};
-use crate::report::{Finding, Report, Severity, Verdict};
+use crate::base::text::printable;
+use crate::report::{Finding, Report, Severity};
 
 pub(super) fn write(page: &mut Page, report: &Report) {
-    let mut broken: Vec<Groups<String, ()>> = Vec::new();
-    broken.resize_with(report.findings.len().min(MOST), Groups::default);
-    for link in report
-        .links
-        .iter()
-        .filter(|l| l.verdict != Verdict::Accepted)
-    {
-        for index in &link.findings {
-            if let Some(pairs) = broken.get_mut(*index) {
-                pairs.add(format!("{} -> {}", link.from, link.to), ());
-            }
-        }
-    }
-    for (finding, pairs) in report.findings.iter().zip(broken) {
-        write_one(page, finding, &list(pairs.keys()));
+    for (finding, breaks) in report.findings.iter().zip(report.broken_links(MOST, "->")) {
+        write_one(page, finding, &breaks);
     }
     page.rest(report.findings.len());
 }

@@ -50,10 +50,7 @@ fn write_service(page: &mut Page, service: &str, links: &[&Link]) {
         return page.table(&rows);
     }
 
-    let accepted = links
-        .iter()
-        .filter(|l| l.verdict == Verdict::Accepted)
-        .count();
+    let accepted = links.iter().filter(|l| l.is_accepted()).count();
     page.plain(format!(
         "  {service}: {accepted} of {} accepted, from {} to {}",
         count(links.len(), "link"),
@@ -61,10 +58,7 @@ fn write_service(page: &mut Page, service: &str, links: &[&Link]) {
         count(targets.len(), "target"),
     ));
     let troubled = targets.into_iter().filter_map(|(to, links)| {
-        let bad = links
-            .iter()
-            .filter(|l| l.verdict != Verdict::Accepted)
-            .count();
+        let bad = links.iter().filter(|l| !l.is_accepted()).count();
         let share = format!("{bad} of {}", count(links.len(), "link"));
         (bad > 0).then(|| vec![plain(&format!("  {to}")), cell(links.iter()), plain(&share)])
     });

@@ -47,7 +47,7 @@ impl<'a> Record<'a> {
         }
     }
 
-    /// Apart from [`Self::parse`], since only the few lines that match need it.
+    /// Not part of [`Self::parse`], since only the few lines that match need it.
     pub(super) fn strip_prefixes(&mut self) {
         for prefix in PREFIXES.iter() {
             let Some(found) = prefix.captures(&self.message) else {
