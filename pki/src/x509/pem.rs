@@ -54,10 +54,9 @@ pub(super) fn blocks(bytes: &[u8]) -> Vec<Block> {
 /// Scans the text, then whatever it may be an encoding of.
 fn unwrap(bytes: &[u8], depth: usize) -> Vec<Block> {
     let found = scan(bytes);
-    if find(bytes, b"E\0G\0I\0N\0")
-        .or_else(|| find(bytes, b"L\0S\x000\0t\0"))
-        .is_some()
-    {
+    // BEGIN, or five hyphens in base64, as UTF-16 spells them.
+    let holds = |part: &[u8]| memchr::memmem::find(bytes, part).is_some();
+    if holds(b"E\0G\0I\0N\0") || holds(b"L\0S\x000\0t\0") {
         // Dropping zeros reads either byte order, and files that are only partly UTF-16.
         let plain: HashSet<_> = (found.iter())
             .filter_map(|block| Some(&block.der.as_ref()?[..]))
@@ -145,6 +144,7 @@ fn read_block(
     };
 
     let last_line = line + newlines(whole_body);
+    let guilty_line = |is_begin_sound| if is_begin_sound { last_line } else { line };
     let before = &text[..begin.start];
     let flaw = if whole_body.contains(&b'\\') && !is_strict {
         Some((line, damage::ESCAPED))
@@ -153,26 +153,13 @@ fn read_block(
     } else if line == last_line {
         Some((line, damage::ONE_LINE))
     } else if before.ends_with(b"-") || text[end.end..].starts_with(b"-") {
-        Some((
-            if is_meant { last_line } else { line },
-            damage::RUN_TOGETHER,
-        ))
+        Some((guilty_line(is_meant), damage::RUN_TOGETHER))
     } else if !begin.is_exact || !end.is_exact || begin.label != end.label {
-        Some((
-            if begin.is_exact { last_line } else { line },
-            damage::MARKER,
-        ))
+        Some((guilty_line(begin.is_exact), damage::MARKER))
     } else if !is_meant || !starts_line(text, &end) {
-        Some((if is_meant { last_line } else { line }, damage::INDENTED))
+        Some((guilty_line(is_meant), damage::INDENTED))
     } else if !ends_line(text, begin) || !ends_line(text, &end) {
-        Some((
-            if ends_line(text, begin) {
-                last_line
-            } else {
-                line
-            },
-            damage::TRAILING,
-        ))
+        Some((guilty_line(ends_line(text, begin)), damage::TRAILING))
     } else {
         (!is_strict).then_some((line, damage::STRAY))
     };
@@ -238,14 +225,6 @@ fn keep(text: &[u8], is_kept: impl Fn(u8) -> bool) -> Zeroizing<Vec<u8>> {
     let mut kept = Zeroizing::new(Vec::with_capacity(text.len()));
     kept.extend(text.iter().copied().filter(|byte| is_kept(*byte)));
     kept
-}
-
-fn find(text: &[u8], needle: &[u8]) -> Option<usize> {
-    let has_zero = text.contains(&0);
-    has_zero.then(|| {
-        text.windows(needle.len())
-            .position(|window| window == needle)
-    })?
 }
 
 fn is_blank(line: &[u8]) -> bool {

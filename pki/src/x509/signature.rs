@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::x509::crypto::der::{self, Reader, SEQUENCE, wrap};
+use crate::x509::crypto::der::{self, Reader, SEQUENCE};
 use crate::x509::crypto::{Hash, PublicKey, SignatureError, SignatureScheme};
 
 pub(super) struct Signed<'a> {
@@ -94,7 +94,7 @@ pub(super) fn identifier(scheme: SignatureScheme) -> Option<Vec<u8>> {
         SignatureScheme::RsaPkcs1(_) => der::NULL,
         _ => &[],
     };
-    Some(wrap(SEQUENCE, &[&wrap(der::OID, &[oid]), parameters]))
+    Some(der::wrap_algorithm(oid, parameters))
 }
 
 /// Go takes PSS only with one SHA-2 hash throughout and a salt as long as that hash.

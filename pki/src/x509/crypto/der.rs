@@ -202,6 +202,11 @@ pub(crate) fn wrap(tag: u8, parts: &[&[u8]]) -> Vec<u8> {
     element
 }
 
+/// An AlgorithmIdentifier. `parameters` have their tag, or are empty.
+pub(crate) fn wrap_algorithm(oid: &[u8], parameters: &[u8]) -> Vec<u8> {
+    wrap(SEQUENCE, &[&wrap(OID, &[oid]), parameters])
+}
+
 /// A PEM block. It is sized once, so no stray copy of a key is left.
 pub(crate) fn armour(label: &str, der: &[u8]) -> String {
     let mut pem = String::with_capacity(der.len() * 3 / 2 + 2 * label.len() + 48);

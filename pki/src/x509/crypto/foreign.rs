@@ -1,28 +1,27 @@
 //! Public keys and signatures in the bare forms that Vault and PKCS#11 give them.
 
 use super::PublicKey;
+use super::der::wrap_algorithm;
 #[cfg(feature = "pkcs11")]
-use super::der;
-use super::der::{OID, SEQUENCE, wrap};
+use super::der::{self, SEQUENCE, wrap};
 use super::public_key as oid;
 
 impl PublicKey {
     #[cfg(feature = "vault")]
     pub(crate) fn ed25519(key: &[u8]) -> Self {
-        Self::from_parts(&wrap(SEQUENCE, &[&wrap(OID, &[oid::ED25519])]), key)
+        Self::from_parts(&wrap_algorithm(oid::ED25519, &[]), key)
     }
 
     #[cfg(feature = "pkcs11")]
     pub(crate) fn rsa(modulus: &[u8], exponent: &[u8]) -> Self {
-        let algorithm = wrap(SEQUENCE, &[&wrap(OID, &[oid::RSA]), der::NULL]);
         let numbers = wrap(SEQUENCE, &[&integer(modulus), &integer(exponent)]);
-        Self::from_parts(&algorithm, &numbers)
+        Self::from_parts(&wrap_algorithm(oid::RSA, der::NULL), &numbers)
     }
 
     /// `curve` is a DER object identifier, and `point` is uncompressed.
     #[cfg(feature = "pkcs11")]
     pub(crate) fn ecdsa(curve: &[u8], point: &[u8]) -> Self {
-        Self::from_parts(&wrap(SEQUENCE, &[&wrap(OID, &[oid::EC]), curve]), point)
+        Self::from_parts(&wrap_algorithm(oid::EC, curve), point)
     }
 }
 

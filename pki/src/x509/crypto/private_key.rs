@@ -69,7 +69,7 @@ impl PrivateKey {
         Self::load(bytes, false)
     }
 
-    /// A key that `is_fresh` from ring has had its public half derived a moment ago.
+    /// `is_fresh` means that ring has just made the key, so its public half needs no check.
     fn load(bytes: &[u8], is_fresh: bool) -> Result<Self, KeyError> {
         let whole = Reader::new(bytes).element(SEQUENCE).ok_or(MALFORMED)?;
         let mut fields = Reader::new(whole.content);
@@ -122,7 +122,7 @@ impl PrivateKey {
         let mut numbers = Reader::new(key).sequence().ok_or(MALFORMED)?;
         let mut next = || numbers.element(der::INTEGER).ok_or(MALFORMED);
         let (_, modulus, exponent) = (next()?, next()?, next()?);
-        let algorithm = wrap(SEQUENCE, &[&wrap(OID, &[RSA]), der::NULL]);
+        let algorithm = der::wrap_algorithm(RSA, der::NULL);
         let public = wrap(SEQUENCE, &[modulus.whole, exponent.whole]);
         let loaded = Self::assemble(&algorithm, key, &public);
         match loaded.public_key().kind() {
@@ -165,7 +165,7 @@ impl PrivateKey {
             .or_else(|| curve.point_of(&scalar))
             .ok_or(KeyError::Damaged("its number is out of range"))?;
 
-        let algorithm = wrap(SEQUENCE, &[&wrap(OID, &[EC]), &wrap(OID, &[curve.oid()])]);
+        let algorithm = der::wrap_algorithm(EC, &wrap(OID, &[curve.oid()]));
         let secret = Zeroizing::new(wrap(OCTET_STRING, &[&scalar]));
         let public = wrap(0xa1, &[&wrap(der::BIT_STRING, &[&[0], &point])]);
         let sec1 = Zeroizing::new(wrap(SEQUENCE, &[&[der::INTEGER, 1, 1], &secret, &public]));
@@ -174,7 +174,7 @@ impl PrivateKey {
 
     fn from_seed(seed: &[u8]) -> Result<Self, KeyError> {
         let pair = Ed25519KeyPair::from_seed_unchecked(seed).map_err(|_| MALFORMED)?;
-        let algorithm = wrap(SEQUENCE, &[&wrap(OID, &[ED25519])]);
+        let algorithm = der::wrap_algorithm(ED25519, &[]);
         let key = Zeroizing::new(wrap(OCTET_STRING, &[seed]));
         Ok(Self::assemble(&algorithm, &key, pair.public_key().as_ref()))
     }

@@ -1,7 +1,6 @@
 //! Depth-first path search with Go's order and budget. What may join a path is up to the caller.
 
-use std::collections::HashSet;
-
+use crate::base::groups::distinct;
 use crate::x509::Certificate;
 
 pub(super) struct Pools<'a> {
@@ -92,8 +91,7 @@ pub(super) fn candidates<'a>(
         .filter(|issuer| issuer.subject() == child.issuer() && admits(issuer))
         .collect();
     if named.len() > 1 {
-        let mut seen = HashSet::new();
-        named.retain(|issuer| seen.insert(issuer.sha256()));
+        named = distinct(named);
         let wanted = child.authority_key_id().unwrap_or_default();
         named.sort_by_key(|issuer| match issuer.subject_key_id().unwrap_or_default() {
             id if id == wanted => 0,

@@ -220,7 +220,7 @@ const RULES: [Rule; 20] = [
         by: &[OLD_GO],
         reason: "has critical policy constraints or mappings",
         fix: "reissue it without them",
-        applies: |at| has_critical(at.certificate, &POLICY_RULES),
+        applies: |at| at.has_critical(&POLICY_RULES),
     },
     Rule {
         by: &[RUSTLS],
@@ -228,8 +228,7 @@ const RULES: [Rule; 20] = [
         fix: "reissue it with that extension not critical",
         applies: |at| {
             (at.is_leaf() || !at.is_anchor())
-                && (has_critical(at.certificate, &POLICY_RULES)
-                    || has_critical(at.certificate, &[POLICIES]))
+                && (at.has_critical(&POLICY_RULES) || at.has_critical(&[POLICIES]))
         },
     },
     Rule {
@@ -288,14 +287,11 @@ impl Place<'_> {
         (self.certificate.extensions().name_constraints.as_ref())
             .is_some_and(|rules| test(&rules.permitted) || test(&rules.excluded))
     }
-}
 
-fn has_critical(certificate: &Certificate, arcs: &[u8]) -> bool {
-    certificate
-        .extensions()
-        .critical
-        .iter()
-        .any(|arc| arcs.contains(arc))
+    fn has_critical(&self, arcs: &[u8]) -> bool {
+        let critical = &self.certificate.extensions().critical;
+        critical.iter().any(|arc| arcs.contains(arc))
+    }
 }
 
 const POLICIES: u8 = 32;

@@ -24,7 +24,7 @@ static RULES: [Rule; 9] = [
         by: STRICT_OPENSSL,
         reason: "is a CA whose basic constraints are not critical",
         fix: "reissue it with basicConstraints=critical,CA:TRUE",
-        applies: |at| at.certificate.is_ca() && !is_critical(at, BASIC_CONSTRAINTS),
+        applies: |at| at.certificate.is_ca() && !at.has_critical(&[BASIC_CONSTRAINTS]),
     },
     Rule {
         by: STRICT_OPENSSL,
@@ -78,13 +78,9 @@ static RULES: [Rule; 9] = [
         by: STRICT_OPENSSL,
         reason: "has an empty subject, and no critical SANs in its place",
         fix: "reissue it with a common name",
-        applies: |at| !at.certificate.is_ca() && has_no_name(at) && !is_critical(at, SANS),
+        applies: |at| !at.certificate.is_ca() && has_no_name(at) && !at.has_critical(&[SANS]),
     },
 ];
-
-fn is_critical(at: &Place<'_>, arc: u8) -> bool {
-    at.certificate.extensions().critical.contains(&arc)
-}
 
 fn may_sign(at: &Place<'_>) -> bool {
     (at.certificate.extensions().key_usage).is_some_and(|bits| bits & KEY_CERT_SIGN != 0)
