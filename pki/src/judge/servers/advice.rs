@@ -6,6 +6,7 @@ use crate::base::groups::distinct;
 use crate::base::text::{join, shell_word};
 use crate::model::files::paths;
 use crate::model::servers::Syntax;
+use crate::model::servers::calls::Call;
 use crate::model::servers::program::{self, To};
 use crate::report::{Code, Finding};
 use crate::x509::verify::covers;
@@ -21,10 +22,7 @@ impl Servers<'_> {
                     .any(|own| *own == item.path || paths::file_of(own) == item.path)
             })
         };
-        let flags = self
-            .each()
-            .flat_map(|(index, server)| server.file_flags().map(move |flag| (index, flag)));
-        let flags = Vec::from_iter(flags.filter(about));
+        let flags = Vec::from_iter(self.file_flags().filter(about));
         match finding.code {
             _ if finding.evidence.contains_key("corrections") => {}
             Code::Expired | Code::ExpiresSoon if !finding.fix.contains("kubeadm certs renew") => {
@@ -77,14 +75,14 @@ impl Servers<'_> {
                 part == host || part.rsplit_once(':').is_some_and(|(own, _)| own == host)
             })
         };
-        let dials = |call: &&crate::model::servers::calls::Call| {
+        let dials = |call: &&Call| {
             call.url.host.to_string() == host
                 && call
                     .to
                     .iter()
                     .any(|(index, rule)| flags.contains(&(*index, &rule.certificate)))
         };
-        let dialling = self
+        let mut dialling = self
             .calls
             .iter()
             .filter(dials)
@@ -115,7 +113,7 @@ impl Servers<'_> {
         *finding = finding
             .clone()
             .detail(format!("{host} comes from {}", setting.cited()));
-        let better = dialling.into_iter().find_map(|call| {
+        let better = dialling.find_map(|call| {
             let (index, rule) = call.to.first()?;
             let (server, leaf) = (self.server(*index), self.leaf((*index, &rule.certificate))?);
             let url = server
@@ -127,11 +125,8 @@ impl Servers<'_> {
         });
         if let Some(value) = better {
             let otherwise = std::mem::take(&mut finding.fix);
-            *finding = finding.clone().correcting(&[Correction::to_value(
-                self.server(named[0].0),
-                setting,
-                &value,
-            )]);
+            let correction = Correction::to_value(self.server(named[0].0), setting, &value);
+            *finding = finding.clone().correcting(&[correction]);
             finding.fix += &format!(
                 ". Or, to keep that URL, {}",
                 otherwise.split(", or dial").next().unwrap_or_default()

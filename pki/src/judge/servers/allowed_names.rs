@@ -26,33 +26,20 @@ impl Servers<'_> {
         let cases = self.cases(judge);
         let value = |case: &Case| self.setting(case.list).map(|setting| setting.value.clone());
         let refused = cases.iter().filter(|case| !case.is_allowed);
-        let groups = Vec::from_iter(Groups::from_iter(
-            refused.map(|case| ((case.list.1, value(case)), case)),
-        ));
-        let found = Vec::from_iter(
-            groups
-                .into_iter()
-                .map(|(_, refused)| (self.not_allowed(&refused, &cases), refused)),
-        );
-        for (finding, refused) in found {
-            let cause = self.blame(judge, finding, &[]);
-            refused
-                .iter()
-                .for_each(|case| self.refusals.entry(case.call).or_default().push(cause));
+        let groups = Groups::from_iter(refused.map(|case| ((case.list.1, value(case)), case)));
+        for (_, refused) in groups {
+            let finding = self.not_allowed(&refused, &cases);
+            let calls = refused.iter().map(|case| case.call).collect();
+            self.refuse_calls(judge, finding, calls);
         }
     }
 
     fn cases(&self, judge: &Judge) -> Vec<Case> {
         let mut cases = Vec::new();
-        for (number, call) in self
-            .calls
-            .iter()
-            .enumerate()
-            .filter(|(_, call)| !call.rule.is_optional && call.url.is_tls)
-        {
+        for (number, call) in self.tls_calls().filter(|(_, call)| !call.rule.is_optional) {
             let caller = self.server(call.from);
             let ours = self
-                .item((call.from, caller.credentials(call.rule)[0]))
+                .item(self.credentials(call)[0])
                 .filter(|_| self.is_needed(number, judge.at));
             let ours =
                 ours.and_then(|item| Some((item.certificates().first()?, item.path.clone())));

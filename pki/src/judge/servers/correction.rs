@@ -95,6 +95,11 @@ impl Finding {
     }
 }
 
+/// The setting for `flag`, or an empty one if `server` lacks it.
+pub(super) fn given_or_absent(server: &Server, flag: &str) -> Setting {
+    (server.get(flag).cloned()).unwrap_or_else(|| absent(server, flag))
+}
+
 /// A setting that `server` lacks, with no value, written as its others are.
 pub(super) fn absent(server: &Server, flag: &str) -> Setting {
     let (program, rule) = (server.program, server.program.settings.get(flag));

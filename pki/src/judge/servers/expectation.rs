@@ -1,6 +1,6 @@
 //! `setting-wrong`: a server's own settings go against the cluster file.
 
-use super::correction::{Correction, absent};
+use super::correction::{Correction, absent, given_or_absent};
 use crate::base::name::Host;
 use crate::base::text::{join, list};
 use crate::base::url::Url;
@@ -53,16 +53,14 @@ impl Expectation<'_> {
 
     /// One finding, where the profile writes all that a unit lacks.
     fn unread_settings(&self, server: &Server) -> Option<Finding> {
-        let (folder, variable) = (
-            &self.blueprint.folders[self.node],
-            server.program.variable("cert-file")?,
-        );
+        let folder = &self.blueprint.folders[self.node];
+        let variable = server.program.variable("cert-file")?;
         let sets_it = |content: &Content| matches!(content, Content::Env(all) if all.iter().any(|(name, _)| *name == variable));
         let (path, _) = folder
             .settings
             .iter()
             .find(|(_, rule)| sets_it(&rule.content))?;
-        let path = paths::join(self.blueprint.cluster.install_dir(), folder.relative(path));
+        let path = self.installed(path);
         let has_none =
             server.settings.iter().all(|own| !own.kind.is_file()) && server.unread.is_empty();
         (has_none && matches!(server.runner, Runner::Unit(_))).then(|| {
@@ -87,22 +85,15 @@ impl Expectation<'_> {
             self.blueprint.leaf(own.leaf),
         );
         let bundle = &folder.bundles[own.trust.index];
+        let crl = bundle.crl_among(|path| (self.will_exist)(&self.installed(path)));
         let expected = [
             (&rule.certificate, Some(leaf.packaging.certificate_path())),
             (&rule.key, Some(leaf.packaging.key_path())),
             (&rule.trust, Some(&bundle.path)),
-            (
-                &rule.crl,
-                bundle.crl_among(|path| {
-                    (self.will_exist)(&paths::join(
-                        self.blueprint.cluster.install_dir(),
-                        folder.relative(path),
-                    ))
-                }),
-            ),
+            (&rule.crl, crl),
         ];
         let check = |(flag, path): (&String, Option<&String>)| {
-            let path = paths::join(self.blueprint.cluster.install_dir(), folder.relative(path?));
+            let path = self.installed(path?);
             match server.get(flag) {
                 Some(setting) => {
                     let is_other = !(self.is_same_file)(setting.path.as_ref()?, &path);
@@ -155,12 +146,8 @@ impl Expectation<'_> {
         let is_known = |flag: &str| {
             server.unread.is_empty() && !server.is_bridged && server.value(flag).is_some()
         };
-        let setting = |flag: &str| {
-            server
-                .get(flag)
-                .cloned()
-                .unwrap_or_else(|| absent(server, flag))
-        };
+        let set =
+            |flag, value: &str| Correction::to_value(server, &given_or_absent(server, flag), value);
         let advertised = Url::https(node.advertised.clone(), port);
         let own = node
             .addresses
@@ -178,16 +165,12 @@ impl Expectation<'_> {
                 .filter(|entry| !is_replaced(entry))
                 .map(str::to_owned);
             let value = join(kept.chain(unbound.iter().map(Url::to_string)), ",");
-            corrections.push(Correction::to_value(server, &setting(&rule.urls), &value));
+            corrections.push(set(&rule.urls, &value));
         }
         let is_elsewhere =
             is_known(&rule.advertise) && !server.advertised(rule).contains(&advertised);
         if is_elsewhere {
-            corrections.push(Correction::to_value(
-                server,
-                &setting(&rule.advertise),
-                &advertised.to_string(),
-            ));
+            corrections.push(set(&rule.advertise, &advertised.to_string()));
         }
         let (severity, headline) = match (unbound.contains(&advertised), is_elsewhere) {
             (true, _) => (
@@ -242,6 +225,12 @@ impl Expectation<'_> {
         all.filter_map(check).collect()
     }
 
+    /// Where the node keeps this file of its folder.
+    fn installed(&self, path: &str) -> String {
+        let folder = &self.blueprint.folders[self.node];
+        paths::join(self.blueprint.cluster.install_dir(), folder.relative(path))
+    }
+
     fn on_node(&self, finding: Finding) -> Finding {
         on(self.blueprint.folders[self.node].name, finding)
     }
@@ -254,18 +243,12 @@ pub(crate) fn for_joining(
     etcd: &Server,
     members: &[(String, String)],
 ) -> Option<Finding> {
-    let setting = |flag: &str| {
-        etcd.get(flag)
-            .cloned()
-            .unwrap_or_else(|| absent(etcd, flag))
-    };
+    let set = |flag, value: &str| Correction::to_value(etcd, &given_or_absent(etcd, flag), value);
     let listed = etcd
         .list("initial-cluster")
         .filter_map(|entry| Url::parse(entry.split_once('=')?.1));
-    let [mut listed, mut wanted] = [
-        listed.collect(),
-        Vec::from_iter(members.iter().filter_map(|(_, url)| Url::parse(url))),
-    ];
+    let mut listed = Vec::from_iter(listed);
+    let mut wanted = Vec::from_iter(members.iter().filter_map(|(_, url)| Url::parse(url)));
     listed.sort();
     wanted.sort();
     let mut corrections = Vec::new();
@@ -274,18 +257,10 @@ pub(crate) fn for_joining(
             members.iter().map(|(name, url)| format!("{name}={url}")),
             ",",
         );
-        corrections.push(Correction::to_value(
-            etcd,
-            &setting("initial-cluster"),
-            &value,
-        ));
+        corrections.push(set("initial-cluster", &value));
     }
     if etcd.value("initial-cluster-state") != Some("existing") {
-        corrections.push(Correction::to_value(
-            etcd,
-            &setting("initial-cluster-state"),
-            "existing",
-        ));
+        corrections.push(set("initial-cluster-state", "existing"));
     }
     let finding = Finding::error(
         Code::SettingWrong,

@@ -33,10 +33,9 @@ impl Servers<'_> {
     /// Records every link from the settings and the files alone.
     pub(crate) fn predict(&self, judge: &mut Judge) {
         for number in 0..self.calls.len() {
-            let forecast = self.forecast(judge, number);
-            forecast
-                .into_iter()
-                .for_each(|forecast| forecast.record(judge));
+            if let Some(forecast) = self.forecast(judge, number) {
+                forecast.record(judge);
+            }
         }
     }
 
@@ -44,7 +43,7 @@ impl Servers<'_> {
     pub(crate) fn forecast(&self, judge: &mut Judge, number: usize) -> Option<Forecast> {
         let (call, is_needed) = (&self.calls[number], self.is_needed(number, judge.at));
         let caller = self.server(call.from);
-        let [certificate, key, trust] = caller.credentials(call.rule).map(|flag| (call.from, flag));
+        let [certificate, key, trust] = self.credentials(call);
         let mut causes = self.refusals.get(&number).cloned().unwrap_or_default();
         let has_nothing = [certificate, trust]
             .iter()
@@ -62,14 +61,14 @@ impl Servers<'_> {
             (call.from, ""),
         ];
         used.extend((call.rule.to == To::Kubeconfig).then_some((call.from, "kubeconfig")));
-        let name = |listener: Option<&(usize, _)>| match (listener, &call.to[..]) {
-            (Some(_), _) if call.rule.service == Service::FrontProxy => "aggregated APIs".into(),
-            (Some(_), _) if call.is_presumed => ITS_PEERS.into(),
-            (Some((index, _)), [_]) => self.name(*index),
+        let to = match &call.to[..] {
+            [_, ..] if call.rule.service == Service::FrontProxy => "aggregated APIs".into(),
+            [_, ..] if call.is_presumed => ITS_PEERS.into(),
+            [(index, _)] => self.name(*index),
             _ => call.url.host.with_port(call.url.port),
         };
         let mut endpoint = Endpoint {
-            to: name(call.to.first()),
+            to,
             host: caller.server_name(call.rule, &call.url),
             port: call.url.port,
             node: None,
@@ -158,11 +157,8 @@ impl Servers<'_> {
             self.loaded.leaves.get(&side.leaf),
             self.loaded.bundles.get(&side.trust),
         );
-        causes.extend(
-            ours.iter()
-                .flat_map(|own| &own.flaws)
-                .chain(trust.iter().flat_map(|own| &own.flaws)),
-        );
+        causes.extend(ours.iter().flat_map(|own| &own.flaws));
+        causes.extend(trust.iter().flat_map(|own| &own.flaws));
 
         let from = call.rule.name.as_ref().map_or_else(
             || self.name(call.from),
@@ -183,16 +179,12 @@ impl Servers<'_> {
             ours: ours.and_then(|own| own.id),
             trust: trust.and_then(|own| own.id),
             theirs: listener.and_then(|(index, rule)| {
-                self.loaded
-                    .leaves
-                    .get(&self.slots.of((*index, &rule.certificate)))?
-                    .id
+                let slot = self.slots.of((*index, &rule.certificate));
+                self.loaded.leaves.get(&slot)?.id
             }),
             their_trust: listener.and_then(|(index, rule)| {
-                self.loaded
-                    .bundles
-                    .get(&self.slots.of((*index, &rule.trust)))?
-                    .id
+                let slot = self.slots.of((*index, &rule.trust));
+                self.loaded.bundles.get(&slot)?.id
             }),
         })
     }
@@ -212,13 +204,10 @@ impl Servers<'_> {
 
     #[cfg(feature = "net")]
     pub(crate) fn kubelet_beside(&self, index: usize) -> Option<usize> {
-        let is_it = |(other, server): &(usize, &crate::model::servers::Server)| {
+        let (kubelet, _) = self.each().find(|(other, server)| {
             server.program.bootstrap.is_some() && self.all[*other].0 == self.all[index].0
-        };
-        self.each()
-            .find(is_it)
-            .map(|(other, _)| other)
-            .filter(|other| *other != index)
+        })?;
+        (kubelet != index).then_some(kubelet)
     }
 
     /// A cause that has been found, and that may keep this server from running or answering.

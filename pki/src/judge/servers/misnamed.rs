@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::correction::{Correction, absent};
+use super::correction::{Correction, absent, given_or_absent};
 use super::needs::{Leaf, Need, What};
 use super::repairs::{Repair, Search};
 use super::{Flag, Servers};
@@ -21,10 +21,9 @@ impl<'a> Servers<'a> {
         let (needs, at) = (self.needs(judge.at), judge.at);
         let mut by_flag = HashMap::<_, Vec<_>>::new();
         for (place, need) in needs.iter().enumerate() {
-            need.what
-                .flags()
-                .into_iter()
-                .for_each(|flag| by_flag.entry(flag).or_default().push(place));
+            for flag in need.what.flags() {
+                by_flag.entry(flag).or_default().push(place);
+            }
         }
         let (mut tried, mut unmet) = (HashSet::new(), Vec::new());
         for need in &needs {
@@ -34,32 +33,28 @@ impl<'a> Servers<'a> {
             if !is_unmet || !tried.insert((need.what.flags(), std::mem::discriminant(&need.what))) {
                 continue;
             }
-            match (Search {
+            let search = Search {
                 servers: self,
                 needs: &needs,
                 by_flag: &by_flag,
                 at,
-            })
-            .repair(need)
-            {
+            };
+            match search.repair(need) {
                 Some(repair) => {
                     let flags = Vec::from_iter(repair.changes.iter().map(|(flag, _)| *flag));
                     let finding = self.misnamed(need, &repair, &needs, judge);
                     self.blame(judge, finding, &flags);
-                    repair
-                        .changes
-                        .iter()
-                        .for_each(|(flag, item)| self.point(*flag, Some(&item.path)));
+                    for (flag, item) in &repair.changes {
+                        self.point(*flag, Some(&item.path));
+                    }
                 }
                 None => unmet.push(need),
             }
         }
         let (mut missing, mut unset) = (Groups::default(), Groups::default());
-        for need in unmet
-            .into_iter()
-            .filter(|need| self.is_met(&need.what, &[], at) == Some(false))
-            .collect::<Vec<_>>()
-        {
+        // A later repair may have met some of them.
+        unmet.retain(|need| self.is_met(&need.what, &[], at) == Some(false));
+        for need in unmet {
             match need.what {
                 What::Kind(flag) if self.item(flag).is_none() => {
                     missing.add(self.shown(flag), flag)
@@ -98,7 +93,7 @@ impl<'a> Servers<'a> {
         }
     }
 
-    /// In our copy of the settings.
+    /// Makes our copy of a setting name `path`, so that later checks do not report it again.
     fn point(&mut self, (index, flag): Flag, path: Option<&str>) {
         let server = &mut self.all[index].1;
         if server.get(flag).is_none() {
@@ -124,11 +119,8 @@ impl<'a> Servers<'a> {
 
     fn misnamed(&self, need: &Need, repair: &Repair, needs: &[Need], judge: &Judge) -> Finding {
         let (first, server) = (repair.changes[0].0, self.server(repair.changes[0].0.0));
-        let settings = Vec::from_iter(repair.changes.iter().map(|(flag, _)| {
-            self.setting(*flag)
-                .cloned()
-                .unwrap_or_else(|| absent(server, flag.1))
-        }));
+        let flags = repair.changes.iter().map(|((_, flag), _)| flag);
+        let settings = Vec::from_iter(flags.map(|flag| given_or_absent(server, flag)));
         let (who, names) = (
             self.name(first.0),
             join(settings.iter().map(|setting| &setting.name), " and "),
@@ -179,12 +171,12 @@ impl<'a> Servers<'a> {
                 trust,
                 purpose,
             } => {
-                let chain = self.chain_of(leaf);
+                let chain = self.chain(leaf, &[]).unwrap_or_default();
                 let roots = self
                     .item(*trust)
                     .map(Item::certificates)
                     .unwrap_or_default();
-                let faults = verify(&chain, roots, *purpose, judge.at).faults;
+                let faults = verify(chain, roots, *purpose, judge.at).faults;
                 let untrusted = faults.iter().find(|fault| fault.kind.is_untrusted());
                 let what = if first == *trust {
                     "the wrong CA"
@@ -211,15 +203,11 @@ impl<'a> Servers<'a> {
             ),
         };
         let is_certain = repair.met.iter().any(|place| needs[*place].is_certain);
-        let mut finding = Finding::new(
-            code,
-            if is_certain {
-                Severity::Error
-            } else {
-                Severity::Warning
-            },
-            headline,
-        );
+        let severity = match is_certain {
+            true => Severity::Error,
+            false => Severity::Warning,
+        };
+        let mut finding = Finding::new(code, severity, headline);
         finding.logged_as = logged;
         if let What::Set(flag, why) = need.what {
             finding = self.logged_if_unset(finding.detail(why), flag);
@@ -239,7 +227,7 @@ impl<'a> Servers<'a> {
             corrections.push(Correction::to_value(server, setting, value));
         }
         if let What::Chain { leaf, .. } = &need.what
-            && let Some(top) = self.chain_of(leaf).last()
+            && let Some(top) = self.chain(leaf, &[]).and_then(<[_]>::last)
             && settings[0].kind == Kind::Bundle
         {
             let leaves = repair
@@ -269,17 +257,6 @@ impl<'a> Servers<'a> {
         finding.correcting(&corrections)
     }
 
-    fn chain_of(&self, leaf: &Leaf) -> Vec<crate::x509::Certificate> {
-        match leaf {
-            Leaf::Named(flag) => self
-                .item(*flag)
-                .map(Item::certificates)
-                .unwrap_or_default()
-                .to_vec(),
-            Leaf::Served(chain) => chain.clone(),
-        }
-    }
-
     fn logged_if_unset(&self, finding: Finding, (index, flag): Flag) -> Finding {
         let server = self.server(index);
         let is_bare = |rule: &&ListenerRule| {
@@ -289,9 +266,7 @@ impl<'a> Servers<'a> {
         match rules.any(|rule| {
             !rule.self_signs.is_empty() && (rule.certificate == flag || rule.key == flag)
         }) {
-            true => {
-                finding.logged_as("cannot listen on TLS: KeyFile and CertFile are not presented")
-            }
+            true => finding.logged_as(NO_PAIR),
             false => finding,
         }
     }
@@ -370,11 +345,9 @@ impl<'a> Servers<'a> {
                 .logged_as(format!("open {path}: no such file or directory"))
                 .fix(restore);
         };
-        for flag in flags.iter().filter(|flag| !self.is_as_kubeadm(**flag)) {
-            finding = self
-                .setting(*flag)
-                .iter()
-                .fold(finding, |finding, own| finding.detail(own.cited()));
+        let unusual = flags.iter().filter(|flag| !self.is_as_kubeadm(**flag));
+        for setting in unusual.filter_map(|flag| self.setting(*flag)) {
+            finding = finding.detail(setting.cited());
         }
         let (server, setting) = (self.server(doubtful.0), self.setting(*doubtful));
         let fix = match setting.is_some_and(|own| server.lacks_volume(own)) {
@@ -418,4 +391,5 @@ impl<'a> Servers<'a> {
     }
 }
 
+pub(super) const NO_PAIR: &str = "cannot listen on TLS: KeyFile and CertFile are not presented";
 const SWITCHED: &str = "tls: failed to find certificate PEM data in certificate input, but did find a private key; PEM inputs may have been switched";

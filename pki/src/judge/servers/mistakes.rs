@@ -1,11 +1,12 @@
 //! `setting-wrong`: what is wrong with a setting by itself.
 
 use super::correction::Correction;
+use super::misnamed::NO_PAIR;
 use super::{Flag, Servers};
 use crate::base::groups::{Groups, distinct};
 use crate::base::text::{join, list, nearest};
 use crate::judge::{EtcdVersion, Judge};
-use crate::model::files::Content;
+use crate::model::files::{Content, paths};
 use crate::model::servers::{Kind, Runner, Server, Setting};
 use crate::report::{Code, Finding, Severity};
 
@@ -75,7 +76,7 @@ impl Servers<'_> {
                             "so its {} URL {url} has no certificate",
                             rule.service.name()
                         )))
-                        .logged_as("cannot listen on TLS: KeyFile and CertFile are not presented");
+                        .logged_as(NO_PAIR);
                     }
                 }
                 let corrections = settings
@@ -184,10 +185,9 @@ impl Servers<'_> {
     /// As after `cp etcd.yaml etcd.yaml.bak`.
     fn second_manifest(&self, index: usize, server: &Server) -> Option<(Finding, Vec<Flag>)> {
         let is_twin = |other: &&Server| {
-            let folder = |server| crate::model::files::paths::parent(server);
             other.runner == Runner::StaticPod
                 && std::ptr::eq(other.program, server.program)
-                && folder(&other.source) == folder(&server.source)
+                && paths::parent(&other.source) == paths::parent(&server.source)
         };
         let files = distinct(
             self.node(index)

@@ -133,6 +133,33 @@ impl<'a> Servers<'a> {
         self.all.iter().map(|(_, server)| server).enumerate()
     }
 
+    /// Every setting that names a file.
+    fn file_flags(&self) -> impl Iterator<Item = Flag> {
+        (self.each()).flat_map(|(index, server)| server.file_flags().map(move |flag| (index, flag)))
+    }
+
+    /// The calls that use TLS, each with its number.
+    fn tls_calls(&self) -> impl Iterator<Item = (usize, &Call)> {
+        (self.calls.iter().enumerate()).filter(|(_, call)| call.url.is_tls)
+    }
+
+    /// The settings for a caller's certificate, key and bundle.
+    fn credentials(&self, call: &Call) -> [Flag; 3] {
+        let flags = self.server(call.from).credentials(call.rule);
+        flags.map(|flag| (call.from, flag))
+    }
+
+    /// The settings of every server on this one's node.
+    fn node_settings(&self, index: usize) -> impl Iterator<Item = &'a Setting> {
+        (self.node(index).servers.iter()).flat_map(|server| &server.settings)
+    }
+
+    /// The files that lie beside those that a server names.
+    fn neighbours(&self, index: usize) -> impl Iterator<Item = &'a Item> {
+        let paths = self.server(index).neighbours.iter();
+        paths.filter_map(|(path, _)| self.files.items.get(path))
+    }
+
     fn setting(&self, (index, flag): Flag) -> Option<&Setting> {
         self.server(index).get(flag)
     }
@@ -194,6 +221,14 @@ impl<'a> Servers<'a> {
         cause
     }
 
+    /// States a finding that breaks these calls, and no others.
+    fn refuse_calls(&mut self, judge: &mut Judge, finding: Finding, calls: Vec<usize>) {
+        let cause = self.blame(judge, finding, &[]);
+        for call in calls {
+            self.refusals.entry(call).or_default().push(cause);
+        }
+    }
+
     fn note_versions(&self, judge: &mut Judge) {
         for (index, server) in self
             .each()
@@ -213,12 +248,8 @@ impl<'a> Servers<'a> {
     #[cfg(feature = "net")]
     pub(crate) fn own_urls(&self, index: usize) -> Vec<crate::base::url::Url> {
         let server = self.server(index);
-        server
-            .program
-            .listeners
-            .iter()
-            .flat_map(|rule| server.advertised(rule))
-            .collect()
+        let rules = server.program.listeners.iter();
+        rules.flat_map(|rule| server.advertised(rule)).collect()
     }
 }
 

@@ -42,6 +42,14 @@ pub(super) enum Leaf {
 pub(super) type Trial<'t, 'a> = &'t [(Flag, &'a Item)];
 
 impl What {
+    fn chain(leaf: Leaf, trust: Flag, purpose: Option<Purpose>) -> Self {
+        Self::Chain {
+            leaf,
+            trust,
+            purpose,
+        }
+    }
+
     pub(super) fn flags(&self) -> Vec<Flag> {
         match self {
             Self::Kind(flag) | Self::Set(flag, _) | Self::Covers(flag, _) => vec![*flag],
@@ -85,13 +93,9 @@ impl<'a> Servers<'a> {
                         .into_iter()
                         .filter(|flag| server.lacks(flag))
                     {
-                        add(
-                            What::Set(
-                                (index, flag),
-                                "it has an https URL, and does not start without a certificate and key",
-                            ),
-                            true,
-                        );
+                        let why =
+                            "it has an https URL, and does not start without a certificate and key";
+                        add(What::Set((index, flag), why), true);
                     }
                 }
             }
@@ -107,31 +111,19 @@ impl<'a> Servers<'a> {
                         && !is_tokens
                         && server.program.settings.contains_key(other)
                     {
-                        add(
-                            What::Set((index, other), "a certificate and its key go together"),
-                            true,
-                        );
+                        let why = "a certificate and its key go together";
+                        add(What::Set((index, other), why), true);
                     }
                 }
-                if server
-                    .settings
-                    .iter()
-                    .filter(|setting| setting.flag == certificate)
-                    .count()
-                    < 2
-                {
+                let given = server.settings.iter().filter(|own| own.flag == certificate);
+                if given.count() < 2 {
                     add(What::Pair((index, certificate), (index, key)), true);
                 }
             }
         }
-        for (number, call) in self
-            .calls
-            .iter()
-            .enumerate()
-            .filter(|(_, call)| call.url.is_tls)
-        {
+        for (number, call) in self.tls_calls() {
             let caller = self.server(call.from);
-            let [ours, _, trust] = caller.credentials(call.rule).map(|flag| (call.from, flag));
+            let [ours, _, trust] = self.credentials(call);
             let is_certain = self.is_needed(number, at) && !self.is_only_planned(call.from);
             let served = self.dialled[number]
                 .as_ref()
@@ -146,25 +138,14 @@ impl<'a> Servers<'a> {
                     && call.rule.service <= Service::EtcdClient
                     && self.is_private(call.from, &leaf)
                 {
-                    add(
-                        What::Set(trust, "it then trusts only the system's CAs"),
-                        is_certain,
-                    );
+                    let why = "it then trusts only the system's CAs";
+                    add(What::Set(trust, why), is_certain);
                 }
                 if let (Leaf::Named(flag), Some(_)) = (&leaf, self.setting(trust)) {
-                    add(
-                        What::Covers(*flag, caller.server_name(call.rule, &call.url)),
-                        false,
-                    );
+                    let host = caller.server_name(call.rule, &call.url);
+                    add(What::Covers(*flag, host), false);
                 }
-                add(
-                    What::Chain {
-                        leaf,
-                        trust,
-                        purpose: Some(Purpose::Server),
-                    },
-                    is_certain,
-                );
+                add(What::chain(leaf, trust, Some(Purpose::Server)), is_certain);
             }
             for (index, rule) in &call.to {
                 let (listener, theirs) = (self.server(*index), (*index, rule.trust.as_str()));
@@ -174,10 +155,8 @@ impl<'a> Servers<'a> {
                         && asks(listener, rule)
                         && !call.rule.is_optional
                     {
-                        add(
-                            What::Set(ours, "etcd asks for a client certificate"),
-                            is_certain,
-                        );
+                        let why = "etcd asks for a client certificate";
+                        add(What::Set(ours, why), is_certain);
                     }
                     continue;
                 }
@@ -185,10 +164,8 @@ impl<'a> Servers<'a> {
                     && (rule.service == Service::KubeApiserver || listener.is_on(&rule.requires))
                     && self.is_private(*index, &Leaf::Named(ours))
                 {
-                    add(
-                        What::Set(theirs, "it then refuses every certificate of the cluster"),
-                        is_certain,
-                    );
+                    let why = "it then refuses every certificate of the cluster";
+                    add(What::Set(theirs, why), is_certain);
                 }
                 // The gateway dials with the serving certificate, whose first job is to serve.
                 let allows = |purpose| self.leaf(ours).is_some_and(|leaf| leaf.allows(purpose));
@@ -202,25 +179,11 @@ impl<'a> Servers<'a> {
                     true if !allows(Purpose::Client) => None,
                     _ => Some(Purpose::Client),
                 };
-                add(
-                    What::Chain {
-                        leaf: Leaf::Named(ours),
-                        trust: theirs,
-                        purpose,
-                    },
-                    is_certain,
-                );
+                add(What::chain(Leaf::Named(ours), theirs, purpose), is_certain);
             }
             // One CA usually signs both sides.
             if call.to.is_empty() && served.is_none() {
-                add(
-                    What::Chain {
-                        leaf: Leaf::Named(ours),
-                        trust,
-                        purpose: None,
-                    },
-                    false,
-                );
+                add(What::chain(Leaf::Named(ours), trust, None), false);
             }
         }
         needs.sort_by_key(|need| !matches!(need.what, What::Kind(_) | What::Set(..)));
@@ -232,74 +195,46 @@ impl<'a> Servers<'a> {
         let call = &self.calls[number];
         let others = || (self.calls.iter().enumerate()).filter(|(other, _)| *other != number);
         if call.is_presumed {
-            let peers = others().filter(|(_, other)| {
+            let mut peers = others().filter(|(_, other)| {
                 other.from == call.from && other.rule.service == call.rule.service
             });
+            let trust = (call.from, call.rule.trust.as_str());
             let works = |(other, _): (usize, _)| {
                 self.dialled[other].as_ref().is_some_and(|seen| {
-                    seen.is_accepted && self.trusts_served(call, &seen.chain, at)
+                    seen.is_accepted && self.trusts(trust, Leaf::Served(seen.chain.clone()), at)
                 })
             };
             return match &self.server(call.from).members {
                 Some(members) if members.len() == 1 => false,
-                _ => peers.clone().next().is_none() || !peers.into_iter().any(works),
+                _ => !peers.any(works),
             };
         }
         // Where no caller is known to get in, the gateway is all that speaks for etcd's clients.
         let gets_in = |(_, other): (usize, &Call)| {
-            let [ours, _, trust] = self
-                .server(other.from)
-                .credentials(other.rule)
-                .map(|flag| (other.from, flag));
+            let [ours, _, trust] = self.credentials(other);
             other.to.iter().any(|(index, rule)| {
-                let holds = |leaf, trust| {
-                    self.is_met(
-                        &What::Chain {
-                            leaf: Leaf::Named(leaf),
-                            trust,
-                            purpose: None,
-                        },
-                        &[],
-                        at,
-                    ) == Some(true)
-                };
+                let holds = |leaf, trust| self.trusts(trust, Leaf::Named(leaf), at);
                 *index == call.from
                     && rule.service == call.rule.service
                     && holds(ours, (*index, &rule.trust))
                     && holds((*index, &rule.certificate), trust)
             })
         };
-        let [ours, ..] = self.server(call.from).credentials(call.rule);
+        let [ours, ..] = self.credentials(call);
         let may_call = self
-            .leaf((call.from, ours))
+            .leaf(ours)
             .is_none_or(|leaf| leaf.allows(Purpose::Client));
         !call.rule.is_optional || (may_call && !others().any(gets_in))
     }
 
-    fn trusts_served(&self, call: &Call, chain: &[Certificate], at: Timestamp) -> bool {
-        let (leaf, trust) = (
-            Leaf::Served(chain.to_vec()),
-            (call.from, call.rule.trust.as_str()),
-        );
-        self.is_met(
-            &What::Chain {
-                leaf,
-                trust,
-                purpose: None,
-            },
-            &[],
-            at,
-        ) == Some(true)
+    fn trusts(&self, trust: Flag, leaf: Leaf, at: Timestamp) -> bool {
+        self.is_met(&What::chain(leaf, trust, None), &[], at) == Some(true)
     }
 
     /// Whether a CA that lies beside the server's files signed `leaf`, and the system lacks that CA.
     fn is_private(&self, index: usize, leaf: &Leaf) -> bool {
         let top = self.chain(leaf, &[]).and_then(<[_]>::last);
-        let beside = self
-            .server(index)
-            .neighbours
-            .iter()
-            .filter_map(|(path, _)| self.files.items.get(path));
+        let beside = self.neighbours(index);
         let mut cas = beside.flat_map(Item::certificates).filter(|ca| ca.is_ca());
         top.is_some_and(|top| {
             cas.any(|ca| top.is_signed_by(ca) && !self.node(index).system_cas.contains(ca))
@@ -311,10 +246,11 @@ impl<'a> Servers<'a> {
         other.map(|(_, item)| *item).or_else(|| self.item(flag))
     }
 
-    fn chain<'l>(&self, leaf: &'l Leaf, trial: Trial<'_, 'a>) -> Option<&'l [Certificate]>
-    where
-        'a: 'l,
-    {
+    pub(super) fn chain<'l>(
+        &'l self,
+        leaf: &'l Leaf,
+        trial: Trial<'_, 'a>,
+    ) -> Option<&'l [Certificate]> {
         let chain = match leaf {
             Leaf::Named(flag) => self.tried(*flag, trial)?.certificates(),
             Leaf::Served(chain) => chain,

@@ -17,12 +17,12 @@ impl Servers<'_> {
             let Some((finding, proxied)) = self.gap(index) else {
                 continue;
             };
-            let cause = self.blame(judge, finding, &[]);
-            for (number, call) in self.calls.iter().enumerate() {
-                if call.from == index && call.rule.name.is_none() && proxied.contains(&call.url) {
-                    self.refusals.entry(number).or_default().push(cause);
-                }
-            }
+            let is_proxied = |number: &usize| {
+                let call = &self.calls[*number];
+                call.from == index && call.rule.name.is_none() && proxied.contains(&call.url)
+            };
+            let calls = (0..self.calls.len()).filter(is_proxied).collect();
+            self.refuse_calls(judge, finding, calls);
         }
     }
 
@@ -39,17 +39,11 @@ impl Servers<'_> {
             .listeners
             .iter()
             .filter_map(|rule| server.service_address(rule));
-        let urls = (calls
-            .filter(|call| call.to.iter().all(|(to, _)| *to != index))
-            .map(|call| call.url.clone()))
-        .chain(services.map(|address| Url::https(Host::Ip(address), 443)))
-        .chain(
-            server
-                .program
-                .direct
-                .iter()
-                .filter_map(|url| Url::parse(url)),
-        );
+        let outward = calls.filter(|call| call.to.iter().all(|(to, _)| *to != index));
+        let direct = server.program.direct.iter();
+        let urls = (outward.map(|call| call.url.clone()))
+            .chain(services.map(|address| Url::https(Host::Ip(address), 443)))
+            .chain(direct.filter_map(|url| Url::parse(url)));
         let routing = server.proxy.read_by(Client::Go);
         let proxied = distinct(urls.filter(|url| routing.proxy_for(url).is_some()));
         let proxy = routing.proxy_for(proxied.first()?)?;

@@ -37,7 +37,9 @@ impl<'a> Search<'_, 'a> {
             .into_iter()
             .flat_map(|flag| self.trials(flag));
         let ranked = trials.filter_map(|changes| {
-            (self.servers.is_met(&need.what, &changes, self.at) == Some(true)).then_some(())?;
+            if self.servers.is_met(&need.what, &changes, self.at) != Some(true) {
+                return None;
+            }
             let met = self.vet(&changes)?;
             let is_current = changes
                 .iter()
@@ -112,11 +114,7 @@ impl<'a> Search<'_, 'a> {
         let current = servers
             .setting(flag)
             .and_then(|setting| setting.path.as_ref());
-        let items = server
-            .neighbours
-            .iter()
-            .filter_map(|(path, _)| servers.files.items.get(path));
-        items.filter(move |item| {
+        servers.neighbours(flag.0).filter(move |item| {
             let is_ca = item.certificates().first().is_some_and(is_authority);
             let is_apt = match kind {
                 Kind::Bundle => is_ca,
@@ -198,12 +196,8 @@ impl<'a> Search<'_, 'a> {
         }
         if !servers.is_of_kind(old, setting.kind) {
             // A file that is named for what it should hold has been overwritten.
-            let is_overwritten = (setting.kind == Kind::Key)
-                == old
-                    .path
-                    .rsplit('/')
-                    .next()
-                    .is_some_and(|name| name.contains("key"));
+            let is_overwritten =
+                (setting.kind == Kind::Key) == paths::file_name(&old.path).contains("key");
             return (has_proof || is_named_so || is_joint)
                 && (!is_overwritten || !matches!(setting.kind, Kind::Key | Kind::Certificate));
         }
@@ -267,19 +261,12 @@ impl<'a> Search<'_, 'a> {
 
     /// Whether another setting of that node names this file, or kubeadm's would.
     fn is_anothers(&self, flag: Flag, path: &str) -> bool {
-        let named = self
-            .servers
-            .node(flag.0)
-            .servers
-            .iter()
-            .flat_map(|server| &server.settings);
+        let mut named = self.servers.node_settings(flag.0);
         let mut usual = Program::all()
             .iter()
             .flat_map(|program| program.settings.values())
             .filter_map(|rule| rule.kubeadm.as_ref());
-        named
-            .into_iter()
-            .any(|other| other.flag != flag.1 && other.path.as_deref() == Some(path))
+        named.any(|other| other.flag != flag.1 && other.path.as_deref() == Some(path))
             || (!self.is_usual(flag, path) && usual.any(|file| path.ends_with(&format!("/{file}"))))
     }
 

@@ -59,12 +59,7 @@ impl Server {
 impl Servers<'_> {
     pub(super) fn check_tls(&mut self, judge: &mut Judge) {
         let mut odd = Groups::default();
-        for (number, call) in self
-            .calls
-            .iter()
-            .enumerate()
-            .filter(|(_, call)| call.url.is_tls)
-        {
+        for (number, call) in self.tls_calls() {
             let ours = (call.from, &call.rule.tls);
             for (index, rule) in &call.to {
                 let key = self
@@ -83,32 +78,24 @@ impl Servers<'_> {
                     .as_ref()
                     .is_some_and(|seen| seen.is_version_refused)
             };
-            let alike = (0..self.calls.len()).filter(|other| {
+            let mut alike = (0..self.calls.len()).filter(|other| {
                 let other = &self.calls[*other];
                 other.from == call.from
                     && other.to.is_empty()
                     && other.rule.service == call.rule.service
             });
-            if call.to.is_empty() && is_refused(number) && alike.into_iter().all(is_refused) {
-                match self.server(call.from).tls_versions(ours.1) {
-                    (true, false) => odd.add(
-                        ((call.from, ours.1.max.as_str()), Wanted::Version('3')),
-                        number,
-                    ),
-                    (false, true) => odd.add(
-                        ((call.from, ours.1.min.as_str()), Wanted::Version('2')),
-                        number,
-                    ),
-                    _ => {}
-                }
+            if call.to.is_empty() && is_refused(number) && alike.all(is_refused) {
+                let (flag, digit) = match self.server(call.from).tls_versions(ours.1) {
+                    (true, false) => (ours.1.max.as_str(), '3'),
+                    (false, true) => (ours.1.min.as_str(), '2'),
+                    _ => continue,
+                };
+                odd.add(((call.from, flag), Wanted::Version(digit)), number);
             }
         }
         for ((flag, wanted), calls) in odd {
             if let Some(finding) = self.mismatch(flag, &wanted, &calls) {
-                let cause = self.blame(judge, finding, &[]);
-                calls
-                    .into_iter()
-                    .for_each(|call| self.refusals.entry(call).or_default().push(cause));
+                self.refuse_calls(judge, finding, calls);
             }
         }
     }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::{Flag, Servers};
 use crate::base::name::Host;
+use crate::model::files::Item;
 use crate::model::servers::program::ListenerRule;
 use crate::model::servers::{Kind, Service};
 use crate::model::topology::{
@@ -80,12 +81,8 @@ impl Servers<'_> {
                         ..Bundle::new(file)
                     }),
                     Kind::TokenKeys => {
-                        let is_alone = server
-                            .settings
-                            .iter()
-                            .filter(|other| other.flag == flag)
-                            .count()
-                            == 1;
+                        let given = server.settings.iter().filter(|own| own.flag == flag);
+                        let is_alone = given.count() == 1;
                         topology
                             .key_pairs
                             .extend(key.filter(|_| is_alone).map(|key| KeyPair {
@@ -135,7 +132,7 @@ impl Servers<'_> {
     }
 
     /// What the server needs this certificate to be good for.
-    pub(crate) fn purposes(&self, (index, flag): Flag) -> &'static [Purpose] {
+    fn purposes(&self, (index, flag): Flag) -> &'static [Purpose] {
         let server = self.server(index);
         let serves = server
             .program
@@ -164,20 +161,13 @@ impl Servers<'_> {
     /// A bundle of the same node that holds its CA, whose dates then count too.
     fn own_bundle(&self, flag: Flag) -> Option<String> {
         let chain = self.item(flag)?.certificates();
-        let settings = self
-            .node(flag.0)
-            .servers
-            .iter()
-            .flat_map(|server| &server.settings);
-        let bundles = settings
+        let mut bundles = (self.node_settings(flag.0))
             .filter(|own| own.kind == Kind::Bundle)
             .filter_map(|own| self.files.items.get(own.path.as_ref()?));
-        let (time, mut bundles) = (chain.first()?.not_before(), bundles);
-        let holds = |item: &&crate::model::files::Item| {
-            !verify(chain, item.certificates(), None, time)
-                .faults
-                .iter()
-                .any(|fault| fault.kind.is_untrusted())
+        let time = chain.first()?.not_before();
+        let holds = |item: &&Item| {
+            let faults = verify(chain, item.certificates(), None, time).faults;
+            !faults.iter().any(|fault| fault.kind.is_untrusted())
         };
         bundles.find(holds).map(|item| item.path.clone())
     }
@@ -222,10 +212,7 @@ impl Servers<'_> {
 
     /// For each file that a setting names as a certificate: what it must be good for, and its bundle.
     pub(crate) fn uses(&self) -> HashMap<&str, (&'static [Purpose], Option<String>)> {
-        let flags = self
-            .each()
-            .flat_map(|(index, server)| server.file_flags().map(move |flag| (index, flag)));
-        let leaves = flags.filter(|flag| {
+        let leaves = self.file_flags().filter(|flag| {
             self.setting(*flag)
                 .is_some_and(|own| own.kind == Kind::Certificate)
         });

@@ -1,7 +1,8 @@
 //! `setting-wrong`: a caller's URL is one that its server does not listen on.
 
 use super::Servers;
-use super::correction::{Correction, absent};
+use super::correction::{Correction, given_or_absent};
+use crate::base::name::Host;
 use crate::base::text::{join, list};
 use crate::base::url::Url;
 use crate::judge::Judge;
@@ -20,8 +21,7 @@ impl Servers<'_> {
                 continue;
             };
             if let Some(finding) = self.unheard(number, *index, rule) {
-                let cause = self.blame(judge, finding, &[]);
-                self.refusals.entry(number).or_default().push(cause);
+                self.refuse_calls(judge, finding, vec![number]);
             }
         }
     }
@@ -63,32 +63,23 @@ impl Servers<'_> {
             ),
         )
         .detail(format!("it listens on {}", list(&bound)));
-        finding.logged_as = Some(
-            match bound
-                .iter()
-                .find(|own| own.port == url.port && own.is_tls != url.is_tls)
-            {
-                Some(_) if url.is_tls => {
-                    "tls: first record does not look like a TLS handshake".into()
-                }
-                _ => "connect: connection refused".to_owned(),
-            },
-        )
-        .filter(|_| url.is_tls && !is_another_service);
+        if url.is_tls && !is_another_service {
+            let is_plain = bound.iter().any(|own| own.port == url.port && !own.is_tls);
+            finding = finding.logged_as(match is_plain {
+                true => "tls: first record does not look like a TLS handshake",
+                false => "connect: connection refused",
+            });
+        }
         // A URL that the server itself hands out is one that it must listen on.
         let correction = if server.advertised(rule).contains(url) && !rule.urls.is_empty() {
-            let setting = server
-                .get(&rule.urls)
-                .cloned()
-                .unwrap_or_else(|| absent(server, &rule.urls));
+            let setting = given_or_absent(server, &rule.urls);
             let kept = server
                 .list(&rule.urls)
                 .filter(|entry| Url::parse(entry).is_none_or(|own| own.host != url.host));
             let own = if url.host.ip().is_some() {
                 url.to_string()
             } else {
-                url.on(crate::base::name::Host::Ip([0; 4].into()))
-                    .to_string()
+                url.on(Host::Ip([0; 4].into())).to_string()
             };
             finding = finding.detail(setting.cited());
             Correction::to_value(
@@ -110,11 +101,11 @@ impl Servers<'_> {
 
     fn working_url(&self, call: &Call, index: usize, rule: &ListenerRule) -> Option<Url> {
         let server = self.server(index);
-        let same_host = server
+        let mut same_host = server
             .bound(rule)
             .into_iter()
             .map(|own| own.on(call.url.host.clone()));
-        (same_host.into_iter().find(|url| server.binds(rule, url)))
+        (same_host.find(|url| server.binds(rule, url)))
             .or_else(|| server.url_from(rule, self.node(index), self.node(call.from)))
     }
 }
