@@ -1,5 +1,6 @@
 //! `stale-endpoint`: an endpoint list or a setting names a retired node or a non-member.
 
+use super::member_drift::leads_to;
 use crate::base::name::Host;
 use crate::base::text::{list, shell_word};
 use crate::base::url::Url;
@@ -88,13 +89,8 @@ impl Members<'_> {
                 }
             }
         };
-        Some((
-            finding.fix(fix),
-            stale
-                .iter()
-                .filter_map(|(entry, _)| entry.url().cloned())
-                .collect(),
-        ))
+        let urls = stale.iter().filter_map(|(entry, _)| entry.url().cloned());
+        Some((finding.fix(fix), urls.collect()))
     }
 
     /// None for an entry that is right, and for one that cannot be judged.
@@ -159,11 +155,7 @@ impl Members<'_> {
 
     /// False if etcd has said that `node` is no member, or a learner, which serves no clients.
     fn may_serve(self, roster: Roster, node: &Node) -> bool {
-        let is_at = |url: &Url| {
-            roster
-                .holder(&url.host)
-                .is_some_and(|own| own.name == node.name)
-        };
+        let is_at = |url: &Url| leads_to(roster, &url.host, node);
         self.survey.main_view().is_none_or(|view| {
             let mut voters = view.members.iter().filter(|member| !member.is_learner);
             node.addresses.is_empty() || voters.any(|member| member.urls().any(is_at))
@@ -192,11 +184,7 @@ impl Members<'_> {
             _ => entries.push(url.to_string()),
         };
         if let Some((roster, port)) = self.roster.zip(self.port(kind)) {
-            let is_listed = |node: &Node| {
-                hosts
-                    .iter()
-                    .any(|h| roster.holder(h).is_some_and(|n| n.name == node.name))
-            };
+            let is_listed = |node: &Node| hosts.iter().any(|host| leads_to(roster, host, node));
             // Whoever reads this list reaches the network that it uses, and perhaps no other.
             let in_use = hosts.iter().copied().chain(model.host()).find_map(Host::ip);
             let network = in_use.and_then(|address| roster.cluster.network_of(address));
@@ -218,11 +206,9 @@ impl Members<'_> {
                 .iter()
                 .filter(|m| !m.is_learner && !is_listed(m))
             {
-                member
-                    .client_urls
-                    .iter()
-                    .take(1)
-                    .for_each(|url| add(&member.name, url));
+                if let Some(url) = member.client_urls.first() {
+                    add(&member.name, url);
+                }
             }
         }
         entries.join(",")

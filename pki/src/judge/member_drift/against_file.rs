@@ -1,8 +1,8 @@
 //! The member list that etcd agrees on, against the cluster file.
 
-use super::{concerning, learner, never_started, removal, support};
-use crate::base::name::{Host, Hostname};
-use crate::base::text::list;
+use super::{concerning, leads_to, learner, never_started, removal, support};
+use crate::base::name::Hostname;
+use crate::base::text::{list, shell_word};
 use crate::base::url::Url;
 use crate::judge::advice::IN_TURN;
 use crate::judge::versions::{LEARNER_UPDATE, Support};
@@ -59,36 +59,40 @@ impl Comparison<'_> {
     /// An unstarted member has no name, and other installers give names of their own. A member
     /// that was here before this node is not this node, though.
     fn has_address_of(&self, member: &Member, node: &Node) -> bool {
-        let goes_by_node_name = |member| self.roster.members().any(|node| is_named(member, node));
-        let is_retired = self
-            .roster
-            .cluster
-            .retired
-            .iter()
-            .any(|node| is_named(member, node));
         self.is_at(member, node)
             && (member.name.is_empty()
-                || self.survey.member_is_up(self.view, member) == Some(true)
-                || !(is_retired || self.view.members.iter().any(goes_by_node_name)))
+                || self.is_up(member) == Some(true)
+                || !(self.has_retired_name(member) || self.uses_node_names()))
     }
 
     /// The same member with a wrong URL, unless the node is a replacement of that name.
     fn has_name_of(&self, member: &Member, node: &Node) -> bool {
-        let was_retired = |url: &Url| self.roster.former_holder(&url.host).is_some();
-        is_named(member, node) && (self.answers(node) || !member.peer_urls.iter().any(was_retired))
+        is_named(member, node) && (self.answers(node) || !self.has_retired_address(member))
     }
 
     fn is_at(&self, member: &Member, node: &Node) -> bool {
         member
             .peer_urls
             .iter()
-            .any(|url| self.leads_to(&url.host, node))
+            .any(|url| leads_to(self.roster, &url.host, node))
     }
 
-    fn leads_to(&self, host: &Host, node: &Node) -> bool {
-        self.roster
-            .holder(host)
-            .is_some_and(|holder| holder.name == node.name)
+    fn has_retired_name(&self, member: &Member) -> bool {
+        (self.roster.cluster.retired.iter()).any(|node| is_named(member, node))
+    }
+
+    fn has_retired_address(&self, member: &Member) -> bool {
+        (member.peer_urls.iter()).any(|url| self.roster.former_holder(&url.host).is_some())
+    }
+
+    /// False where another installer gave the members names of its own.
+    fn uses_node_names(&self) -> bool {
+        let is_a_node = |member| self.roster.members().any(|node| is_named(member, node));
+        self.view.members.iter().any(is_a_node)
+    }
+
+    fn is_set_to_join(&self, node: &Node) -> bool {
+        node.join || self.roster.cluster.bootstrap().is_some()
     }
 
     fn answers(&self, node: &Node) -> bool {
@@ -100,7 +104,9 @@ impl Comparison<'_> {
         let (name, wanted) = (&node.name, self.roster.peer_url(node));
         let works = |url: &Url, port| {
             let is_unlisted = node.addresses.is_empty() && self.roster.may_be_unlisted(&url.host);
-            url.is_tls && url.port == port && (is_unlisted || self.leads_to(&url.host, node))
+            url.is_tls
+                && url.port == port
+                && (is_unlisted || leads_to(self.roster, &url.host, node))
         };
         let is_broken = !member.peer_urls.iter().all(|url| works(url, wanted.port));
         if is_broken || !(member.peer_urls.contains(&wanted) || node.addresses.is_empty()) {
@@ -175,14 +181,9 @@ impl Comparison<'_> {
     }
 
     fn is_retired(&self, member: &Member) -> bool {
-        let (retired, members) = (&self.roster.cluster.retired, &self.view.members);
-        let goes_by_node_name = |member| self.roster.members().any(|node| is_named(member, node));
         // Under another name, a running member has only taken over a retired node's address.
-        let is_successor =
-            self.is_up(member) == Some(true) && members.iter().any(goes_by_node_name);
-        let was_retired = |url: &Url| self.roster.former_holder(&url.host).is_some();
-        retired.iter().any(|node| is_named(member, node))
-            || (!is_successor && member.peer_urls.iter().any(was_retired))
+        let is_successor = self.is_up(member) == Some(true) && self.uses_node_names();
+        self.has_retired_name(member) || (!is_successor && self.has_retired_address(member))
     }
 
     fn leftover(&self, member: &Member, heir: Option<&Node>) -> Finding {
@@ -231,11 +232,9 @@ impl Comparison<'_> {
 
     fn not_a_member(&self, node: &Node) -> Finding {
         let name = &node.name;
-        let is_pending = node.join || self.roster.cluster.bootstrap().is_some();
-        let severity = if is_pending {
-            Severity::Warning
-        } else {
-            Severity::Error
+        let severity = match self.is_set_to_join(node) {
+            true => Severity::Warning,
+            false => Severity::Error,
         };
         let headline = format!("{name} is in the cluster file, but is not a member of etcd");
         let fix = match node.role {
@@ -251,7 +250,7 @@ impl Comparison<'_> {
 
     fn addition(&self, node: &Node) -> Fix {
         let (name, urls) = (&node.name, peer_urls(&self.roster.peer_url(node)));
-        let is_set_to_join = node.join || self.roster.cluster.bootstrap().is_some();
+        let is_set_to_join = self.is_set_to_join(node);
         let first = match is_set_to_join {
             true => "in its turn, after any that come before it in the cluster file,".to_owned(),
             false => format!(
@@ -273,5 +272,5 @@ fn is_named(member: &Member, node: &Node) -> bool {
 }
 
 fn peer_urls(url: &Url) -> String {
-    crate::base::text::shell_word(&format!("--peer-urls={url}"))
+    shell_word(&format!("--peer-urls={url}"))
 }

@@ -7,7 +7,9 @@ use std::collections::BTreeMap;
 
 use super::cluster_id::is_accident;
 use super::versions::{Difference, MEMBER_CHANGE, Support};
+use crate::base::name::Host;
 use crate::base::text::{join, list};
+use crate::model::cluster::Node;
 use crate::model::membership::{Answer, Member, Roster, Survey, View};
 use crate::report::{Code, Finding};
 
@@ -110,6 +112,11 @@ fn without_file(survey: &Survey, view: &View, member: &Member) -> Option<Finding
     }
     let is_up = survey.member_is_up(view, member);
     (member.is_learner && is_up != Some(false)).then(|| learner(member, is_up))
+}
+
+/// Whether `host` is an address or a name of the member `node`.
+pub(super) fn leads_to(roster: Roster, host: &Host, node: &Node) -> bool {
+    (roster.holder(host)).is_some_and(|holder| holder.name == node.name)
 }
 
 fn never_started(member: &Member) -> Finding {
