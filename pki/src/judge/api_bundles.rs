@@ -24,12 +24,8 @@ impl Callee<'_> {
         is_service: bool,
     ) -> Vec<Certificate> {
         let file = read_certificates(pem);
-        let roots = Vec::from_iter(
-            file.certificates
-                .iter()
-                .filter(|ca| !file.unseen.contains(*ca))
-                .cloned(),
-        );
+        let mut roots = file.certificates;
+        roots.retain(|ca| !file.unseen.contains(ca));
         let (code, what) = match roots.iter().max_by_key(|ca| ca.not_after()) {
             None if !pem.is_empty() => (
                 Code::FileDamaged,
@@ -48,12 +44,8 @@ impl Callee<'_> {
                 return roots;
             }
         };
-        self.state(
-            judge,
-            code,
-            format!("the caBundle of {} {what}", self.name),
-            None,
-        );
+        let headline = format!("the caBundle of {} {what}", self.name);
+        self.state(judge, code, headline, None);
         Vec::new()
     }
 
@@ -74,7 +66,9 @@ impl Callee<'_> {
         let line = fault
             .map(|fault| fault.logged_as)
             .or(verify_host(leaf, &host.to_string()).err());
-        line.inspect(|line| self.check_status(judge, line));
+        if let Some(line) = line {
+            self.check_status(judge, &line);
+        }
     }
 
     /// `line` is what a call to it ended with.
@@ -83,12 +77,8 @@ impl Callee<'_> {
             return;
         };
         let code = crate::report::explain::likeliest_code(line).unwrap_or(Code::UnknownAuthority);
-        self.state(
-            judge,
-            code,
-            format!("the API server refuses the certificate of {}", self.name),
-            Some(line),
-        );
+        let headline = format!("the API server refuses the certificate of {}", self.name);
+        self.state(judge, code, headline, Some(line));
     }
 
     fn state(&self, judge: &mut Judge, code: Code, headline: String, line: Option<&str>) {

@@ -30,12 +30,8 @@ pub(crate) fn check(judge: &mut Judge, view: &ApiView, callers: &Callers) {
             roots,
             fix: "put the API servers' CA into its `certificate-authority-data`, with `kubectl -n kube-public edit configmap cluster-info`",
         };
-        bundle.hold(
-            judge,
-            &view.served,
-            Purpose::Server,
-            "the API servers, so no node can join",
-        );
+        let whom = "the API servers, so no node can join";
+        bundle.hold(judge, &view.served, Purpose::Server, whom);
     }
     let is_explained = judge.has_refused(|link| link.from.rsplit('/').next() == Some("pods"));
     if let Some(roots) = view.root_ca.as_ref().filter(|_| !is_explained) {
@@ -44,12 +40,8 @@ pub(crate) fn check(judge: &mut Judge, view: &ApiView, callers: &Callers) {
             roots,
             fix: "see that each kube-controller-manager runs, and has been restarted since its --root-ca-file got the API servers' CA; it writes this ConfigMap",
         };
-        bundle.hold(
-            judge,
-            &view.served,
-            Purpose::Server,
-            "the API servers, so no pod can reach the API",
-        );
+        let whom = "the API servers, so no pod can reach the API";
+        bundle.hold(judge, &view.served, Purpose::Server, whom);
     }
     if let Some(authentication) = &view.authentication {
         check_callers(judge, authentication, callers);

@@ -5,8 +5,7 @@ use serde_json::json;
 use super::advice::{IN_TURN, fingerprint, holders, issue_and_copy, names};
 use super::sides::{FIND_THE_CA, wrong_store};
 use super::{Explained, Identity, Judge, Origin, Refusal, ids, reissue_fix};
-use crate::base::groups::Groups;
-use crate::base::groups::distinct;
+use crate::base::groups::{Groups, distinct};
 use crate::base::text::{hex, list};
 use crate::base::timestamp::Timestamp;
 use crate::report::{Code, Finding, Fix};
@@ -97,11 +96,7 @@ fn finding(judge: &Judge, name: &DistinguishedName, refusals: &[Refusal]) -> Fin
         })
     });
     (finding.about(subjects))
-        .logged_as(
-            refusals
-                .first()
-                .map_or("", |refusal| &refusal.fault.logged_as),
-        )
+        .logged_as(&refusals[0].fault.logged_as)
         .evidence("cas", evidence.collect::<Vec<_>>())
         .fix(fix)
 }
@@ -112,11 +107,8 @@ fn in_use(judge: &Judge, all: &[Generation], refusals: &[Refusal]) -> Option<usi
     let (most, leader) =
         (all.iter().enumerate()).max_by_key(|(_, one)| one.members_trusting.len())?;
     let votes = leader.members_trusting.len();
-    let is_ahead = all
-        .iter()
-        .filter(|one| one.members_trusting.len() == votes)
-        .count()
-        == 1;
+    let leaders = all.iter().filter(|one| one.members_trusting.len() == votes);
+    let is_ahead = leaders.count() == 1;
     if !judge.has_dialled() {
         let voters = distinct(all.iter().flat_map(|one| &one.members_trusting)).len();
         let is_clear = is_ahead && leader.ca.is_some() && votes > (voters / 2).max(1);
@@ -231,11 +223,8 @@ fn generations<'j>(judge: &'j Judge, refusals: &[Refusal<'j>]) -> Vec<Generation
     for (ca, origin) in distinct(trusted) {
         place(&mut all, Some(ca), ca).trusted_by.push(origin);
     }
-    for (top, origin) in distinct(
-        refusals
-            .iter()
-            .map(|r| (&r.fault.certificate, &r.identity.origin)),
-    ) {
+    let signed = (refusals.iter()).map(|r| (&r.fault.certificate, &r.identity.origin));
+    for (top, origin) in distinct(signed) {
         let issuer = at_hand.iter().copied().find(|ca| top.is_signed_by(ca));
         place(&mut all, issuer, top).signed.push(origin);
     }
@@ -256,15 +245,14 @@ fn place<'g, 'j>(
         _ => false,
     });
     let index = found.unwrap_or_else(|| {
-        let (signed, trusted_by, is_stores, members_trusting) = Default::default();
         all.push(Generation {
             ca,
             key_id,
             since,
-            signed,
-            trusted_by,
-            is_stores,
-            members_trusting,
+            signed: Vec::new(),
+            trusted_by: Vec::new(),
+            is_stores: false,
+            members_trusting: Vec::new(),
         });
         all.len() - 1
     });

@@ -4,9 +4,9 @@
 use super::advice::IN_TURN;
 use super::versions::Support;
 use super::{
-    CauseId, Identity, IdentityId, Judge, Origin, SourceUse, Trust, TrustId, accepts_source,
+    CauseId, Identity, IdentityId, Judge, Lookups, Origin, SourceUse, Trust, TrustId,
+    accepts_source, loaded_trust, transport,
 };
-use super::{loaded_trust, transport};
 use crate::base::text::list;
 use crate::model::observation::{Alert, Ending, Observation};
 use crate::model::profile::Protocol;
@@ -98,32 +98,23 @@ pub(crate) fn refusal(judge: &mut Judge, call: &Call) -> Vec<CauseId> {
 
     // With no bundle to go by, the certificate as its own root shows its own faults.
     let trust = call.trust.unwrap_or_else(|| {
-        let (origin, roots) = (
-            Origin::foreign(call.server),
-            vec![judge.identity(ours).leaf().clone()],
-        );
         judge.add_trust(Trust {
-            origin,
-            roots,
+            origin: Origin::foreign(call.server),
+            roots: vec![judge.identity(ours).leaf().clone()],
             revoked: None,
         })
     });
     let objections = judge.objections.len();
     let mut causes = judge.chain(ours, trust, Some(Purpose::Client));
     if call.trust.is_none() {
-        // What other verifiers make of that pretence is of no interest.
+        // That root was made up, so what other verifiers hold against it means nothing.
         judge.objections.truncate(objections);
     }
     let was_silent = call.observation.ending == Ending::ClosedAfterHandshake;
-    if let Some(source) = call
-        .observation
-        .source
-        .filter(|_| was_silent && matches!(call.protocol, None | Some(Protocol::EtcdPeer)))
-        && !accepts_source(
-            judge.identity(ours).leaf(),
-            source,
-            &super::Lookups::default(),
-        )
+    if let Some(source) = call.observation.source
+        && was_silent
+        && matches!(call.protocol, None | Some(Protocol::EtcdPeer))
+        && !accepts_source(judge.identity(ours).leaf(), source, &Lookups::default())
     {
         causes.push(judge.source(ours, source, usage()));
     }

@@ -122,14 +122,10 @@ fn was_dropped(judge: &Judge, name: &DistinguishedName) -> bool {
         .trusts
         .iter()
         .filter(|(trust, _)| trust.origin.folder.is_some());
-    judge
-        .known
-        .iter()
-        .any(|ca| ca.certificate.subject() == name)
-        && bundles.clone().next().is_some()
-        && bundles
-            .flat_map(|(trust, _)| &trust.roots)
-            .all(|ca| ca.subject() != name)
+    let mut trusted = bundles.clone().flat_map(|(trust, _)| &trust.roots);
+    (judge.known.iter()).any(|ca| ca.certificate.subject() == name)
+        && bundles.count() > 0
+        && trusted.all(|ca| ca.subject() != name)
 }
 
 fn ignores_revocation(

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 
 use super::advice::sans;
-use super::{Cause, CauseId, Explained, IdentityId, Judge};
+use super::{Cause, CauseId, CauseKey, Explained, IdentityId, Judge};
 use crate::base::groups::Groups;
 use crate::base::name::Host;
 use crate::base::text::{join, list};
@@ -101,12 +101,10 @@ pub(super) fn absorbed(judge: &Judge) -> HashMap<CauseId, (IdentityId, IpAddr)> 
         let node = judge.cluster.zip(judge.identity(*who).node);
         let is_advertised =
             node.is_some_and(|(cluster, node)| cluster.nodes[node].advertised == host);
-        let idle = judge
-            .numbered
-            .get(&super::CauseKey::Source(*who, *source, false));
+        let idle = judge.numbered.get(&CauseKey::Source(*who, *source, false));
         let as_server = judge
             .numbered
-            .get(&super::CauseKey::Name(*who, host))
+            .get(&CauseKey::Name(*who, host))
             .filter(|_| !is_advertised);
         for id in [&id].into_iter().chain(idle).chain(as_server) {
             absorbed.insert(*id, (*who, *source));
@@ -126,10 +124,8 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
                 Cause::Source(_, _, usage) if usage.matters => Some(usage),
                 _ => None,
             })?;
-            Some((
-                finding(judge, who, source, usage),
-                causes.iter().map(|(id, _)| *id).collect(),
-            ))
+            let ids = causes.iter().map(|(id, _)| *id).collect();
+            Some((finding(judge, who, source, usage), ids))
         })
         .collect()
 }

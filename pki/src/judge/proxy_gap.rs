@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::base::groups::distinct;
-use crate::base::text::{join, list, shell_word};
+use crate::base::text::{join, list, quoted, shell_word};
 use crate::base::url::Url;
 use crate::model::blueprint::Blueprint;
 use crate::model::proxy::{
@@ -153,7 +153,7 @@ impl Traffic {
             true => format!(
                 "set `no-proxy = {}` under [proxy], and give the nodes that value; `certspan issue` \
                  writes it to proxy.env",
-                serde_json::Value::from(corrected.as_str())
+                quoted(&corrected)
             ),
             false if fatal.is_empty() => format!(
                 "set `NO_PROXY={}`, and no_proxy to the same; {RESTART}",

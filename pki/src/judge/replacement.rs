@@ -56,11 +56,8 @@ impl Replacement<'_> {
         let [old, new] = [self.installed, self.offered].map(|files| cas(files, bundle));
         let is_under = |files, leaf: &LeafSpec, roots: &[Certificate]| {
             let chain = leaf.packaging.chain(files);
-            !chain.is_empty()
-                && verify(&chain, roots, None, now)
-                    .faults
-                    .iter()
-                    .all(|fault| !fault.kind.is_untrusted())
+            let faults = verify(&chain, roots, None, now).faults;
+            !chain.is_empty() && !faults.iter().any(|fault| fault.kind.is_untrusted())
         };
         let mut leaves = self
             .folder

@@ -1,6 +1,6 @@
 //! `revoked`: a verifier's revocation list has the certificate's serial.
 
-use super::advice::{holders, names};
+use super::advice::holders;
 use super::{Cause, Explained, Judge, reissue_fix};
 use crate::base::groups::Groups;
 use crate::base::text::hex;
@@ -26,7 +26,7 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
                 "serial {serial} is on the revocation list of {}",
                 holders(&verifiers)
             ))
-            .about(names(&[&identity.origin]))
+            .about([&identity.origin.name])
             .logged_as(format!("transport: certificate serial {serial} revoked"))
             .evidence("serial", &serial)
             .fix(reissue_fix(

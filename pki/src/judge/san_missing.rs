@@ -95,13 +95,11 @@ fn finding(judge: &Judge, code: Code, gaps: &[Gap]) -> Finding {
             holders(&origins)
         ),
     );
-    for line in hosts
+    let lines = hosts
         .iter()
         .take(4)
-        .filter_map(|host| describe(judge, host))
-    {
-        finding = finding.detail(line);
-    }
+        .filter_map(|host| describe(judge, host));
+    finding = lines.fold(finding, Finding::detail);
     let leaves: Groups<_, _> = (gaps.iter())
         .map(|gap| (gap.identity.leaf(), gap.identity.origin.name.as_str()))
         .collect();
@@ -111,13 +109,8 @@ fn finding(judge: &Judge, code: Code, gaps: &[Gap]) -> Finding {
             held => format!("{} holds only {}", list(distinct(origins)), list(held)),
         });
     }
-    for hint in distinct(
-        gaps.iter()
-            .take(64)
-            .filter_map(|gap| hint(gap.identity.leaf(), &gap.host)),
-    ) {
-        finding = finding.detail(hint);
-    }
+    let hints = (gaps.iter().take(64)).filter_map(|gap| hint(gap.identity.leaf(), &gap.host));
+    finding = distinct(hints).iter().fold(finding, Finding::detail);
     finding.logged_as = verify_host(first.identity.leaf(), &first.host.to_string()).err();
     let kind = if code == Code::SanWrongType {
         "as IP SANs"
@@ -125,14 +118,9 @@ fn finding(judge: &Judge, code: Code, gaps: &[Gap]) -> Finding {
         "among its SANs"
     };
     let otherwise = format!("reissue with {missing} {kind}, or dial something that it covers");
+    let missing = Vec::from_iter(hosts.iter().map(ToString::to_string));
     (finding.about(names(&origins)))
-        .evidence(
-            "missing",
-            hosts
-                .iter()
-                .map(|host| host.to_string())
-                .collect::<Vec<_>>(),
-        )
+        .evidence("missing", missing)
         .evidence("sans", sans(first.identity.leaf()))
         .fix(judge.readdress_fix(&identities, &otherwise))
 }
@@ -158,12 +146,8 @@ pub(super) fn as_typed(identity: &Identity, host: &str, logged_as: String) -> Fi
 
 fn shared_name<'j>(judge: &'j Judge, host: &Host) -> Option<&'j str> {
     let mut shared = judge.cluster?.shared.iter();
-    Some(
-        shared
-            .find(|shared| shared.hosts().any(|own| own == *host))?
-            .name
-            .as_str(),
-    )
+    let shared = shared.find(|shared| shared.hosts().any(|own| own == *host))?;
+    Some(shared.name.as_str())
 }
 
 /// What the cluster file knows of `host`.

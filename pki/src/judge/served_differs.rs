@@ -64,17 +64,9 @@ pub(crate) fn from_store(installed: &Origin, stored: &str) -> Finding {
 }
 
 fn compare(finding: Finding, served: &Identity, other: &Identity) -> Finding {
-    (finding.detail(format!(
-        "{}: {}",
-        served.origin.name,
-        fingerprint(served.leaf())
-    )))
-    .detail(format!(
-        "{}: {}",
-        other.origin.name,
-        fingerprint(other.leaf())
-    ))
-    .about([&other.origin.name])
-    .evidence("served", hex(served.leaf().sha256()))
-    .evidence("expected", hex(other.leaf().sha256()))
+    let line = |one: &Identity| format!("{}: {}", one.origin.name, fingerprint(one.leaf()));
+    (finding.detail(line(served)).detail(line(other)))
+        .about([&other.origin.name])
+        .evidence("served", hex(served.leaf().sha256()))
+        .evidence("expected", hex(other.leaf().sha256()))
 }

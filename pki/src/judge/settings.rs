@@ -2,9 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::CauseId;
 use super::stale_endpoint::Members;
-use super::{Judge, Traffic, bootstrap_network, cluster_id, member_drift};
+use super::{CauseId, Judge, Traffic, bootstrap_network, cluster_id, member_drift};
 use crate::base::url::Url;
 use crate::model::blueprint::Blueprint;
 use crate::model::membership::{Member, Roster, Survey};

@@ -17,14 +17,8 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
         .filter(|refusal| refusal.fault.kind == FaultKind::UnknownIssuer)
         .map(|refusal| {
             let (code, issuer) = diagnose(judge, &refusal);
-            (
-                (
-                    code,
-                    issuer.map(|ca| ca.origin.as_str()),
-                    refusal.fault.certificate.issuer(),
-                ),
-                refusal,
-            )
+            let origin = issuer.map(|ca| ca.origin.as_str());
+            ((code, origin, refusal.fault.certificate.issuer()), refusal)
         })
         .collect();
     let explain = |((code, issuer, name), refusals): ((Code, Option<&str>, _), Vec<Refusal>)| {
