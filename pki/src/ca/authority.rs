@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use crate::base::error::{CaProblem, Error};
 use crate::base::name::Host;
-use crate::base::text::{decode, printable};
+use crate::base::text::{decode, hex, printable};
 use crate::base::timestamp::Timestamp;
 use crate::ca::held::{HeldKey, NoKey};
 use crate::model::blueprint::Blueprint;
@@ -85,6 +85,10 @@ pub(crate) fn list_signer(
     (trusted.iter().copied()).find(|base| !is_keyless(inventory, name, base))
 }
 
+pub(crate) fn first_certificate(bytes: &[u8]) -> Option<Certificate> {
+    read_certificates(bytes).certificates.into_iter().next()
+}
+
 /// The certificates that signed none of the others.
 pub(crate) fn lowest(certificates: &[Certificate]) -> impl Iterator<Item = &Certificate> {
     certificates.iter().filter(|ca| {
@@ -105,12 +109,7 @@ impl Issuer {
             name: name.to_owned(),
             problem,
         };
-        let unreadable = |path: &str, why: &dyn ToString| {
-            refuse(CaProblem::Unreadable(format!(
-                "{path}: {}",
-                why.to_string()
-            )))
-        };
+        let unreadable = |path, why: &str| refuse(CaProblem::Unreadable(format!("{path}: {why}")));
         let (certificate_path, key_path) = (path(name, base, "crt"), path(name, base, "key"));
         inventory.read(&path(name, base, SIGNER))?;
         let (key, held) = (inventory.read(&key_path)?, held_at(inventory, name, base));
@@ -126,7 +125,7 @@ impl Issuer {
         };
         let chain = read_certificates(certificate.bytes()).certificates;
         let Some(own) = lowest(&chain).next().or(chain.first()) else {
-            return Err(unreadable(&certificate_path, &"it holds no certificate"));
+            return Err(unreadable(&certificate_path, "it holds no certificate"));
         };
         let public = own.public_key().clone();
         let issuer = match (key, signer, held) {
@@ -134,10 +133,9 @@ impl Issuer {
                 Self::new(chain, Arc::new(NoKey(public, "its key is encrypted")), None)
             }
             (Some(file), ..) => {
-                let key = read_key(file.bytes())
-                    .map_err(|e| unreadable(&key_path, &e))?
-                    .key;
-                Self::new(chain, Arc::new(key.clone()), Some(key))
+                let file =
+                    read_key(file.bytes()).map_err(|e| unreadable(&key_path, &e.to_string()))?;
+                Self::with_key(chain, file.key)
             }
             (None, Some(signer), _) => Self::new(chain, Arc::clone(signer), None),
             (None, None, Some(held)) => Self::held(inventory, chain, &public, held),
@@ -158,6 +156,13 @@ impl Issuer {
             uri => Arc::new(HeldKey::new(inventory, uri, public)),
         };
         Self::opened(certificates, Opened { uri: held, signer })
+    }
+
+    pub(crate) fn with_key(
+        certificates: Vec<Certificate>,
+        key: PrivateKey,
+    ) -> Result<Self, CaProblem> {
+        Self::new(certificates, Arc::new(key.clone()), Some(key))
     }
 
     pub(crate) fn opened(certificates: Vec<Certificate>, key: Opened) -> Result<Self, CaProblem> {
@@ -257,6 +262,16 @@ impl Issuer {
 
     pub(crate) fn chain(&self) -> impl Iterator<Item = &Certificate> {
         [&self.certificate].into_iter().chain(&self.above)
+    }
+
+    /// The highest certificate of its chain, which need not be a root.
+    pub(crate) fn top(&self) -> &Certificate {
+        self.above.last().unwrap_or(&self.certificate)
+    }
+
+    /// The base name of its files once they are set aside.
+    pub(crate) fn retired_base(&self) -> String {
+        format!("{RETIRED}-{}", hex(&self.certificate.sha256()[..8]))
     }
 
     /// What its leaves present after themselves, for clients that trust only the root.

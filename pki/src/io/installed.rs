@@ -6,12 +6,12 @@ use crate::base::error::Error;
 use crate::base::name::Host;
 use crate::base::text::shell_word;
 use crate::base::timestamp::Timestamp;
-use crate::ca::authority::{self, CURRENT};
+use crate::ca::authority::{self, CURRENT, first_certificate};
 use crate::io::host;
 use crate::io::store::read;
 use crate::model::blueprint::{Blueprint, Folder};
 use crate::model::cluster::Cluster;
-use crate::model::inventory::{File, Inventory, MAX_FILE_BYTES};
+use crate::model::inventory::{Inventory, MAX_FILE_BYTES};
 use crate::model::state::key_pair_path;
 use crate::x509::read_certificates;
 use crate::x509::verify::covers;
@@ -82,15 +82,10 @@ fn own_folder<'b>(blueprint: &'b Blueprint, dir: &Path) -> Result<Option<&'b Fol
             let files = (folder.leaves.iter()).filter_map(|spec| {
                 read::regular(&dir.join(folder.relative(spec.path())), MAX_FILE_BYTES).ok()
             });
-            let leaf = |file: File| {
-                read_certificates(file.bytes())
-                    .certificates
-                    .into_iter()
-                    .next()
-            };
+            let mut leaves = files.filter_map(|file| first_certificate(file.bytes()));
             // Another cluster's nodes may well have the same names, or loopback.
             let own = node.addresses.iter().filter(|a| !a.is_loopback());
-            (files.filter_map(leaf)).any(|leaf| own.clone().any(|a| covers(&leaf, &Host::Ip(*a))))
+            leaves.any(|leaf| own.clone().any(|a| covers(&leaf, &Host::Ip(*a))))
         })
     };
     Ok(blueprint.folders.iter().find(is_certified))

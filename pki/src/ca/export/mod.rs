@@ -8,12 +8,14 @@ use std::collections::{BTreeMap, HashSet};
 use minijinja::{Value, context};
 
 use crate::base::error::Error;
+use crate::ca::authority::first_certificate;
 use crate::model::blueprint::{Blueprint, BundleSpec, Folder, LeafSpec};
 use crate::model::cluster::Cluster;
+use crate::model::files::paths::file_name;
 use crate::model::inventory::{File, Inventory};
 use crate::model::profile::{Holds, Packaging};
 use crate::model::state::{State, key_digest};
-use crate::x509::{Certificate, read_certificates};
+use crate::x509::Certificate;
 use manifest::Object;
 pub use node::export_node;
 
@@ -43,11 +45,8 @@ pub fn export_secrets(
     };
     let rules = &cluster.0.profile.export;
     let mut objects = Vec::new();
-    for (folder, is_chosen) in blueprint
-        .folders
-        .iter()
-        .zip(blueprint.choose(&options.only)?)
-    {
+    let chosen = blueprint.choose(&options.only)?;
+    for (folder, is_chosen) in blueprint.folders.iter().zip(chosen) {
         match (is_chosen, rules.objects.is_empty()) {
             (false, _) => {}
             (true, true) => objects.extend(export.by_default(folder)?),
@@ -171,7 +170,7 @@ impl Export<'_> {
     ) -> Result<Object, Error> {
         let mut object = Object::new(name);
         for path in paths {
-            object.add(path.rsplit('/').next().unwrap_or(path), self.file(path)?);
+            object.add(file_name(path), self.file(path)?);
         }
         Ok(object)
     }
@@ -185,12 +184,8 @@ impl Export<'_> {
                 self.blueprint.leaf(*slot),
             )
         });
-        for (home, spec) in folder
-            .leaves
-            .iter()
-            .map(|spec| (folder, spec))
-            .chain(copies)
-        {
+        let own = folder.leaves.iter().map(|spec| (folder, spec));
+        for (home, spec) in own.chain(copies) {
             paths.push(home.relative(spec.path()));
             if !self.stays_on_node(&self.certificate(spec)?) {
                 paths.push(home.relative(spec.packaging.key_path()));
@@ -241,10 +236,7 @@ impl Export<'_> {
 
     fn certificate(&self, spec: &LeafSpec) -> Result<Certificate, Error> {
         let chain = spec.packaging.certificates_in(self.file(spec.path())?);
-        let leaf = read_certificates(chain.bytes())
-            .certificates
-            .into_iter()
-            .next();
+        let leaf = first_certificate(chain.bytes());
         leaf.ok_or_else(|| unissued(spec.path(), "it holds no certificate"))
     }
 

@@ -1,13 +1,14 @@
 //! Taking over the folder that another installer wrote for a node.
 
 use super::supplied::{SuppliedCa, unusable};
-use super::{Import, first_certificate, holds_key};
+use super::{Import, holds_key};
 use crate::base::error::Error;
 use crate::base::groups::{Groups, distinct};
 use crate::base::name::Host;
 use crate::base::text::{join, list};
 use crate::base::timestamp::Timestamp;
 use crate::base::url::Url;
+use crate::ca::authority::first_certificate;
 use crate::ca::issue::Outcome;
 use crate::model::blueprint::{Blueprint, BundleSpec, Folder, KeyPairSpec, LeafSpec};
 use crate::model::cluster::{Cluster, Node};
@@ -135,10 +136,8 @@ fn owner<'b>(blueprint: &'b Blueprint, old: &Inventory) -> Result<&'b Folder<'b>
         let node = folder.node.filter(|node| !node.is_worker())?;
         let leaves: Vec<_> = (folder.leaves.iter())
             .filter_map(|spec| {
-                Some((
-                    spec,
-                    first_certificate(old.get(folder.relative(spec.path()))?)?,
-                ))
+                let bytes = old.get(folder.relative(spec.path()))?;
+                Some((spec, first_certificate(bytes)?))
             })
             .collect();
         let is_covered = |host| leaves.iter().any(|(_, leaf)| covers(leaf, &host));
@@ -280,12 +279,8 @@ impl Import<'_> {
         }
         let mut sans = sans_to_keep(name, &leaf)?;
         if !sans.is_empty() {
-            let kept = self
-                .record
-                .state
-                .adopted_sans
-                .entry(spec.path().to_owned())
-                .or_default();
+            let adopted = &mut self.record.state.adopted_sans;
+            let kept = adopted.entry(spec.path().to_owned()).or_default();
             *kept = distinct(kept.drain(..).chain(sans.iter().map(Host::to_string)));
         }
         sans.retain(|host| spec.sans.iter().all(|san| san.host != *host));

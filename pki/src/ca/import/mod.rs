@@ -13,9 +13,11 @@ pub(crate) use supplied::open_key;
 pub(crate) use supplied::require_fit;
 
 use crate::base::error::Error;
-use crate::base::text::{hex, list};
+use crate::base::text::list;
 use crate::base::timestamp::{Timestamp, describe_span};
-use crate::ca::authority::{CURRENT, Issuer, REQUESTED, REQUESTS, RETIRED, held_at, path};
+use crate::ca::authority::{
+    CURRENT, Issuer, REQUESTED, REQUESTS, first_certificate, held_at, path,
+};
 use crate::ca::held;
 use crate::ca::issue::Outcome;
 use crate::ca::record::Record;
@@ -130,21 +132,13 @@ impl<'a> Import<'a> {
     fn ca(&mut self, index: usize, supplied: &SuppliedCa) -> Result<Issuer, Error> {
         let name = &self.blueprint.cluster.profile.cas[index].name;
         let now = self.report.time;
-        let issuer = supplied.vet(
-            self.blueprint,
-            index,
-            &self.inventory,
-            &self.record.state,
-            now,
-        )?;
+        let state = &self.record.state;
+        let issuer = supplied.vet(self.blueprint, index, &self.inventory, state, now)?;
         self.refuse_to_replace(name, &issuer.certificate)?;
 
         self.set_key_aside(name, &issuer)?;
-        self.save(
-            name,
-            &issuer,
-            &format!("imported {}", issuer.certificate.subject()),
-        );
+        let reason = format!("imported {}", issuer.certificate.subject());
+        self.save(name, &issuer, &reason);
         if issuer.is_keyless() {
             self.caution(format!(
                 "CA \"{name}\" only answers requests. So it gives no CRL, and nothing that it signs \
@@ -160,7 +154,7 @@ impl<'a> Import<'a> {
                 "Left out, and so not trusted, since it is not above CA \"{name}\": {strays}."
             ));
         }
-        let top = issuer.above.last().unwrap_or(&issuer.certificate);
+        let top = issuer.top();
         if !top.is_self_issued() {
             self.caution(format!(
                 "The chain of CA \"{name}\" stops short of {}, so that CA's limits were not \
@@ -208,8 +202,7 @@ impl<'a> Import<'a> {
         match key {
             _ if issuer.held.is_none() => self.inventory.remove(&path(name, CURRENT, SIGNER)),
             Some(key) => {
-                let digest = hex(&issuer.certificate.sha256()[..8]);
-                let aside = path(name, &format!("{RETIRED}-{digest}"), "key");
+                let aside = path(name, &issuer.retired_base(), "key");
                 self.write(&aside, key, "set aside, since its URI signs now");
                 self.inventory.remove(&key_path);
                 self.caution(format!(
@@ -322,8 +315,4 @@ impl<'a> Import<'a> {
             report: self.report,
         }
     }
-}
-
-fn first_certificate(bytes: &[u8]) -> Option<Certificate> {
-    read_certificates(bytes).certificates.into_iter().next()
 }

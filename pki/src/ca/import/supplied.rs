@@ -1,7 +1,6 @@
 //! A CA that the user brings, and whether it can sign what the cluster needs.
 
 use std::fmt;
-use std::sync::Arc;
 
 use crate::base::error::{CaProblem, Error};
 use crate::base::groups::distinct;
@@ -96,7 +95,7 @@ impl SuppliedCa {
         Self { key, ..self }
     }
 
-    /// It as the profile's CA number `index`, if Go would accept all that it has to sign. With no
+    /// Pairs it with its key, and checks that it can be the profile's CA number `index`. With no
     /// key of its own it takes one from `inventory`: see [`super::forget_request`].
     pub(crate) fn vet(
         &self,
@@ -113,10 +112,10 @@ impl SuppliedCa {
 
     fn paired(&self, name: &str, inventory: &Inventory) -> Result<Issuer, Error> {
         let certificates = || self.certificates.clone();
-        let pair = |key: PrivateKey| Issuer::new(certificates(), Arc::new(key.clone()), Some(key));
+
         let (issuer, file) = match &self.key {
             Key::Stored => return self.paired_in_store(name, inventory),
-            Key::File(file, key) => (pair(key.clone()), file),
+            Key::File(file, key) => (Issuer::with_key(certificates(), key.clone()), file),
             Key::Uri(uri) => (self.at_uri(inventory, uri)?, &self.file),
             Key::None => {
                 let keys = distinct(lowest(&self.certificates).map(Certificate::public_key));
@@ -145,17 +144,12 @@ impl SuppliedCa {
         let certificates = || self.certificates.clone();
         let in_file = |base| {
             let key = read_key(inventory.get(&path(name, base, "key"))?).ok()?.key;
-            Issuer::new(certificates(), Arc::new(key.clone()), Some(key)).ok()
+            Issuer::with_key(certificates(), key).ok()
         };
         let renewed = || {
             let old = Issuer::load(inventory, name, CURRENT, None).ok()??;
-            Issuer::held(
-                inventory,
-                certificates(),
-                old.certificate.public_key(),
-                old.held?,
-            )
-            .ok()
+            let public = old.certificate.public_key();
+            Issuer::held(inventory, certificates(), public, old.held?).ok()
         };
         let mut found = (in_file(REQUESTED).or_else(|| in_file(CURRENT))).or_else(renewed);
         if let Some(uri) = held_at(inventory, name, REQUESTED).filter(|_| found.is_none()) {
@@ -238,7 +232,7 @@ fn try_signing(
 ) -> Result<Option<String>, Error> {
     const WHAT: &str = "a trial certificate";
     let key = PrivateKey::generate(KeyAlgorithm::default()).map_err(Error::crypto(WHAT))?;
-    let anchor = [issuer.above.last().unwrap_or(&issuer.certificate).clone()];
+    let anchor = [issuer.top().clone()];
     for purpose in [Purpose::Server, Purpose::Client] {
         let leaves = blueprint.folders.iter().flat_map(|folder| &folder.leaves);
         let leaves = leaves.filter(|leaf| leaf.ca == index && leaf.purposes.contains(&purpose));

@@ -3,9 +3,9 @@
 use super::successor::{self, Successor};
 use super::{onward, stage_of, statuses};
 use crate::base::error::{CaProblem, Error};
-use crate::base::text::hex;
+
 use crate::base::timestamp::Timestamp;
-use crate::ca::authority::{CURRENT, Issuer, NEXT, PREVIOUS, RETIRED, path};
+use crate::ca::authority::{CURRENT, Issuer, NEXT, PREVIOUS, path};
 use crate::ca::held;
 use crate::ca::import::{forget_request, require_fit};
 use crate::ca::issue::{Issuance, IssueOptions, Outcome, converge};
@@ -92,16 +92,11 @@ impl<'a> Change<'a> {
                     "`certspan ca status` shows each CA's stage",
                 ));
             }
-            (0, Successor::Supplied(supplied)) => (
-                current,
-                supplied.vet(
-                    self.blueprint,
-                    ca,
-                    self.inventory,
-                    &self.record.state,
-                    self.now,
-                )?,
-            ),
+            (0, Successor::Supplied(supplied)) => {
+                let state = &self.record.state;
+                let new = supplied.vet(self.blueprint, ca, self.inventory, state, self.now)?;
+                (current, new)
+            }
             (0, Successor::Root { uri, is_meant }) => {
                 if !is_meant {
                     successor::refuse_new_root(self.inventory, &name, &current)?;
@@ -160,21 +155,12 @@ impl<'a> Change<'a> {
     pub(crate) fn is_membership_changing(&self) -> bool {
         let members = self.blueprint.cluster.etcd_members();
         let mut wanted: Vec<_> = members.map(|node| node.name.as_str()).collect();
-        let mut known: Vec<_> = self
-            .record
-            .state
-            .members
-            .iter()
-            .map(|member| member.name.as_str())
-            .collect();
+        let known = self.record.state.members.iter();
+        let mut known: Vec<_> = known.map(|member| member.name.as_str()).collect();
         wanted.sort_unstable();
         known.sort_unstable();
-        wanted != known
-            || self
-                .blueprint
-                .new_api_servers(self.inventory)
-                .next()
-                .is_some()
+        let mut new_servers = self.blueprint.new_api_servers(self.inventory);
+        wanted != known || new_servers.next().is_some()
     }
 
     /// Changes nothing, and says why.
@@ -245,10 +231,9 @@ impl<'a> Change<'a> {
             &outcome.inventory,
             &self.record.state,
         );
-        report.steps.extend(
-            onward(&self.record.state)
-                .filter(|_| self.moves.iter().all(|step| step.to > step.from)),
-        );
+        if self.moves.iter().all(|step| step.to > step.from) {
+            report.steps.extend(onward(&self.record.state));
+        }
         Ok(outcome)
     }
 }
@@ -264,14 +249,13 @@ impl Move {
                 );
             }
         };
-        let retired =
-            |issuer: &Issuer| format!("{RETIRED}-{}", hex(&issuer.certificate.sha256()[..8]));
+
         match (self.from, self.to) {
             (0, _) => {
                 self.new.save(inventory, &self.name, NEXT);
                 forget_request(inventory, &self.name, &self.new);
             }
-            (1, 0) => rename(NEXT, &retired(&self.new)),
+            (1, 0) => rename(NEXT, &self.new.retired_base()),
             (1, _) => {
                 rename(CURRENT, PREVIOUS);
                 rename(NEXT, CURRENT);
@@ -280,7 +264,7 @@ impl Move {
                 rename(CURRENT, NEXT);
                 rename(PREVIOUS, CURRENT);
             }
-            (3, 4) => rename(PREVIOUS, &retired(&self.old)),
+            (3, 4) => rename(PREVIOUS, &self.old.retired_base()),
             _ => {}
         }
         match self.to {

@@ -71,7 +71,7 @@ pub(crate) fn requirements<'m>(blueprint: &Blueprint, step: &'m Move) -> Vec<Req
 }
 
 impl<'m> Requirement<'m> {
-    /// The CA that the demand is about.
+    /// The CA that the requirement is about.
     pub(crate) fn issuer(&self) -> &'m Issuer {
         match self.kind {
             Kind::Accepts(Age::Old) | Kind::Refuses(Age::Old) | Kind::Serves(Age::Old) => {
@@ -82,26 +82,17 @@ impl<'m> Requirement<'m> {
     }
 
     fn blocker(&self, service: &str) -> String {
-        let name = &self.step.name;
-        let age = |age| if age == Age::Old { "old" } else { "new" };
-        match self.kind {
-            Kind::Accepts(which) => format!(
-                "{service} refuses a certificate from the {} CA \"{name}\"",
-                age(which)
-            ),
-            Kind::Refuses(which) => format!(
-                "{service} still accepts a certificate from the {} CA \"{name}\"",
-                age(which)
-            ),
-            Kind::Serves(which) => format!(
-                "{service} serves a certificate that is not from the {} CA \"{name}\"",
-                age(which)
-            ),
-        }
+        let (what, age) = match self.kind {
+            Kind::Accepts(age) => ("refuses a certificate", age),
+            Kind::Refuses(age) => ("still accepts a certificate", age),
+            Kind::Serves(age) => ("serves a certificate that is not", age),
+        };
+        let age = if age == Age::Old { "old" } else { "new" };
+        format!("{service} {what} from the {age} CA \"{}\"", self.step.name)
     }
 }
 
-/// What the dials to one node showed of one demand.
+/// What the dials to one node showed of one requirement.
 pub(crate) struct Answer<'m> {
     pub(crate) requirement: Requirement<'m>,
     pub(crate) node: usize,
@@ -149,7 +140,7 @@ impl Answer<'_> {
         }
     }
 
-    /// For each chain that was served, whether a client with only the demand's CA would trust it.
+    /// For each chain that was served, whether a client with only the required CA would trust it.
     fn served_from_issuer(&self, judge: &mut Judge) -> Vec<bool> {
         let origin = Origin::foreign(&self.requirement.step.name);
         let trust = judge.add_trust(Trust {

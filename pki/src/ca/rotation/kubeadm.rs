@@ -4,6 +4,7 @@ use super::Move;
 use crate::base::text::{list, shell_word};
 use crate::model::blueprint::{Blueprint, Folder};
 use crate::model::files::paths;
+use crate::model::profile::Role;
 use crate::report::{Step, Task};
 
 /// Puts them among the `steps` of one stage.
@@ -31,13 +32,10 @@ pub(super) fn add_steps(blueprint: &Blueprint, moves: &[Move], steps: &mut Vec<S
         .map(|index| &first.bundles[index]);
     let Some(bundle) = bundle.filter(|_| profile.is_kubeadms()) else {
         let text = "Kubelets, cluster-info and pods keep their own copy of this CA. Give them both CAs before stage 2, and each kubelet a new client certificate before stage 3.";
-        return drop(
-            steps.splice(
-                ..0,
-                own.filter(|step| step.from == 0)
-                    .map(|_| Step::caution(text)),
-            ),
-        );
+        if own.is_some_and(|step| step.from == 0) {
+            steps.insert(0, Step::caution(text));
+        }
+        return;
     };
     let writer = Writer {
         blueprint,
@@ -122,11 +120,8 @@ impl Writer<'_> {
 
     fn kubelets(&self, step: &Move) -> Vec<Step> {
         let (ca, kubeconfig) = (self.first.relative(self.bundle), self.word("kubelet.conf"));
-        let with_kubelet = |folder: &Folder| {
-            folder
-                .node
-                .is_some_and(|node| node.role != crate::model::profile::Role::Etcd)
-        };
+        let with_kubelet =
+            |folder: &Folder| folder.node.is_some_and(|node| node.role != Role::Etcd);
         let keep_their_own = self.nodes(|folder| {
             with_kubelet(folder) && !folder.has(&format!("{}/kubelet.conf", folder.path))
         });
@@ -138,22 +133,15 @@ impl Writer<'_> {
         if has_both(step.from) != has_both(step.to) {
             let bare = self.nodes(|folder| with_kubelet(folder) && folder.bundles.is_empty());
             let to = paths::join(self.blueprint.cluster.install_dir(), ca);
-            steps.extend((!bare.is_empty()).then(|| {
-                Task::CopyFile {
-                    nodes: bare,
-                    from: self.bundle.into(),
-                    to,
-                }
-                .into()
-            }));
+            if !bare.is_empty() {
+                let (nodes, from) = (bare, self.bundle.into());
+                steps.push(Task::CopyFile { nodes, from, to }.into());
+            }
             let command = format!("sed -i {embed} {kubeconfig} && systemctl restart kubelet");
-            steps.extend((!keep_their_own.is_empty()).then(|| {
-                self.run(
-                    keep_their_own.clone(),
-                    "put the trusted CAs into the kubelet's kubeconfig",
-                    command,
-                )
-            }));
+            if !keep_their_own.is_empty() {
+                let what = "put the trusted CAs into the kubelet's kubeconfig";
+                steps.push(self.run(keep_their_own, what, command));
+            }
             let kubectl = self.kubectl();
             let command = format!(
                 "{kubectl} -n kube-public get configmap cluster-info -o yaml | sed {embed} | {kubectl} replace -f -"

@@ -24,7 +24,9 @@ pub(crate) use successor::Successor;
 use crate::base::error::Error;
 use crate::base::text::{hex, list};
 use crate::base::timestamp::Timestamp;
-use crate::ca::authority::{CURRENT, NEXT, PREVIOUS, REQUESTS, held_at, path, shown};
+use crate::ca::authority::{
+    CURRENT, NEXT, PREVIOUS, REQUESTS, first_certificate, held_at, path, shown,
+};
 use crate::ca::issue::{IssueOptions, plan};
 use crate::ca::record::{Encryption, Record};
 use crate::model::blueprint::Blueprint;
@@ -32,7 +34,7 @@ use crate::model::cluster::{Cluster, Description};
 use crate::model::inventory::Inventory;
 use crate::model::state::State;
 use crate::report::{CaStatus, Report, Skipped, Step, Task};
-use crate::x509::{Certificate, read_certificates};
+use crate::x509::Certificate;
 
 /// Each CA of a store, with its expiry and the stage of any rotation. It dials nothing.
 pub fn ca_status(
@@ -89,12 +91,8 @@ fn statuses(cluster: &Description, inventory: &Inventory, state: &State) -> Vec<
             signer: held_at(inventory, name, CURRENT).map(|held| shown(&held)),
         })
     };
-    cluster
-        .profile
-        .cas
-        .iter()
-        .filter_map(|ca| status(&ca.name))
-        .collect()
+    let cas = cluster.profile.cas.iter();
+    cas.filter_map(|ca| status(&ca.name)).collect()
 }
 
 fn stage_of(state: &State, name: &str) -> u8 {
@@ -102,8 +100,7 @@ fn stage_of(state: &State, name: &str) -> u8 {
 }
 
 fn certificate(inventory: &Inventory, name: &str, base: &str) -> Option<Certificate> {
-    let file = read_certificates(inventory.get(&path(name, base, "crt"))?);
-    file.certificates.into_iter().next()
+    first_certificate(inventory.get(&path(name, base, "crt"))?)
 }
 
 /// The call that continues the rotations under way.

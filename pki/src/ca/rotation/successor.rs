@@ -7,8 +7,7 @@ use crate::ca::import::SuppliedCa;
 use crate::model::blueprint::Blueprint;
 use crate::model::inventory::Inventory;
 use crate::report::Step;
-use crate::x509::BACKDATE;
-use crate::x509::DistinguishedName;
+use crate::x509::{BACKDATE, DistinguishedName};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Successor<'a> {
@@ -91,6 +90,6 @@ fn is_named_by_profile(blueprint: &Blueprint, step: &Move) -> bool {
 }
 
 fn root_above(issuer: &Issuer) -> Option<&DistinguishedName> {
-    let top = issuer.above.last().unwrap_or(&issuer.certificate);
+    let top = issuer.top();
     (!issuer.above.is_empty() || !top.is_self_issued()).then(|| top.issuer())
 }
