@@ -5,6 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use ipnet::IpNet;
 
 use crate::base::error::Error;
+use crate::base::groups::distinct;
+use crate::base::name::Host;
 use crate::base::text::unhex;
 use crate::model::cluster::Description;
 use crate::model::draft::Draft;
@@ -62,17 +64,11 @@ pub(crate) fn listening() -> Vec<SocketAddr> {
 
 /// The one node whose addresses this host holds, if there is just one.
 pub(crate) fn own_node(cluster: &Description) -> Result<Option<usize>, Error> {
-    let held: Vec<IpAddr> = addresses()?
-        .iter()
-        .map(|(_, address)| address.addr())
-        .collect();
+    let held = addresses()?.into_iter().map(|(_, address)| address.addr());
     // Every host has 127.0.0.1, so that alone says nothing among several nodes.
-    let is_telling = |address: &&IpAddr| !address.is_loopback() || cluster.nodes.len() == 1;
-    let owners = held
-        .iter()
-        .filter(is_telling)
-        .filter_map(|a| cluster.owner_of(&crate::base::name::Host::Ip(*a)));
-    Ok(match crate::base::groups::distinct(owners).as_slice() {
+    let is_telling = |address: &IpAddr| !address.is_loopback() || cluster.nodes.len() == 1;
+    let owners = (held.filter(is_telling)).filter_map(|a| cluster.owner_of(&Host::Ip(a)));
+    Ok(match distinct(owners).as_slice() {
         [node] => Some(*node),
         _ => None,
     })

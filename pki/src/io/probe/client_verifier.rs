@@ -33,16 +33,9 @@ impl ClientCertVerifier for ClientVerifier {
         _: UnixTime,
     ) -> Result<ClientCertVerified, rustls::Error> {
         let chain = tls::parse_chain(leaf, rest)?;
-        match verify(
-            &chain,
-            &self.trust.roots,
-            Some(Purpose::Client),
-            Timestamp::now().shifted(self.clock_offset),
-        )
-        .faults
-        .iter()
-        .find(|fault| !self.waives_new_rules || fault.new_rules.is_empty())
-        {
+        let now = Timestamp::now().shifted(self.clock_offset);
+        let faults = verify(&chain, &self.trust.roots, Some(Purpose::Client), now).faults;
+        match (faults.iter()).find(|fault| !self.waives_new_rules || fault.new_rules.is_empty()) {
             None => Ok(ClientCertVerified::assertion()),
             Some(fault) if fault.kind.is_untrusted() => Err(CertificateError::UnknownIssuer.into()),
             Some(_) => Err(CertificateError::NotValidForName.into()),

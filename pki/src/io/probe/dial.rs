@@ -27,7 +27,7 @@ pub(crate) struct Dial {
     /// The application protocols of a rehearsal. Never h2: etcd's peer port would pick it, and
     /// not speak it.
     pub(crate) protocols: Vec<Vec<u8>>,
-    /// For a path that is known to lose large ones.
+    /// For a path that is known to lose large packets.
     pub(crate) in_small_packets: bool,
     /// The address to call from, if the kernel is not to pick one.
     pub(crate) source: Option<IpAddr>,
@@ -114,8 +114,7 @@ impl Dial {
             dial.request.truncate(dial.request.len() - 2);
             (dial.request).extend(format!("Authorization: Bearer {token}\r\n\r\n").bytes());
         }
-        dial.only_under = Some(roots.to_vec());
-        dial
+        dial.only_under(roots.to_vec())
     }
 
     /// Makes this HTTP request with a JSON merge patch as its body.

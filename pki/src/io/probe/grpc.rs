@@ -15,7 +15,7 @@ use crate::model::observation::{Ending, Reply};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Method {
-    /// Like the next, it needs no quorum.
+    /// This and `MemberList` need no quorum.
     Status,
     MemberList,
     /// A linearizable read, which ends only once the member has all that a quorum has committed.

@@ -5,9 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustls::server::Acceptor;
-
 use rustls::ServerConfig;
+use rustls::server::Acceptor;
 use rustls::sign::SingleCertAndKey;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -27,7 +26,6 @@ use crate::model::inventory::Inventory;
 use crate::model::observation::PeerReport;
 use crate::model::profile::Protocol;
 use crate::model::topology::Listener;
-
 use crate::x509::Certificate;
 
 /// Serves a node's certificates on its real ports, in place of its servers, until it is dropped.
@@ -167,19 +165,15 @@ impl Service {
         let leaf =
             Certificate::from_der(tls.get_ref().1.peer_certificates()?.first()?.to_vec()).ok()?;
         // Like etcd, it makes these two checks after the handshake, and closes without an alert.
-        let is_revoked = self
-            .verifier
-            .trust
-            .revoked
-            .as_ref()
-            .is_some_and(|list| list.contains(&leaf));
+        let revoked = self.verifier.trust.revoked.as_ref();
+        let is_revoked = revoked.is_some_and(|list| list.contains(&leaf));
         let report = self.report_on(&leaf, source).await;
         if !is_revoked && (report.accepted || is_rehearsal) {
             let mut request = Vec::with_capacity(1024);
             tls.read_buf(&mut request).await.ok()?;
             // A running member may call too. Answered 403 or 410, it would take itself for removed and stop.
             let is_probe = request.starts_with(b"GET /version ")
-                || request.windows(AGENT.len()).any(|text| text == AGENT);
+                || memchr::memmem::find(&request, AGENT).is_some();
             let status = if is_probe {
                 "200 OK"
             } else {

@@ -15,7 +15,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use crate::base::error::Error;
 use crate::x509::Certificate;
-use crate::x509::crypto::{Hash, PrivateKey, SignatureError, SignatureScheme};
+use crate::x509::crypto::SignatureScheme::{self, Ecdsa, Ed25519, RsaPkcs1, RsaPss};
+use crate::x509::crypto::{Hash, PrivateKey, SignatureError};
 
 /// A chain with its key, presented whether or not the other side names its issuer, as etcd does.
 #[derive(Clone, Debug)]
@@ -42,7 +43,7 @@ impl Credential {
         ))
     }
 
-    /// One that lives for minutes, and so may be sent to a node to dial with. No other can be.
+    /// Only a probe's can be serialised and sent to a node, since it lives for just minutes.
     pub(crate) fn of_probe(
         name: &str,
         chain: &[Certificate],
@@ -134,11 +135,8 @@ impl Recorder {
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
         let mut seen = self.seen();
         seen.tls = Some(tls);
-        check_possession(
-            seen.chain.first().ok_or(CertificateError::BadEncoding)?,
-            message,
-            signed,
-        )
+        let leaf = seen.chain.first().ok_or(CertificateError::BadEncoding)?;
+        check_possession(leaf, message, signed)
     }
 }
 
@@ -225,32 +223,14 @@ pub(super) fn schemes() -> Vec<Wire> {
 }
 
 const SCHEMES: [(Wire, SignatureScheme); 10] = [
-    (
-        Wire::ECDSA_NISTP256_SHA256,
-        SignatureScheme::Ecdsa(Hash::Sha256),
-    ),
-    (
-        Wire::ECDSA_NISTP384_SHA384,
-        SignatureScheme::Ecdsa(Hash::Sha384),
-    ),
-    (
-        Wire::ECDSA_NISTP521_SHA512,
-        SignatureScheme::Ecdsa(Hash::Sha512),
-    ),
-    (Wire::ED25519, SignatureScheme::Ed25519),
-    (Wire::RSA_PSS_SHA256, SignatureScheme::RsaPss(Hash::Sha256)),
-    (Wire::RSA_PSS_SHA384, SignatureScheme::RsaPss(Hash::Sha384)),
-    (Wire::RSA_PSS_SHA512, SignatureScheme::RsaPss(Hash::Sha512)),
-    (
-        Wire::RSA_PKCS1_SHA256,
-        SignatureScheme::RsaPkcs1(Hash::Sha256),
-    ),
-    (
-        Wire::RSA_PKCS1_SHA384,
-        SignatureScheme::RsaPkcs1(Hash::Sha384),
-    ),
-    (
-        Wire::RSA_PKCS1_SHA512,
-        SignatureScheme::RsaPkcs1(Hash::Sha512),
-    ),
+    (Wire::ECDSA_NISTP256_SHA256, Ecdsa(Hash::Sha256)),
+    (Wire::ECDSA_NISTP384_SHA384, Ecdsa(Hash::Sha384)),
+    (Wire::ECDSA_NISTP521_SHA512, Ecdsa(Hash::Sha512)),
+    (Wire::ED25519, Ed25519),
+    (Wire::RSA_PSS_SHA256, RsaPss(Hash::Sha256)),
+    (Wire::RSA_PSS_SHA384, RsaPss(Hash::Sha384)),
+    (Wire::RSA_PSS_SHA512, RsaPss(Hash::Sha512)),
+    (Wire::RSA_PKCS1_SHA256, RsaPkcs1(Hash::Sha256)),
+    (Wire::RSA_PKCS1_SHA384, RsaPkcs1(Hash::Sha384)),
+    (Wire::RSA_PKCS1_SHA512, RsaPkcs1(Hash::Sha512)),
 ];

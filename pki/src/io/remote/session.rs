@@ -140,7 +140,7 @@ impl Line {
         Err(Break::TooLong)
     }
 
-    /// The parser's own message could quote what was sent.
+    /// The parser's message is dropped, since it could quote a key.
     async fn exchange<R: Request>(
         &mut self,
         request: &R,

@@ -17,6 +17,7 @@ use crate::model::servers::{Server, Text, Texts};
 pub(super) const MAX_BYTES: usize = 1 << 20;
 pub(super) const PAST_THE_LIMIT: &str = "it is past the limit of 1 MiB for a file of settings";
 
+#[derive(Default)]
 pub(super) struct Disk<'f> {
     /// What an audit has listed. With none, every path is this host's.
     copies: Option<&'f Files>,
@@ -29,18 +30,13 @@ pub(super) struct Disk<'f> {
 impl<'f> Disk<'f> {
     #[cfg(feature = "net")]
     pub(super) fn of_this_host() -> Self {
-        Self {
-            copies: None,
-            used: RefCell::default(),
-            coming: HashMap::new(),
-        }
+        Self::default()
     }
 
     pub(super) fn of_copies(files: &'f Files) -> Self {
         Self {
             copies: Some(files),
-            used: RefCell::default(),
-            coming: HashMap::new(),
+            ..Self::default()
         }
     }
 
@@ -147,7 +143,7 @@ impl Texts for Disk<'_> {
     }
 
     fn list(&self, from: &str, folder: &str) -> Vec<String> {
-        // A name that no file has leads only to a folder that is there.
+        // `locate` takes a file, so ask for one that cannot exist, and use its folder.
         let located = self.locate(from, &paths::join(folder, "\0"));
         let names = located
             .into_iter()

@@ -35,7 +35,7 @@ fn look(configs: &[PathBuf], disk: Disk, dir: Option<&str>) -> Result<(Found, Fi
 
     let mut texts = Vec::new();
     for path in configs {
-        let path = paths::of(&std::path::absolute(path).map_err(Error::io("read", path))?);
+        let path = absolute(path)?;
         match disk.read("/", &path) {
             Text::Read(file, text) => texts.push((file, text)),
             Text::Missing => {
@@ -125,10 +125,7 @@ fn look(configs: &[PathBuf], disk: Disk, dir: Option<&str>) -> Result<(Found, Fi
 
 /// One node, whose only server is whoever uses this kubeconfig.
 pub(crate) fn of_kubeconfig(path: &Path) -> Result<(Found, Files), Error> {
-    let (disk, name) = (
-        Disk::of_this_host(),
-        paths::of(&std::path::absolute(path).map_err(Error::io("read", path))?),
-    );
+    let (disk, name) = (Disk::of_this_host(), absolute(path)?);
     let bytes = crate::io::sources::bytes(&name).map_err(Error::io("read", path))?;
     if Kubeconfig::parse(&bytes).clusters.is_empty() || disk.bytes(&name).is_err() {
         return Err(Error::Unusable {
@@ -137,19 +134,9 @@ pub(crate) fn of_kubeconfig(path: &Path) -> Result<(Found, Files), Error> {
             help: "name a file like ~/.kube/config".into(),
         });
     }
-    let mut node = Node {
-        servers: Vec::from_iter(named::user_of(&name, &name, &disk)),
-        is_live: true,
-        ..Node::default()
-    };
-    named::locate(&mut node, &disk);
-    let (found, mut files) = (
-        Found {
-            nodes: vec![node],
-            ..Found::default()
-        },
-        Files::default(),
-    );
+    let servers = Vec::from_iter(named::user_of(&name, &name, &disk));
+    let (mut found, mut files) = (Found::default(), Files::default());
+    found.nodes.push(live_node(servers, &disk));
     named::load(&found.nodes, &mut files);
     Ok((found, files))
 }
@@ -188,13 +175,23 @@ fn system_cas(node: &Node, files: &Files) -> Vec<Certificate> {
 /// The servers of this host's units, whether they run or not, with the paths of their files.
 pub(crate) fn units_of_this_host() -> Vec<Server> {
     let disk = Disk::of_this_host();
+    live_node(units([].into_iter(), &disk), &disk).servers
+}
+
+/// A node of this host, with the files of its `servers` located.
+fn live_node(servers: Vec<Server>, disk: &Disk) -> Node {
     let mut node = Node {
-        servers: units([].into_iter(), &disk),
+        servers,
         is_live: true,
         ..Node::default()
     };
-    named::locate(&mut node, &disk);
-    node.servers
+    named::locate(&mut node, disk);
+    node
+}
+
+fn absolute(path: &Path) -> Result<String, Error> {
+    let whole = std::path::absolute(path).map_err(Error::io("read", path))?;
+    Ok(paths::of(&whole))
 }
 
 fn units(of_processes: impl Iterator<Item = String>, disk: &Disk) -> Vec<Server> {

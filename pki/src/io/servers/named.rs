@@ -73,7 +73,7 @@ pub(super) fn load(nodes: &[super::Node], files: &mut Files) -> Vec<String> {
     let skipped = files.skipped.len();
     new.iter()
         .for_each(|path| sources::add_referenced(files, path));
-    // The judge says so of those that matter.
+    // The judge reports the unreadable files that matter.
     files.skipped.truncate(skipped);
     new.into_iter().map(str::to_owned).collect()
 }
@@ -104,8 +104,8 @@ fn add_kubeconfigs_in_use(node: &mut super::Node, disk: &Disk) {
     };
     for name in ["admin.conf", "super-admin.conf", "kubelet.conf"] {
         let path = paths::join("/etc/kubernetes", name);
-        let settings = node.servers.iter().flat_map(|server| &server.settings);
-        if settings.into_iter().any(|setting| setting.value == path) {
+        let mut settings = node.servers.iter().flat_map(|server| &server.settings);
+        if settings.any(|setting| setting.value == path) {
             continue;
         }
         let is_there = disk
@@ -322,23 +322,19 @@ fn forget_keys_that_were_not_copied(node: &mut super::Node, disk: &Disk) {
 
 /// No server is meant to load `ca.crt.old`.
 fn may_fit(name: &str) -> bool {
-    let words = name.split(['.', '-', '_']);
-    paths::has_extension(
-        name,
-        &[
-            "crt",
-            "cer",
-            "cert",
-            "pem",
-            "key",
-            "pub",
-            "crl",
-            "conf",
-            "kubeconfig",
-        ],
-    ) && !words
-        .into_iter()
-        .any(|word| ["old", "bak", "backup", "orig", "expired"].contains(&word))
+    const KINDS: [&str; 9] = [
+        "crt",
+        "cer",
+        "cert",
+        "pem",
+        "key",
+        "pub",
+        "crl",
+        "conf",
+        "kubeconfig",
+    ];
+    let is_set_aside = |word| ["old", "bak", "backup", "orig", "expired"].contains(&word);
+    paths::has_extension(name, &KINDS) && !name.split(['.', '-', '_']).any(is_set_aside)
 }
 
 fn is_small_file(path: &str) -> bool {

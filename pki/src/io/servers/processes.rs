@@ -7,7 +7,8 @@ use std::time::{Duration, SystemTime};
 use super::disk::{Disk, names_in};
 use crate::model::files::paths;
 use crate::model::servers::{
-    Account, Launch, Mount, Place, Process, Program, Runner, Server, Syntax, Variable, Word, script,
+    Account, Kind, Launch, Mount, Place, Process, Program, Runner, Server, Syntax, Variable, Word,
+    script,
 };
 
 pub(super) struct Running {
@@ -84,18 +85,10 @@ fn read(id: u32, disk: &Disk, skipped: &mut Vec<(String, String)>) -> Option<Run
     })
 }
 
-/// Its own view is under `root`. A folder that is the host's own keeps its plain name.
+/// A container's files are reached through `root`, except those that it shares with the host.
 fn mounts(root: &str, launch: &Launch) -> Vec<Mount> {
-    let values = (launch
-        .words
-        .iter()
-        .map(|word| word.text.rsplit('=').next().unwrap_or_default()))
-    .chain(
-        launch
-            .variables
-            .iter()
-            .map(|variable| variable.value.as_str()),
-    );
+    let words = (launch.words.iter()).map(|word| word.text.rsplit('=').next().unwrap_or_default());
+    let values = words.chain(launch.variables.iter().map(|one| one.value.as_str()));
     let identity = |path: &str| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
     let shared = (values
         .filter(|value| value.starts_with('/'))
@@ -136,13 +129,9 @@ fn account(status: &str) -> Option<Account> {
 
 fn age(stat: &str) -> Option<Duration> {
     const TICKS_A_SECOND: f64 = 100.0;
-    let ticks: f64 = stat
-        .rsplit_once(')')?
-        .1
-        .split_whitespace()
-        .nth(19)?
-        .parse()
-        .ok()?;
+    // The start time is field 22. The name, field 2, may hold spaces and brackets.
+    let (_, fields) = stat.rsplit_once(')')?;
+    let ticks: f64 = fields.split_whitespace().nth(19)?.parse().ok()?;
     let uptime = fs::read_to_string("/proc/uptime").ok()?;
     let uptime: f64 = uptime.split_whitespace().next()?.parse().ok()?;
     Duration::try_from_secs_f64((uptime - ticks / TICKS_A_SECOND).max(0.0)).ok()
@@ -225,9 +214,7 @@ pub(super) fn note_changes(server: &mut Server) {
         return;
     };
     // A kubelet writes its own kubeconfig soon after it starts.
-    let is_young_kubelets = |kind| {
-        server.program.bootstrap.is_some() && kind == crate::model::servers::Kind::Kubeconfig
-    };
+    let is_young_kubelets = |kind| server.program.bootstrap.is_some() && kind == Kind::Kubeconfig;
     let changed = |path: &str, grace| {
         let times = fs::metadata(path)
             .ok()

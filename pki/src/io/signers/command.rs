@@ -52,16 +52,12 @@ impl Signer for Key {
         };
         let signature = self.program.run(&["sign", hash], message.to_vec())?;
         // Checked here as well, to say what such a program usually gets wrong.
-        self.public
-            .verify(scheme, message, &signature)
-            .map_err(|_| {
-                KeyUriError::new(
-                format!("`sign {hash}` printed a signature that does not verify"),
-                "sign with the key that `public-key` prints. Print bytes, not base64: ASN.1 for \
-                 ECDSA, and PKCS#1 v1.5 for RSA",
-            )
-            .at(&self.program.uri)
-            })?;
+        if self.public.verify(scheme, message, &signature).is_err() {
+            let cause = format!("`sign {hash}` printed a signature that does not verify");
+            let help = "sign with the key that `public-key` prints. Print bytes, not base64: ASN.1 \
+                        for ECDSA, and PKCS#1 v1.5 for RSA";
+            return Err(KeyUriError::new(cause, help).at(&self.program.uri).into());
+        }
         Ok(signature)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::env;
 use std::os::unix::ffi::OsStringExt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use cryptoki::error::{Error, RvError};
 use cryptoki::session::{Session, UserType};
@@ -37,7 +37,7 @@ pub(super) fn log_in(
     if !info.login_required() {
         return Ok(());
     }
-    let mut attempts = ATTEMPTS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut attempts = lock(&ATTEMPTS);
     let token = [info.label(), info.serial_number()].map(str::to_owned);
     let earlier = |is_accepted| {
         let same = attempts.iter().filter(|attempt| attempt.token == token);

@@ -58,7 +58,7 @@ impl Client {
         // A standby that does not forward sends us to the active server.
         if let (301 | 302 | 307, Some(location)) = (reply.status, &reply.location) {
             self.redirect(location).map_err(Failure::Redirected)?;
-            reply = self.with_retries(&location.clone(), body.as_deref(), deadline)?;
+            reply = self.with_retries(location, body.as_deref(), deadline)?;
         }
         match reply.status {
             200 if reply.body["data"].is_object() => Ok(reply.body["data"].take()),
@@ -158,17 +158,11 @@ impl Client {
 
     /// Its errors on one short line. A proxy's page may quote our headers, so the token is cut out.
     fn said(&self, body: &Value) -> String {
-        let results = body["data"]["batch_results"]
-            .as_array()
-            .into_iter()
-            .flatten();
-        let errors = (body["errors"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .chain([body]))
-        .chain(results.map(|result| &result["error"]).take(1))
-        .filter_map(Value::as_str);
+        let errors = body["errors"].as_array().into_iter().flatten();
+        let first_of_batch = &body["data"]["batch_results"][0]["error"];
+        let errors = errors
+            .chain([body, first_of_batch])
+            .filter_map(Value::as_str);
         let mut text = join(errors.flat_map(str::split_whitespace), " ");
         if let Some((token, _)) = &self.settings.token {
             text = text.replace(token.as_str(), "TOKEN");
