@@ -2,15 +2,16 @@
 //! whole folder of a running node.
 
 mod adopt;
+mod fitness;
 mod request;
 mod supplied;
 
 pub use adopt::{AdoptOptions, adopt};
+pub(crate) use fitness::require_fit;
 pub use request::{request_ca, request_ca_on};
 pub use supplied::SuppliedCa;
 #[cfg(feature = "net")]
 pub(crate) use supplied::open_key;
-pub(crate) use supplied::require_fit;
 
 use crate::base::error::Error;
 use crate::base::text::list;

@@ -66,6 +66,20 @@ impl<'f> Disk<'f> {
         .or_else(|| is_this_hosts(from, path).then(|| path.to_owned()))
     }
 
+    /// Locates a file that `server` names, and adds its folder to `folders`: as the host has it,
+    /// and where it is to be found.
+    pub(super) fn locate_for(
+        &self,
+        server: &Server,
+        value: &str,
+        folders: &mut Vec<(String, String)>,
+    ) -> Option<String> {
+        let path = server.outside(value)?;
+        let located = self.locate(&server.source, &path)?;
+        folders.push((paths::parent(&path).into(), paths::parent(&located).into()));
+        Some(located)
+    }
+
     /// Whether `located` is the very file that is meant by `path`, and not a copy.
     pub(super) fn is_original(&self, path: &str, located: &str) -> bool {
         let real = |path| fs::canonicalize(path).ok();

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use super::disk::{Disk, names_in};
-use super::{Found, find, named, processes};
+use super::{Found, find, kubeconfigs, named, processes};
 use crate::base::error::Error;
 use crate::base::groups::distinct;
 use crate::model::files::{Files, paths};
@@ -134,7 +134,7 @@ pub(crate) fn of_kubeconfig(path: &Path) -> Result<(Found, Files), Error> {
             help: "name a file like ~/.kube/config".into(),
         });
     }
-    let servers = Vec::from_iter(named::user_of(&name, &name, &disk));
+    let servers = Vec::from_iter(kubeconfigs::user_of(&name, &name, &disk));
     let (mut found, mut files) = (Found::default(), Files::default());
     found.nodes.push(live_node(servers, &disk));
     named::load(&found.nodes, &mut files);

@@ -5,6 +5,7 @@ mod disk;
 mod find;
 #[cfg(feature = "net")]
 mod host;
+mod kubeconfigs;
 mod named;
 #[cfg(feature = "net")]
 mod processes;

@@ -6,7 +6,8 @@ use super::{Flag, Servers};
 use crate::base::groups::{Groups, distinct};
 use crate::base::text::{join, list, nearest};
 use crate::judge::{EtcdVersion, Judge};
-use crate::model::files::{Content, paths};
+use crate::model::files::paths;
+use crate::model::servers::program::SuitesRule;
 use crate::model::servers::{Kind, Runner, Server, Setting};
 use crate::report::{Code, Finding, Severity};
 
@@ -207,50 +208,44 @@ impl Servers<'_> {
             (finding, Vec::new())
         })
     }
+}
 
-    fn skip_the_unseen(&self, judge: &mut Judge, index: usize, server: &Server) {
-        (server.unread.iter().chain(&server.skipped)).for_each(|(what, why)| judge.skip(what, why));
-        let mut unseen = Groups::default();
-        for setting in server
-            .settings
-            .iter()
-            .filter(|own| own.kind.is_file() || own.kind == Kind::Urls)
-        {
-            let item = setting
-                .path
-                .as_ref()
-                .and_then(|path| self.files.items.get(path));
-            let why = match item {
-                _ if !setting.is_known() => "its value is known only when it starts",
-                Some(item) if item.content == Content::Unread => {
-                    item.why_unread.as_deref().unwrap_or("it cannot be read")
-                }
-                None if setting.kind.is_file()
-                    && setting.path.is_none()
-                    && !server.lacks_volume(setting) =>
-                {
-                    "its file is not at hand"
-                }
-                _ => continue,
-            };
-            unseen.add(why, &setting.name);
+impl Server {
+    /// Why it does not start with this list of suites, the list that would do, and what it logs.
+    fn refuses_suites(
+        &self,
+        setting: &Setting,
+        rule: &SuitesRule,
+    ) -> Option<(String, Option<String>, Option<String>)> {
+        const REQUIRED: [&str; 2] = [
+            "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256",
+            "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256",
+        ];
+        self.list(&setting.flag).next()?;
+        if let Some(min) = self.get(&rule.min).filter(|min| min.value.ends_with('3')) {
+            return rule.is_refused_with_tls13.then(|| {
+                (
+                    format!("suites cannot be chosen with {}", min.cited()),
+                    None,
+                    Some("cipher suites cannot be configured when only TLS1.3 is enabled".into()),
+                )
+            });
         }
-        for (why, names) in unseen {
-            judge.skip(format!("{} of {}", list(names), self.name(index)), why);
-        }
-        let is_plain = |rule| {
-            server.get(rule).is_some() && server.list(rule).all(|url| url.starts_with("http://"))
+        let serves_http2 = match rule.urls.iter().find(|flag| self.get(flag).is_some()) {
+            Some(flag) => self.list(flag).any(|url| url.starts_with("https://")),
+            None => rule.urls.is_empty() && !self.is_on(&rule.unless),
         };
-        for rule in server
-            .program
-            .listeners
-            .iter()
-            .filter(|rule| is_plain(&rule.urls))
-        {
-            judge.skip(
-                format!("{} of {}", rule.service.name(), self.name(index)),
-                "it speaks plain HTTP",
-            );
-        }
+        let has_one = (self.settings.iter().filter(|own| own.flag == setting.flag)).any(|own| {
+            own.value
+                .split(',')
+                .any(|suite| REQUIRED.contains(&suite.trim()))
+        });
+        (serves_http2 && !has_one).then(|| {
+            (
+                format!("HTTP/2 requires {}", join(REQUIRED, " or ")),
+                Some(format!("{},{}", setting.value, join(REQUIRED, ","))),
+                Some("TLSConfig.CipherSuites is missing an HTTP/2-required AES_128_GCM_SHA256 cipher".into()),
+            )
+        })
     }
 }

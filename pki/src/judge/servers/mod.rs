@@ -19,6 +19,7 @@ mod revocation;
 mod staleness;
 mod tls;
 mod topology;
+mod unseen;
 mod urls;
 
 use std::collections::HashMap;

@@ -5,8 +5,8 @@ use super::{Flag, Servers};
 use crate::base::groups::{Groups, distinct};
 use crate::base::text::{join, list};
 use crate::judge::Judge;
-use crate::model::servers::program::{SuitesRule, TlsRule};
-use crate::model::servers::{Server, Setting};
+use crate::model::servers::Server;
+use crate::model::servers::program::TlsRule;
 use crate::report::{Code, Finding};
 use crate::x509::crypto::KeyKind;
 
@@ -15,44 +15,6 @@ impl Server {
     pub(crate) fn tls_versions(&self, rule: &TlsRule) -> (bool, bool) {
         let ends_in = |flag, digit| self.value(flag).is_some_and(|value| value.ends_with(digit));
         (!ends_in(&rule.min, '3'), !ends_in(&rule.max, '2'))
-    }
-
-    /// Why it does not start with this list of suites, the list that would do, and what it logs.
-    pub(super) fn refuses_suites(
-        &self,
-        setting: &Setting,
-        rule: &SuitesRule,
-    ) -> Option<(String, Option<String>, Option<String>)> {
-        const REQUIRED: [&str; 2] = [
-            "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256",
-            "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256",
-        ];
-        self.list(&setting.flag).next()?;
-        if let Some(min) = self.get(&rule.min).filter(|min| min.value.ends_with('3')) {
-            return rule.is_refused_with_tls13.then(|| {
-                (
-                    format!("suites cannot be chosen with {}", min.cited()),
-                    None,
-                    Some("cipher suites cannot be configured when only TLS1.3 is enabled".into()),
-                )
-            });
-        }
-        let serves_http2 = match rule.urls.iter().find(|flag| self.get(flag).is_some()) {
-            Some(flag) => self.list(flag).any(|url| url.starts_with("https://")),
-            None => rule.urls.is_empty() && !self.is_on(&rule.unless),
-        };
-        let has_one = (self.settings.iter().filter(|own| own.flag == setting.flag)).any(|own| {
-            own.value
-                .split(',')
-                .any(|suite| REQUIRED.contains(&suite.trim()))
-        });
-        (serves_http2 && !has_one).then(|| {
-            (
-                format!("HTTP/2 requires {}", join(REQUIRED, " or ")),
-                Some(format!("{},{}", setting.value, join(REQUIRED, ","))),
-                Some("TLSConfig.CipherSuites is missing an HTTP/2-required AES_128_GCM_SHA256 cipher".into()),
-            )
-        })
     }
 }
 
