@@ -15,10 +15,8 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
     });
     (groups.into_iter())
         .map(|(certificate, refusals)| {
-            let (origin, fault) = (
-                judge.origin_of(certificate, &refusals[0]),
-                refusals[0].fault,
-            );
+            let origin = judge.origin_of(certificate, &refusals[0]);
+            let fault = refusals[0].fault;
             let flaw = match &fault.kind {
                 FaultKind::UnhandledCritical { oids } => format!(
                     "has a critical extension that Go does not know: {}",

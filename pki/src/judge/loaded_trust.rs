@@ -63,10 +63,8 @@ fn outlives_its_bundle(
     if judge.reaches_root(ours, trust, Purpose::Client) {
         return None;
     }
-    let (bundle, ours) = (
-        &judge.trust(trust).origin.name,
-        &judge.identity(ours).origin.name,
-    );
+    let bundle = &judge.trust(trust).origin.name;
+    let ours = &judge.identity(ours).origin.name;
     let finding = Finding::warning(
         Code::TrustNotLoaded,
         format!("{} trusts more than {bundle} does", call.server),

@@ -92,10 +92,8 @@ impl Replacement<'_> {
                 .bundles
                 .iter()
                 .filter(|bundle| bundle.cas.contains(&leaf.ca));
-            let (roots, chain) = (
-                Vec::from_iter(bundles.flat_map(|bundle| cas(self.installed, bundle))),
-                leaf.packaging.chain(self.installed),
-            );
+            let roots = Vec::from_iter(bundles.flat_map(|bundle| cas(self.installed, bundle)));
+            let chain = leaf.packaging.chain(self.installed);
             !chain.is_empty() && verify(&chain, &roots, None, now).faults.is_empty()
         })
     }

@@ -105,10 +105,8 @@ fn repair<'j>(judge: &'j Judge, refusals: &[Refusal<'j>], issuer: &str) -> Repai
                 false => side.len() > 1 && !other.is_empty(),
             }
     };
-    let (is_in_use, is_outvoted) = (
-        is_majority(&members_trusting, &rivals),
-        is_majority(&rivals, &members_trusting),
-    );
+    let is_in_use = is_majority(&members_trusting, &rivals);
+    let is_outvoted = is_majority(&rivals, &members_trusting);
     if let (true, StoreStatus::Foreign(members)) = (is_in_use, judge.store_status()) {
         let odd = Some(list(rivals.iter().chain(&["this store"])));
         let fix = wrong_store(&members).into();

@@ -53,10 +53,8 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
 /// The strict mode refuses what a tool leaves out of all that it makes. So one CA is one finding
 /// whatever it lacks, and one omission is one finding however many leaves have it.
 fn cause(objection: &Objection) -> (&[&str], Option<&Certificate>, Option<&str>) {
-    let (is_strict, is_ca) = (
-        objection.by == STRICT_OPENSSL,
-        is_authority(&objection.certificate),
-    );
+    let is_strict = objection.by == STRICT_OPENSSL;
+    let is_ca = is_authority(&objection.certificate);
     (
         objection.by,
         (!is_strict || is_ca).then_some(&objection.certificate),

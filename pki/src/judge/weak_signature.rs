@@ -11,10 +11,8 @@ pub(super) fn explain(judge: &Judge) -> Vec<Explained> {
     let groups = judge.by_offender(|kind| *kind == FaultKind::WeakSignature);
     (groups.into_iter())
         .map(|(certificate, refusals)| {
-            let (origin, presenters) = (
-                judge.origin_of(certificate, &refusals[0]),
-                presenters(&refusals),
-            );
+            let origin = judge.origin_of(certificate, &refusals[0]);
+            let presenters = presenters(&refusals);
             let finding = Finding::error(
                 Code::WeakSignature,
                 format!("{origin} has a signature that Go does not accept"),

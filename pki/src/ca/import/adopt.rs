@@ -309,10 +309,8 @@ impl Import<'_> {
             let Packaging::Kubeconfig { server, .. } = &spec.packaging else {
                 return None;
             };
-            let (from, to) = (
-                Kubeconfig::parse(old.get(spec.path())?).server()?,
-                Url::parse(server)?,
-            );
+            let from = Kubeconfig::parse(old.get(spec.path())?).server()?;
+            let to = Url::parse(server)?;
             (from != to).then(|| ((from, to), home.relative(spec.path())))
         });
         for ((from, to), files) in moves.collect::<Groups<_, _>>() {

@@ -51,10 +51,8 @@ fn objection_to_chain(issuer: &Issuer, now: Timestamp) -> Option<String> {
     if !issuer.certificate.extensions().allows_cert_sign() {
         return Some("its key usage lacks keyCertSign".into());
     }
-    let (chain, top) = (
-        Vec::from_iter(issuer.chain().cloned()),
-        issuer.above.last()?,
-    );
+    let chain = Vec::from_iter(issuer.chain().cloned());
+    let top = issuer.above.last()?;
     let verdict = verify(&chain, std::slice::from_ref(top), None, now);
     verdict.faults.first().map(describe)
 }

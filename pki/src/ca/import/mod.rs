@@ -60,10 +60,8 @@ pub fn create_ca(
     let index = cluster.0.profile.ca_index(name)?;
     let name = &cluster.0.profile.cas[index].name;
     let mut import = Import::begin("ca create", &blueprint, inventory, now)?;
-    let (old, key) = (
-        Issuer::load(inventory, name, CURRENT, None)?,
-        held::open(inventory, uri, &[])?,
-    );
+    let old = Issuer::load(inventory, name, CURRENT, None)?;
+    let key = held::open(inventory, uri, &[])?;
     let issuer = match old {
         None => Issuer::create_on(key, &blueprint, &import.record.state, (index, ""), now)?,
         Some(old)
@@ -189,10 +187,8 @@ impl<'a> Import<'a> {
 
     /// The same CA may come back with its key in another place. No key is ever deleted.
     fn set_key_aside(&mut self, name: &str, issuer: &Issuer) -> Result<(), Error> {
-        let (key_path, held) = (
-            path(name, CURRENT, "key"),
-            held_at(&self.inventory, name, CURRENT),
-        );
+        let key_path = path(name, CURRENT, "key");
+        let held = held_at(&self.inventory, name, CURRENT);
         let key = self.inventory.file(&key_path).cloned();
         if issuer.is_keyless() && (key.is_some() || held.is_some_and(|held| held != REQUESTS)) {
             return Err(Error::argument(
@@ -222,10 +218,8 @@ impl<'a> Import<'a> {
             return Err(Error::argument(cause, "finish or undo the rotation first"));
         }
         let [certificate, key] = ["crt", "key"].map(|extension| path(name, CURRENT, extension));
-        let (certificate, key) = (
-            self.inventory.read(&certificate)?,
-            self.inventory.read(&key)?,
-        );
+        let certificate = self.inventory.read(&certificate)?;
+        let key = self.inventory.read(&key)?;
         let old = certificate.and_then(|file| first_certificate(file.bytes()));
         let is_same = match (old, key.map(File::bytes)) {
             (Some(old), _) => {

@@ -102,10 +102,8 @@ impl Import<'_> {
 
     fn held_key(&mut self, name: &str, uri: &str) -> Result<Arc<dyn Signer>, Error> {
         let key = held::open(&self.inventory, uri, &[])?;
-        let (file, note) = (
-            File::public(format!("{}\n", key.uri)),
-            path(name, REQUESTED, SIGNER),
-        );
+        let file = File::public(format!("{}\n", key.uri));
+        let note = path(name, REQUESTED, SIGNER);
         let is_another =
             held_at(&self.inventory, name, REQUESTED).is_some_and(|old| old != key.uri);
         let waiting =

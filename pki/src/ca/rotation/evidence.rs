@@ -224,10 +224,8 @@ pub(crate) fn unobservable(blueprint: &Blueprint, step: &Move) -> Vec<Skipped> {
             continue;
         }
         let callers = route.callers.iter().map(|caller| {
-            let (folder, leaf) = (
-                &blueprint.folders[caller.leaf.folder],
-                blueprint.leaf(caller.leaf),
-            );
+            let folder = &blueprint.folders[caller.leaf.folder];
+            let leaf = blueprint.leaf(caller.leaf);
             match (folder.node, leaf.packaging.key_path() == leaf.path()) {
                 (None, _) => folder.path.clone(),
                 (Some(_), true) => folder.relative(leaf.path()).to_owned(),

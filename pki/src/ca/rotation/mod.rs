@@ -72,10 +72,8 @@ pub fn ca_status(
 
 fn statuses(cluster: &Description, inventory: &Inventory, state: &State) -> Vec<CaStatus> {
     let status = |name: &String| {
-        let (signer, stage) = (
-            certificate(inventory, name, CURRENT)?,
-            stage_of(state, name),
-        );
+        let signer = certificate(inventory, name, CURRENT)?;
+        let stage = stage_of(state, name);
         let other = match stage {
             0 => None,
             1 => certificate(inventory, name, NEXT),

@@ -41,10 +41,8 @@ pub(crate) fn unreadable(name: &str, server: &Server) -> Option<Finding> {
             .iter()
             .filter_map(|own| Some((own.path.as_ref()?, own.barrier.as_ref()?))),
     );
-    let (user, files) = (
-        &barred.first()?.1.user,
-        distinct(barred.iter().map(|(path, _)| *path)),
-    );
+    let user = &barred.first()?.1.user;
+    let files = distinct(barred.iter().map(|(path, _)| *path));
     let mut finding = Finding::error(
         Code::FileUnreadable,
         format!("{name} runs as {user}, who cannot read {}", list(&files)),

@@ -92,14 +92,10 @@ impl Servers<'_> {
                 .sans()
                 .find(|san| !["localhost", "127.0.0.1", "::1"].contains(&san.as_str())),
         };
-        let (lists, names) = (
-            distinct(refused.iter().map(|case| case.list)),
-            distinct(refused.iter().filter_map(name_of)),
-        );
-        let (who, origins) = (
-            list(lists.iter().map(|(index, _)| self.name(*index))),
-            distinct(refused.iter().map(|case| &case.origin)),
-        );
+        let lists = distinct(refused.iter().map(|case| case.list));
+        let names = distinct(refused.iter().filter_map(name_of));
+        let who = list(lists.iter().map(|(index, _)| self.name(*index)));
+        let origins = distinct(refused.iter().map(|case| &case.origin));
         let mut finding = Finding::error(
             Code::NameNotAllowed,
             format!("{who} does not allow the name {}", list(&names)),

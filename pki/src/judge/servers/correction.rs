@@ -43,10 +43,8 @@ impl Correction {
     }
 
     pub(super) fn to_line(server: &Server, setting: &Setting, corrected: &str) -> Self {
-        let (place, is_new) = (
-            &setting.place,
-            setting.value.is_empty() || setting.syntax == Syntax::Default,
-        );
+        let place = &setting.place;
+        let is_new = setting.value.is_empty() || setting.syntax == Syntax::Default;
         Self {
             file: place.file.clone(),
             line: Some(place.line).filter(|line| *line > 0 && !is_new),

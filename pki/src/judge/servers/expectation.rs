@@ -80,10 +80,8 @@ impl Expectation<'_> {
         let Some(own) = route.server(self.node) else {
             return Vec::new();
         };
-        let (folder, leaf) = (
-            &self.blueprint.folders[self.node],
-            self.blueprint.leaf(own.leaf),
-        );
+        let folder = &self.blueprint.folders[self.node];
+        let leaf = self.blueprint.leaf(own.leaf);
         let bundle = &folder.bundles[own.trust.index];
         let crl = bundle.crl_among(|path| (self.will_exist)(&self.installed(path)));
         let expected = [

@@ -153,10 +153,8 @@ impl Servers<'_> {
                 .filter_map(|flag| self.flaws.get(flag))
                 .flatten(),
         );
-        let (ours, trust) = (
-            self.loaded.leaves.get(&side.leaf),
-            self.loaded.bundles.get(&side.trust),
-        );
+        let ours = self.loaded.leaves.get(&side.leaf);
+        let trust = self.loaded.bundles.get(&side.trust);
         causes.extend(ours.iter().flat_map(|own| &own.flaws));
         causes.extend(trust.iter().flat_map(|own| &own.flaws));
 

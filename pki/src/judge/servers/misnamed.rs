@@ -121,10 +121,8 @@ impl<'a> Servers<'a> {
         let (first, server) = (repair.changes[0].0, self.server(repair.changes[0].0.0));
         let flags = repair.changes.iter().map(|((_, flag), _)| flag);
         let settings = Vec::from_iter(flags.map(|flag| given_or_absent(server, flag)));
-        let (who, names) = (
-            self.name(first.0),
-            join(settings.iter().map(|setting| &setting.name), " and "),
-        );
+        let who = self.name(first.0);
+        let names = join(settings.iter().map(|setting| &setting.name), " and ");
         let is_swapped = repair
             .changes
             .iter()

@@ -279,10 +279,8 @@ impl<'a> Servers<'a> {
                 }
             }
             What::Pair(certificate, key) => {
-                let (item, key) = (
-                    self.tried(*certificate, trial)?,
-                    self.tried(*key, trial)?.key.as_ref().ok()?,
-                );
+                let item = self.tried(*certificate, trial)?;
+                let key = self.tried(*key, trial)?.key.as_ref().ok()?;
                 let is_for_tokens = self
                     .setting(*certificate)
                     .is_some_and(|own| own.kind == Kind::TokenKeys);

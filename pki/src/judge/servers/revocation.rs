@@ -46,10 +46,8 @@ impl Servers<'_> {
     }
 
     fn foreign_list(&self, index: usize, rule: &'static ListenerRule) -> Option<Finding> {
-        let (setting, item) = (
-            self.setting((index, &rule.crl))?,
-            self.item((index, &rule.crl))?,
-        );
+        let setting = self.setting((index, &rule.crl))?;
+        let item = self.item((index, &rule.crl))?;
         self.leaf((index, &rule.trust))?;
         if item.revocations.is_none() || self.is_list_for(item, index, rule) {
             return None;

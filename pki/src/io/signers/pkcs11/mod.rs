@@ -117,10 +117,8 @@ fn module(path: &Path) -> Result<Pkcs11, KeyUriError> {
 fn open_token(uri: &Uri) -> Result<(Session, TokenInfo), KeyUriError> {
     let module = module(&uri.module)?;
     let library = module.get_library_info().map_err(failed)?;
-    let (major, minor) = (
-        library.library_version().major(),
-        library.library_version().minor(),
-    );
+    let major = library.library_version().major();
+    let minor = library.library_version().minor();
     let is_library = uri.admits(&[
         ("library-manufacturer", library.manufacturer_id()),
         ("library-description", library.library_description()),
