@@ -109,7 +109,6 @@ impl SuppliedCa {
 
     fn paired(&self, name: &str, inventory: &Inventory) -> Result<Issuer, Error> {
         let certificates = || self.certificates.clone();
-
         let (issuer, file) = match &self.key {
             Key::Stored => return self.paired_in_store(name, inventory),
             Key::File(file, key) => (Issuer::with_key(certificates(), key.clone()), file),

@@ -3,7 +3,6 @@
 use super::successor::{self, Successor};
 use super::{onward, stage_of, statuses};
 use crate::base::error::{CaProblem, Error};
-
 use crate::base::timestamp::Timestamp;
 use crate::ca::authority::{CURRENT, Issuer, NEXT, PREVIOUS, path};
 use crate::ca::held;
@@ -249,7 +248,6 @@ impl Move {
                 );
             }
         };
-
         match (self.from, self.to) {
             (0, _) => {
                 self.new.save(inventory, &self.name, NEXT);

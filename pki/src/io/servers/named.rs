@@ -5,7 +5,6 @@ use std::path::Path;
 use super::disk::{Disk, names_in};
 use super::{access, kubeconfigs};
 use crate::base::groups::distinct;
-
 use crate::io::sources;
 use crate::model::files::{Files, paths};
 use crate::model::servers::{Kind, Server, Setting, Syntax};
