@@ -205,10 +205,8 @@ fn gains_a_san(cluster: &BalancedCluster) {
     assert!(applied(&succeeds(cluster, "apply")).is_empty());
 }
 
-#[test]
-fn kubeadms_own_cluster_is_adopted_gains_a_san_and_is_rotated() {
-    let Some(cluster) = adopted() else { return };
-    gains_a_san(&cluster);
+#[track_caller]
+fn start_a_pod(cluster: &BalancedCluster) {
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "old"}, "spec": {"nodeName": "w1", "hostNetwork": true,
         "terminationGracePeriodSeconds": 0, "containers": [{"name": "c", "image": "lab.example/pause:1", "imagePullPolicy": "Never"}]}});
     cluster
@@ -219,6 +217,13 @@ fn kubeadms_own_cluster_is_adopted_gains_a_san_and_is_rotated() {
     cluster
         .kubectl("wait --for=condition=Ready pod/old")
         .until_success();
+}
+
+#[test]
+fn kubeadms_own_cluster_is_adopted_gains_a_san_and_is_rotated() {
+    let Some(cluster) = adopted() else { return };
+    gains_a_san(&cluster);
+    start_a_pod(&cluster);
 
     through_a_rotation(cluster, |cluster| {
         let (site, rotate) = (&cluster.site, "ca rotate --apply --yes");
@@ -279,8 +284,11 @@ fn with_an_external_ca() {
     let Some(cluster) = installed("external-ca") else {
         return;
     };
+    start_a_pod(&cluster);
     through_a_rotation(cluster, |cluster| {
-        succeeds(cluster, "ca rotate --apply --yes").assert_findings(&[], &[]);
+        let held = certspan(&cluster.site, "ca rotate --apply --yes").report();
+        held.finding("rotation-blocked").says("default/old");
+        succeeds(cluster, "ca rotate --apply --yes --ignore-pods").assert_findings(&[], &[]);
         assert!(
             !cluster
                 .machine("cp1")
@@ -288,6 +296,35 @@ fn with_an_external_ca() {
                 .exists()
         );
     });
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_kubelet_that_serves_under_the_old_ca_holds_the_last_stage() {
+    let Some(cluster) = bare(&["cp1"]) else {
+        return;
+    };
+    let checks = json!({"apiServer": {"extraArgs": [{"name": "kubelet-certificate-authority", "value": format!("{DIR}/pki/ca.crt")}]}});
+    cluster.start(checks, json!({"serverTLSBootstrap": true}));
+    let (site, cp1) = (&cluster.site, cluster.machine("cp1"));
+    let serving = "/var/lib/kubelet/pki/kubelet-server-current.pem";
+    let approve = format!(
+        "export KUBECONFIG={DIR}/admin.conf; kubectl certificate approve $(kubectl get csr -o name); test -e {serving}"
+    );
+    cp1.sh(&approve).until_success();
+    certspan(site, "adopt --ssh cp1").until_success();
+
+    let rotate = "ca rotate --apply --yes";
+    let held = certspan(site, rotate).report();
+    (held.finding("rotation-blocked"))
+        .says("the kubelet of cp1 serves a certificate from the old CA")
+        .has("fix", &format!("delete {serving} and restart the kubelet"));
+    assert_leases_renew(&cluster);
+
+    cp1.run(&format!("rm {serving}; systemctl restart kubelet"));
+    cp1.sh(&approve).until_success();
+    succeeds(&cluster, rotate).assert_findings(&[], &[]);
+    assert_leases_renew(&cluster);
 }
 
 /// Does what each step of a report says, by its data and its command.

@@ -338,6 +338,26 @@ fn a_member_may_dial_with_another_pair_or_from_an_address_that_is_not_checked() 
         .assert_clean();
 }
 
+/// The gate is etcd 3.6's, so e1 stays stopped. The members that it would call are the judges.
+#[test]
+fn with_set_member_local_addr_a_member_calls_from_the_address_that_it_advertises() {
+    let Some(cluster) = cfssl() else { return };
+    let e1 = &cluster.members[0];
+    e1.run(
+        "systemctl stop etcd; ip address add 10.1.0.131/24 dev eth0
+         for n in 32 33; do ip route add 10.1.0.$n dev eth0 src 10.1.0.131; done",
+    );
+    let link = [("host", "10.1.0.32"), ("service", "etcd-peer")];
+    let report = e1.certspan("doctor");
+    report.finding("peer-source-uncovered").says("10.1.0.131");
+    report.assert_links(&link, "refused");
+
+    cluster.configure(0, &[("feature-gates", "SetMemberLocalAddr=true")]);
+    let report = e1.certspan("doctor");
+    assert!(!report.codes("error").contains(&"peer-source-uncovered"));
+    report.assert_links(&link, "accepted");
+}
+
 #[test]
 fn the_urls_that_count_are_those_that_etcd_has_stored() {
     let Some(cluster) = cfssl() else { return };
