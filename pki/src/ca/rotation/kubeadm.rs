@@ -164,6 +164,9 @@ impl Writer<'_> {
             );
             steps.push(self.run(keep_their_own, "have the kubelet ask for a new client certificate; if none comes in two minutes, this puts the old one back and fails. One that is left out goes NotReady when the other CA is dropped", command));
         }
+        if (step.from, step.to) == (1, 2) {
+            steps.push(Step::caution("Before the next stage, on each node whose kubelet has serverTLSBootstrap, delete /var/lib/kubelet/pki/kubelet-server-current.pem, restart the kubelet and approve its new request. Otherwise an API server that checks kubelets loses their logs and shells."));
+        }
         if step.from == 0 {
             steps.push(Step::caution("Restart each pod that calls the API, since most read their CA only at start. The next stage names those that are left."));
         }
