@@ -51,7 +51,8 @@ fn run_on_a_lab_host(args: &[String]) -> i32 {
     let lab = Lab::create();
     let host = lab.host("n0", &["10.1.0.11/24"]);
     let again = host.command(env::current_exe().unwrap()).args(args);
-    let cache = env::var_os("XDG_CACHE_HOME").map(|path| ("XDG_CACHE_HOME", path));
-    let status = again.env(INSIDE, "1").envs(cache).to_std().status();
+    let kept = ["XDG_CACHE_HOME", measure::EARLIER].into_iter();
+    let kept = kept.filter_map(|name| Some((name, env::var_os(name)?)));
+    let status = again.env(INSIDE, "1").envs(kept).to_std().status();
     status.unwrap().code().unwrap_or(1)
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use certspan_tests::{Command, Scratch, certspan_binary};
 
 /// The variable that names an earlier release's binary, which then takes a turn in each round.
-const EARLIER: &str = "CERTSPAN_EARLIER";
+pub const EARLIER: &str = "CERTSPAN_EARLIER";
 
 /// One way of doing some work.
 #[derive(Clone)]
