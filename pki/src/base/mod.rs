@@ -9,3 +9,4 @@ pub(crate) mod progress;
 pub(crate) mod text;
 pub(crate) mod timestamp;
 pub(crate) mod url;
+pub(crate) mod wiped;

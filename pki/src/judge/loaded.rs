@@ -120,6 +120,8 @@ impl ClusterFiles {
         let mut loaded = Self::default();
         let topology = blueprint.topology(&files, &state, &folders);
         loaded.load(judge, &Review::new(&topology, &files, false, judge.at));
+        drop(topology);
+        files.free();
         loaded
     }
 

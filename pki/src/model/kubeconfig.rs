@@ -119,9 +119,12 @@ impl Kubeconfig {
         }
         let text = |value: &str| serde_json::from_str::<String>(value).ok();
         let data = |value: &str| {
-            let is_base64 = |byte: u8| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte);
-            (!value.is_empty() && value.bytes().all(is_base64))
-                .then(|| Credential::Data(value.to_owned().into()))
+            let is_base64 =
+                |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/' | b'=');
+            // Counting is vectorised, where stopping at the first is not.
+            (!value.is_empty()
+                && value.bytes().filter(|byte| is_base64(*byte)).count() == value.len())
+            .then(|| Credential::Data(value.to_owned().into()))
         };
         let key = match key.strip_prefix("-data: ") {
             Some(value) => data(value)?,

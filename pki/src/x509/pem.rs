@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
-use zeroize::Zeroizing;
 
 use super::damage::{self, Damage, DamageKind, Flaw};
 use super::markers::{Marker, ends_line, markers, starts_line};
+use crate::base::wiped::Wiped;
 use crate::x509::crypto::der::{Reader, SEQUENCE};
 
 pub(super) struct Block {
@@ -16,7 +16,7 @@ pub(super) struct Block {
     pub(super) line: usize,
     pub(super) has_headers: bool,
     /// `None` if it is beyond repair.
-    pub(super) der: Option<Zeroizing<Vec<u8>>>,
+    pub(super) der: Option<Wiped>,
     pub(super) damage: Option<Damage>,
 }
 
@@ -96,7 +96,7 @@ fn bare_der(bytes: &[u8]) -> Vec<Block> {
         label: String::new(),
         line: 1,
         has_headers: false,
-        der: Some(Zeroizing::new(der.to_vec())),
+        der: Some(Wiped::from(der.to_vec())),
         damage: None,
     };
     std::iter::from_fn(|| reader.element(SEQUENCE))
@@ -183,8 +183,8 @@ fn lost(marker: &Marker<'_>, line: usize, flaw: Flaw) -> Block {
 }
 
 /// Base64 amid escapes, quotation marks and the odd spaces that copying leaves.
-fn decode_loosely(mut text: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
-    let mut digits = Zeroizing::new(Vec::with_capacity(text.len()));
+fn decode_loosely(mut text: &[u8]) -> Option<Wiped> {
+    let mut digits = Wiped::with_capacity(text.len());
     loop {
         text = match text {
             [] => return decode(&LOOSE, &digits),
@@ -206,23 +206,23 @@ fn decode_loosely(mut text: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
     }
 }
 
-fn decode(engine: &GeneralPurpose, digits: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
-    let mut bytes = Zeroizing::new(Vec::with_capacity(digits.len() + 3));
+fn decode(engine: &GeneralPurpose, digits: &[u8]) -> Option<Wiped> {
+    let mut bytes = Wiped::with_capacity(digits.len() + 3);
     engine.decode_vec(digits, &mut bytes).ok()?;
     Some(bytes)
 }
 
-fn without_blanks(text: &[u8]) -> Zeroizing<Vec<u8>> {
+fn without_blanks(text: &[u8]) -> Wiped {
     if memchr::memchr3(b' ', b'\t', b'\r', text).is_some() {
         return keep(text, |byte| !b" \t\r\n".contains(&byte));
     }
-    let mut kept = Zeroizing::new(Vec::with_capacity(text.len()));
+    let mut kept = Wiped::with_capacity(text.len());
     crate::base::text::lines(text).for_each(|line| kept.extend(line));
     kept
 }
 
-fn keep(text: &[u8], is_kept: impl Fn(u8) -> bool) -> Zeroizing<Vec<u8>> {
-    let mut kept = Zeroizing::new(Vec::with_capacity(text.len()));
+fn keep(text: &[u8], is_kept: impl Fn(u8) -> bool) -> Wiped {
+    let mut kept = Wiped::with_capacity(text.len());
     kept.extend(text.iter().copied().filter(|byte| is_kept(*byte)));
     kept
 }

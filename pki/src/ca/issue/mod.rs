@@ -24,6 +24,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::Error;
@@ -255,6 +256,7 @@ pub(crate) fn converge(
     report.next_renewal = plan.next_renewal(&report);
     report.steps = steps::after_issue(&plan, &report.actions);
     report.actions.extend(plan.inputs.record.actions());
+    plan.leaves.into_par_iter().for_each(drop);
     Ok(Issuance::Proved(Outcome {
         inventory: issued,
         report,

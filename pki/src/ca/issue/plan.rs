@@ -102,11 +102,15 @@ impl<'a> Plan<'a> {
         key::refuse_stray_requests(&inputs)?;
         let owners = KeyOwners::of(&inputs.record.state);
         let stage = Stage::begin("comparing folders", chosen.len());
-        let leaves = chosen.par_iter().enumerate().map(|(folder, is_chosen)| {
-            let plans = (0..blueprint.folders[folder].leaves.len())
-                .map(|index| leaf::plan(&inputs, &owners, Slot { folder, index }));
-            stage.step(is_chosen.then(|| plans.collect()).transpose())
-        });
+        let leaves = chosen
+            .par_iter()
+            .with_max_len(32)
+            .enumerate()
+            .map(|(folder, is_chosen)| {
+                let plans = (0..blueprint.folders[folder].leaves.len())
+                    .map(|index| leaf::plan(&inputs, &owners, Slot { folder, index }));
+                stage.step(is_chosen.then(|| plans.collect()).transpose())
+            });
         let mut leaves: Vec<Option<Vec<LeafPlan>>> = leaves.collect::<Result<_, _>>()?;
         separate_keys(blueprint, &mut leaves)?;
         let unasked = answers::hand_out(&inputs, &mut leaves)?;

@@ -128,7 +128,11 @@ fn sign_leaves(plan: &Plan, leaves: &[(Slot, &LeafPlan)]) -> Result<Vec<Option<S
             signatures[index] = signature;
         }
     }
-    let all = prepared.into_par_iter().zip(signatures).zip(leaves);
+    let all = prepared
+        .into_par_iter()
+        .zip(signatures)
+        .zip(leaves)
+        .with_max_len(64);
     all.map(|((prepared, signature), (slot, leaf))| {
         (prepared.map(|prepared| finish(plan, (*slot, leaf), prepared, &signature))).transpose()
     })

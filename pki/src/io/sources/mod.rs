@@ -78,7 +78,8 @@ pub(crate) fn add_referenced(files: &mut Files, path: &str) {
 
 /// A regular file's contents, cut short if it is past its limit.
 pub(crate) fn bytes(path: &str) -> io::Result<zeroize::Zeroizing<Vec<u8>>> {
-    Ok(walk::File::at(path.into(), false).open()?.0)
+    let (mut start, ..) = walk::File::at(path.into(), false).open()?;
+    Ok(std::mem::take(&mut *start).into())
 }
 
 impl Input {

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 use walkdir::{DirEntry, WalkDir};
-use zeroize::Zeroizing;
 
 use crate::base::error::Error;
+use crate::base::wiped::Wiped;
 use crate::model::files::{self, Exposure, Files, Found, Item, Known, paths};
 
 #[derive(Default)]
@@ -116,7 +116,7 @@ impl File {
     }
 
     /// Its start, which is all of it unless it is a large dump or past its limit, and the rest.
-    pub(super) fn open(&self) -> io::Result<(Zeroizing<Vec<u8>>, fs::File, Metadata)> {
+    pub(super) fn open(&self) -> io::Result<(Wiped, fs::File, Metadata)> {
         let metadata = fs::metadata(&self.path)?;
         // A named pipe is how a shell hands over `<(kubectl get ...)`.
         let is_pipe = self.is_named && metadata.file_type().is_fifo();
@@ -149,9 +149,9 @@ impl File {
 }
 
 /// What [`Found::read_any`] takes as the start. A stream has no `size`.
-pub(super) fn start_of(mut file: impl Read, size: Option<u64>) -> io::Result<Zeroizing<Vec<u8>>> {
+pub(super) fn start_of(mut file: impl Read, size: Option<u64>) -> io::Result<Wiped> {
     let head = size.unwrap_or(u64::MAX).min(files::HEAD as u64);
-    let mut bytes = Zeroizing::new(Vec::with_capacity(head as usize + 32));
+    let mut bytes = Wiped::with_capacity(head as usize + 32);
     file.by_ref().take(head).read_to_end(&mut bytes)?;
     if size.is_none_or(|size| size > head && !files::is_past_limit(size, &bytes)) {
         let most = files::limit(&bytes).min(files::WHOLE as u64) + 1;

@@ -48,7 +48,12 @@ impl<'a> Review<'a> {
         let stage = Stage::begin("checking certificates", topology.pairs.len());
         let present = |pair| stage.step(Presented::new(pair, files, is_strict, at));
         Self {
-            leaves: topology.pairs.par_iter().map(present).collect(),
+            leaves: topology
+                .pairs
+                .par_iter()
+                .with_max_len(64)
+                .map(present)
+                .collect(),
             topology,
             files,
             is_strict,

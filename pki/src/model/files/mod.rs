@@ -63,6 +63,11 @@ impl Files {
         own.chain(shared).collect::<Vec<_>>().into_iter().collect()
     }
 
+    /// Drops it on another thread, since a fleet's files take long to free.
+    pub(crate) fn free(self) {
+        rayon::spawn(|| drop(self));
+    }
+
     pub(crate) fn starting_with(&self, prefix: String) -> impl Iterator<Item = &Item> {
         (self.items.range(prefix.clone()..).map(|(_, item)| item))
             .take_while(move |item| item.path.starts_with(&prefix))
@@ -117,6 +122,8 @@ impl FromIterator<Found> for Files {
     fn from_iter<I: IntoIterator<Item = Found>>(found: I) -> Self {
         let mut all = Found::default();
         found.into_iter().for_each(|one| all.extend(one));
+        // An item is large, and the map's own sort would move each many times.
+        all.items.par_sort_by_cached_key(|item| item.path.clone());
         let configs = all.kubeconfigs.into_iter();
         Self {
             items: (all.items.into_iter().map(|item| (item.path.clone(), item))).collect(),

@@ -3,6 +3,9 @@
 //! A file is *sealed* while it is still encrypted in memory, since no identity opened it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
 
 use super::{File, Inventory};
 use crate::base::error::Error;
@@ -101,14 +104,31 @@ impl Access {
 }
 
 fn is_sealed(path: &str, file: &File) -> bool {
-    let has_sealed_key = || memchr::memmem::find(file.bytes(), EMBEDDED_ARMOUR).is_some();
-    !path.ends_with(OWN_AGE_FILE) && (file.is_sealed() || has_sealed_key())
+    file.seal != Seal::None && !path.ends_with(OWN_AGE_FILE)
+}
+
+/// How much of a file is in age's armour.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Seal {
+    None,
+    Key,
+    Whole,
+}
+
+impl Seal {
+    pub(super) fn of(bytes: &[u8]) -> Self {
+        static KEY: LazyLock<Finder> = LazyLock::new(|| Finder::new(EMBEDDED_ARMOUR));
+        if bytes.starts_with(b"-----BEGIN AGE ") {
+            return Self::Whole;
+        }
+        KEY.find(bytes).map_or(Self::None, |_| Self::Key)
+    }
 }
 
 impl File {
     /// Whether the whole file is in age's armour.
     pub(crate) fn is_sealed(&self) -> bool {
-        self.bytes().starts_with(b"-----BEGIN AGE ")
+        self.seal == Seal::Whole
     }
 }
 

@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use zeroize::Zeroizing;
-
 use crate::base::error::Error;
+use crate::base::wiped::Wiped;
 pub(crate) use access::Access;
+use access::Seal;
 
 pub(crate) const MAX_FILE_BYTES: u64 = 16 << 20;
 
@@ -187,21 +187,23 @@ pub(crate) fn folder_of(path: &str) -> &str {
 /// A file's content, shared among its copies, and its permission bits.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct File {
-    bytes: Arc<Zeroizing<Vec<u8>>>,
+    bytes: Arc<Wiped>,
     pub(crate) mode: u32,
+    seal: Seal,
 }
 
 impl File {
-    pub(crate) fn new(bytes: impl Into<Zeroizing<Vec<u8>>>, mode: u32) -> Self {
+    pub(crate) fn new(bytes: impl Into<Wiped>, mode: u32) -> Self {
         let bytes = Arc::new(bytes.into());
-        Self { bytes, mode }
+        let seal = Seal::of(&bytes);
+        Self { bytes, mode, seal }
     }
 
     pub(crate) fn public(bytes: impl Into<Vec<u8>>) -> Self {
         Self::new(bytes.into(), 0o644)
     }
 
-    pub(crate) fn secret(bytes: impl Into<Zeroizing<Vec<u8>>>) -> Self {
+    pub(crate) fn secret(bytes: impl Into<Wiped>) -> Self {
         Self::new(bytes, 0o600)
     }
 
@@ -227,7 +229,9 @@ impl File {
     }
 
     pub(crate) fn made_secret(&self) -> Self {
-        let bytes = Arc::clone(&self.bytes);
-        Self { bytes, mode: 0o600 }
+        Self {
+            mode: 0o600,
+            ..self.clone()
+        }
     }
 }

@@ -151,7 +151,7 @@ impl Audit {
     /// Reads everything, and judges it as of `at`.
     pub fn run(&self, at: Timestamp) -> Result<Report, Error> {
         let key = self.pair.iter().map(|(_, key)| key);
-        let files = sources::read(self.inputs.iter().chain(&self.cacert).chain(key))?;
+        let mut files = sources::read(self.inputs.iter().chain(&self.cacert).chain(key))?;
         if let Some(path) = self.cacert.as_ref().map(Input::path)
             && !files
                 .trust_in(&path)
@@ -166,7 +166,9 @@ impl Audit {
                 path,
             });
         }
-        run::run(self, files, at)
+        let report = run::run(self, &mut files, at);
+        files.free();
+        report
     }
 
     /// Whether it asks something that only a leaf can answer.

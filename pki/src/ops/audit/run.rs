@@ -18,9 +18,9 @@ use crate::model::settings::Settings;
 use crate::model::state::State;
 use crate::report::{Code, Finding, Report, Verdict};
 
-pub(super) fn run(audit: &Audit, mut files: Files, at: Timestamp) -> Result<Report, Error> {
-    let (found_servers, named) = find_servers(audit, &mut files);
-    let files = &files;
+pub(super) fn run(audit: &Audit, files: &mut Files, at: Timestamp) -> Result<Report, Error> {
+    let (found_servers, named) = find_servers(audit, files);
+    let files = &*files;
     let cluster = audit.cluster.as_ref().map(|cluster| &*cluster.0);
     let blueprint = cluster.map(Blueprint::expand).transpose()?;
     let own = blueprint.as_ref().filter(|_| !audit.is_about_leaves());

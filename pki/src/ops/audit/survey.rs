@@ -324,7 +324,7 @@ impl<'a> Survey<'a> {
         }
         let stage = Stage::begin("finding issuers", loose.len());
         self.leaves
-            .par_extend(loose.into_par_iter().map(|item| Leaf {
+            .par_extend(loose.into_par_iter().with_max_len(64).map(|item| Leaf {
                 key: self.index.key_beside(item).map(|key| key.path.clone()),
                 trust: stage.step(self.index.likely_bundle(item)),
                 ..Leaf::of(item)
