@@ -81,6 +81,9 @@ impl Judge<'_> {
             report.links.push(link);
         }
         report.settle();
+        // A fleet's take long to free.
+        let judged = (self.identities, self.trusts, self.verdicts, self.paths);
+        rayon::spawn(|| drop(judged));
         report
     }
 

@@ -312,21 +312,22 @@ impl<'a> Trusts<'a> {
         list: Option<&'a str>,
     ) -> Option<TrustId> {
         let items = &self.review.files.items;
-        let roots = Some(items.get(path)?.certificates()).filter(|roots| !roots.is_empty())?;
         let list = list.or(bundle.and_then(|bundle| Some(bundle.crl.as_ref()?.path.as_str())));
-        Some(*self.added.entry((path, list)).or_insert_with(|| {
-            let id = judge.add_trust(Trust {
-                origin: bundle.map_or_else(|| Origin::foreign(path), |b| b.file.origin.clone()),
-                roots: roots.to_vec(),
-                revoked: list
-                    .and_then(|list| items.get(list)?.revocations.as_ref().map(Arc::clone)),
-            });
-            judge
-                .etcd
-                .trusts
-                .extend(bundle.filter(|bundle| bundle.is_etcds).map(|_| id));
-            id
-        }))
+        if let Some(id) = self.added.get(&(path, list)) {
+            return Some(*id);
+        }
+        let roots = Some(items.get(path)?.certificates()).filter(|roots| !roots.is_empty())?;
+        let id = judge.add_trust(Trust {
+            origin: bundle.map_or_else(|| Origin::foreign(path), |b| b.file.origin.clone()),
+            roots: roots.to_vec(),
+            revoked: list.and_then(|list| items.get(list)?.revocations.as_ref().map(Arc::clone)),
+        });
+        judge
+            .etcd
+            .trusts
+            .extend(bundle.filter(|bundle| bundle.is_etcds).map(|_| id));
+        self.added.insert((path, list), id);
+        Some(id)
     }
 
     fn loaded(

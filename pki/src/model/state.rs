@@ -114,6 +114,9 @@ pub(crate) struct Issued {
     /// then have had others that nothing remembers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) recovered: Option<String>,
+    /// Its [`signature_digest`], if we signed it and verified that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) verified: Option<String>,
 }
 
 impl Issued {
@@ -139,6 +142,7 @@ impl Issued {
             not_after: end,
             revoked: Some(revoked),
             recovered: None,
+            verified: None,
         }
     }
 
@@ -305,4 +309,9 @@ pub(crate) fn key_pair_path(name: &str) -> String {
 
 pub(crate) fn key_digest(key: &PublicKey) -> String {
     hex(&key.sha256())
+}
+
+/// Stands for every byte of a leaf and of its issuer, so that their signature is verified only once.
+pub(crate) fn signature_digest(leaf: &Certificate, issuer: &Certificate) -> String {
+    hex(&crate::x509::crypto::sha256([*leaf.sha256(), *issuer.sha256()].as_flattened())[..16])
 }

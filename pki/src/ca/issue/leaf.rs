@@ -13,6 +13,7 @@ use crate::base::text::list;
 use crate::base::timestamp::describe_span;
 use crate::judge::renewal_time;
 use crate::model::blueprint::{LeafSpec, Slot};
+use crate::model::state::signature_digest;
 use crate::x509::crypto::PrivateKey;
 use crate::x509::{Certificate, Purpose};
 
@@ -31,7 +32,12 @@ pub(super) struct LeafPlan {
     pub(super) answer: Option<Box<Answer>>,
 }
 
-pub(super) fn plan(inputs: &Inputs, owners: &KeyOwners, slot: Slot) -> Result<LeafPlan, Error> {
+pub(super) fn plan(
+    inputs: &Inputs,
+    owners: &KeyOwners,
+    verified: &HashSet<&str>,
+    slot: Slot,
+) -> Result<LeafPlan, Error> {
     let (folder, spec) = (
         &inputs.blueprint.folders[slot.folder],
         inputs.blueprint.leaf(slot),
@@ -41,6 +47,12 @@ pub(super) fn plan(inputs: &Inputs, owners: &KeyOwners, slot: Slot) -> Result<Le
     }
     let file = inputs.record.files.get(&slot);
     let current = file.and_then(|file| file.certificates.first()).cloned();
+    let issuer = &inputs.cas[spec.ca].issuer.certificate;
+    if let Some(leaf) = &current
+        && verified.contains(signature_digest(leaf, issuer).as_str())
+    {
+        leaf.assume_signed_by(issuer.public_key());
+    }
     let choice = KeyChoice {
         inputs,
         owners,

@@ -101,6 +101,8 @@ impl<'a> Plan<'a> {
 
         key::refuse_stray_requests(&inputs)?;
         let owners = KeyOwners::of(&inputs.record.state);
+        let issued = inputs.record.state.issued.iter();
+        let verified = HashSet::from_iter(issued.filter_map(|one| one.verified.as_deref()));
         let stage = Stage::begin("comparing folders", chosen.len());
         let leaves = chosen
             .par_iter()
@@ -108,7 +110,7 @@ impl<'a> Plan<'a> {
             .enumerate()
             .map(|(folder, is_chosen)| {
                 let plans = (0..blueprint.folders[folder].leaves.len())
-                    .map(|index| leaf::plan(&inputs, &owners, Slot { folder, index }));
+                    .map(|index| leaf::plan(&inputs, &owners, &verified, Slot { folder, index }));
                 stage.step(is_chosen.then(|| plans.collect()).transpose())
             });
         let mut leaves: Vec<Option<Vec<LeafPlan>>> = leaves.collect::<Result<_, _>>()?;

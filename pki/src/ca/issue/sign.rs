@@ -18,7 +18,7 @@ use crate::judge::Expected;
 use crate::model::blueprint::{LeafSpec, MAX_CHAIN_BYTES, Slot, chain_too_large};
 use crate::model::inventory::{File, Inventory};
 use crate::model::profile::Packaging;
-use crate::model::state::{Issued, key_digest};
+use crate::model::state::{Issued, key_digest, signature_digest};
 use crate::x509::BACKDATE;
 use crate::x509::crypto::PrivateKey;
 use crate::x509::{Certificate, Draft, MintError, Template};
@@ -195,6 +195,7 @@ fn finish(
         inputs.blueprint.leaf(slot),
     );
     let (ca, mut files) = (&inputs.cas[spec.ca], Vec::new());
+    let is_ours = matches!(prepared.certificate, Made::Drafted(_));
     let certificate = match prepared.certificate {
         Made::Kept(certificate) | Made::Answered(certificate) => certificate,
         Made::Drafted(draft) => draft
@@ -222,6 +223,7 @@ fn finish(
         files,
         record: Issued {
             key_elsewhere: matches!(plan.key, LeafKey::Elsewhere(_)),
+            verified: is_ours.then(|| signature_digest(&certificate, &ca.issuer.certificate)),
             ..Issued::of(&certificate, ca.name, &folder.path, spec.name)
         },
         expected: whole.expect(slot, certificate, prepared.private),

@@ -447,3 +447,21 @@ fn the_chain_limit_holds_on_both_sides() {
         matches!(bench.attempt(), Err(Error::Limit { limit, .. }) if limit.starts_with("60,000"))
     );
 }
+
+#[test]
+fn a_signature_that_was_verified_once_does_not_vouch_for_other_bytes() {
+    let (mut bench, path) = (Bench::new(CLUSTER), "nodes/cp1/peer.crt");
+    let state = str::from_utf8(bench.files.get("state.json").unwrap()).unwrap();
+    assert!(state.contains("\"verified\""), "{state}");
+    let leaf = &read_certificates(bench.files.get(path).unwrap()).certificates[0];
+    let mut der = leaf.der().to_vec();
+    *der.last_mut().unwrap() ^= 1;
+    let damaged = Certificate::from_der(der).unwrap();
+    assert_eq!(damaged.serial(), leaf.serial());
+    bench.files.insert(path, damaged.to_pem());
+    let reissued = bench.issue();
+    assert!(
+        matches!(&reissued[..], [one] if one.starts_with(path) && one.ends_with("did not sign it")),
+        "{reissued:?}"
+    );
+}
