@@ -24,9 +24,21 @@ fn the_rehearsal_fails_as_etcd_does() {
     let words = "peer-ca.crt peer.crt peer.key https://10.1.0.2:2380".split(' ');
     let short_hello = short_hello.env("GODEBUG", "tlsmlkem=0").args(words);
     short_hello.run().says("accepted");
-    let words = "validate https://10.1.0.2:2380 --timeout 5s --cacert peer-ca.crt";
-    let running = site.cp(1).certspan(words.split(' ')).dir(site.folder(1));
-    (running.report().finding("handshake-stalled")).says("MTU");
+    // After five seconds it is etcd that gives up.
+    for timeout in ["3s", "20s"] {
+        let words = [
+            "validate",
+            "https://10.1.0.2:2380",
+            "--cacert",
+            "peer-ca.crt",
+        ];
+        let running = site.cp(1).certspan(words).args(["--timeout", timeout]);
+        (running
+            .dir(site.folder(1))
+            .report()
+            .finding("handshake-stalled"))
+        .says("MTU");
+    }
     drop(members);
 
     let words = "preflight --wait 100s --timeout 5s --format json";

@@ -107,9 +107,14 @@ async fn converse(
         Err(error) => return Ending::NotDialled(error.to_string()),
     };
     let name = ServerName::try_from(dial.host.to_string()).unwrap_or(dial.address.ip().into());
+    let began = Instant::now();
+    let closed = || match began.elapsed() >= SERVER_GAVE_UP && recorder.seen().chain.is_empty() {
+        true => Ending::HandshakeStalled,
+        false => Ending::ClosedInHandshake,
+    };
     let mut tls = match timeout_at(deadline, connector.connect(name, stream)).await {
         Ok(Ok(tls)) => tls,
-        Ok(Err(error)) => return classify(&error).unwrap_or(Ending::ClosedInHandshake),
+        Ok(Err(error)) => return classify(&error).unwrap_or_else(closed),
         Err(_) => return Ending::HandshakeStalled,
     };
     if let Some(roots) = &dial.only_under {
@@ -205,6 +210,8 @@ fn classify(error: &io::Error) -> Option<Ending> {
     })
 }
 
+/// A server that hangs up after this long was waiting too. etcd's peer port waits five seconds.
+const SERVER_GAVE_UP: Duration = Duration::from_secs(4);
 const HTTP_1: &[u8] = b"http/1.1";
 /// What every IPv4 host must take.
 const SMALL_SEGMENT: u32 = 536;
