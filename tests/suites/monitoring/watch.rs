@@ -95,7 +95,8 @@ fn memory_and_open_files_hold_steady_over_1000_rounds() {
         let looks = (0..20).map(|_| (wait_rounds(cp1, 1), usage(&watch)).1);
         looks.reduce(|a, b| (a.0.min(b.0), a.1.min(b.1))).unwrap()
     };
-    let (before, after) = (measure(100), measure(1000));
+    // Each thread's heap takes some hundred rounds to fill.
+    let (before, after) = (measure(1000), measure(1000));
     println!("(KiB, open files): {before:?} before, {after:?} after");
     assert!(after.0 <= before.0 + 1024, "{before:?} grew to {after:?}");
     assert!(after.1 <= before.1 + 4, "{before:?} grew to {after:?}");
@@ -201,12 +202,12 @@ fn wait_rounds(host: &Host, more: i64) {
     }
 }
 
-/// Resident memory in KiB, and open files.
+/// Resident memory in KiB, less the program's own pages; and open files.
 fn usage(process: &Process) -> (u64, usize) {
     let folder = format!("/proc/{}", process.id());
     let status = fs::read_to_string(format!("{folder}/status")).unwrap();
     assert!(status.contains("Name:\tcertspan"), "{status}");
-    let line = status.lines().find(|line| line.starts_with("VmRSS"));
+    let line = status.lines().find(|line| line.starts_with("RssAnon"));
     let memory = line.unwrap().split_whitespace().nth(1).unwrap();
     let files = fs::read_dir(format!("{folder}/fd")).unwrap().count();
     (memory.parse().unwrap(), files)
