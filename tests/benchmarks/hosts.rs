@@ -1,8 +1,8 @@
-//! The commands that work over SSH, on whole hosts.
+//! The commands that work on whole hosts.
 
 use std::time::{Duration, Instant};
 
-use certspan_tests::{Command, Lab, Machine, Site, certspan_binary};
+use certspan_tests::{Command, KubeadmCluster, Lab, Machine, Site, certspan_binary};
 
 const HOSTS: u8 = 30;
 
@@ -88,6 +88,21 @@ pub fn growth() {
         println!(
             "| `{work}` of running members | 3, 30 | {small:.2} s | {large:.2} s | {ratio:.1} |"
         );
+    }
+}
+
+/// On each kind of node of a healthy kubeadm cluster: the slowest of five runs.
+pub fn doctor() {
+    let cluster = KubeadmCluster::running(Site::new(Lab::create()));
+    for (kind, node) in [
+        ("control-plane node", &cluster.cp1),
+        ("worker", &cluster.w1),
+    ] {
+        let doctor = node.sh("exec certspan doctor");
+        doctor.until_success();
+        let times = (0..5).map(|_| time(&doctor, "accepted"));
+        let slowest = times.fold(0.0, f64::max);
+        println!("| `doctor` on a healthy {kind} | {slowest:.2} s | | | |");
     }
 }
 

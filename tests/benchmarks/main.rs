@@ -13,12 +13,13 @@ use certspan_tests::Lab;
 
 const INSIDE: &str = "CERTSPAN_BENCH_INSIDE";
 
-const GROUPS: [(&str, fn()); 10] = [
+const GROUPS: [(&str, fn()); 11] = [
     ("node", work::one_node),
     ("rsa", work::one_node_rsa),
     ("fleet", work::fleet),
     ("audit", work::audit),
     ("validate", work::validate),
+    ("doctor", hosts::doctor),
     ("apply", hosts::apply),
     ("transit", work::transit),
     ("growth", growth::try_each),
@@ -36,7 +37,7 @@ fn main() {
     if env::var_os(INSIDE).is_none() {
         std::process::exit(run_on_a_lab_host(&wanted));
     }
-    if wanted.is_empty() || (wanted.iter()).any(|name| names[..7].contains(&name.as_str())) {
+    if wanted.is_empty() || (wanted.iter()).any(|name| names[..8].contains(&name.as_str())) {
         measure::print_heading();
     }
     for (name, run) in GROUPS {
