@@ -117,3 +117,22 @@ fn the_variables_of_etcdctl_do_not_change_an_audit() {
     let audit = bench.command(".").envs(names.map(|name| (name, &ca)));
     audit.report().assert_clean();
 }
+
+#[test]
+fn a_certificate_and_key_under_each_others_names_are_an_error() {
+    let (bench, ca) = (Bench::empty(), Draft::ca("ca"));
+    bench.write("ca.crt", ca.self_signed());
+    bench.pair("own/tls", &cp1(), &ca);
+    for (from, to) in [("crt", "key"), ("key", "crt")] {
+        let swapped = bench.read(format!("own/tls.{from}"));
+        bench.write(format!("swapped/tls.{to}"), swapped);
+    }
+    for arguments in [
+        "swapped ca.crt",
+        "--cert own/tls.key --key own/tls.crt --cacert ca.crt --purpose server",
+    ] {
+        let report = bench.audit(arguments);
+        assert!(report.codes("error").contains(&"file-damaged"), "{report}");
+        report.outcome.says("were swapped, swap them back");
+    }
+}

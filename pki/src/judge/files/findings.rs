@@ -24,14 +24,23 @@ pub(super) fn blank(file: &FileRef, item: Option<&Item>, kind: FileKind, wanted:
         true => format!("{name} is empty"),
         false => format!("{name} holds no {wanted}"),
     };
-    Finding::error(Code::FileDamaged, headline)
+    let (input, other, holds_other) = match wanted {
+        "key" => (
+            wanted,
+            "certificate",
+            item.map(|item| !item.certificates().is_empty()),
+        ),
+        _ => ("certificate", "key", item.map(|item| item.key.is_ok())),
+    };
+    let finding = Finding::error(Code::FileDamaged, headline)
         .about([name])
-        .logged_as(no_pem(if wanted == "key" {
-            wanted
-        } else {
-            "certificate"
-        }))
-        .fix(reissue_fix(&[&file.origin], kind.restore()))
+        .logged_as(no_pem(input));
+    let fix = reissue_fix(&[&file.origin], kind.restore());
+    match holds_other {
+        Some(true) => (finding.detail(format!("it holds a {other}")))
+            .fix(fix.after("if the pair's two files were swapped, swap them back; if not,")),
+        _ => finding.fix(fix),
+    }
 }
 
 pub(crate) fn damaged(

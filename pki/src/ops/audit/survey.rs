@@ -128,13 +128,14 @@ impl<'a> Survey<'a> {
 
         survey.place_by_layout();
         survey.place_by_kubeconfig();
-        survey.place_the_rest(&asked, trusted, audit.purpose.is_some());
+        let pair = (audit.pair.as_ref()).map(|(own, key)| files.pair_in(own.path(), key.path()));
+        let paired = pair.as_ref().map(|(certificate, _)| certificate);
+        survey.place_the_rest(&asked, paired, trusted, audit.purpose.is_some());
         let left_out = &survey.left_out;
         survey
             .leaves
             .retain(|leaf| !lies_in(left_out, &leaf.item.path));
         survey.pair_the_named();
-        let pair = (audit.pair.as_ref()).map(|(own, key)| files.pair_in(own.path(), key.path()));
         for leaf in &mut survey.leaves {
             leaf.trust = trusted.or(leaf.trust);
             leaf.usage = audit.purpose.map(Usage::from).or(leaf.usage);
@@ -286,6 +287,7 @@ impl<'a> Survey<'a> {
     fn place_the_rest(
         &mut self,
         asked: &HashSet<String>,
+        paired: Option<&String>,
         trusted: Option<&'a Item>,
         is_strict: bool,
     ) {
@@ -307,8 +309,14 @@ impl<'a> Survey<'a> {
             .filter(|item| !placed.contains(item.path.as_str()))
         {
             let holds_some = !item.certificates().is_empty() || !item.file.unparsable.is_empty();
-            let is_asked = asked.contains(&item.path)
-                && (holds_some || (is_strict && item.content.is_bare() && !item.has_key()));
+            // Such as a key that was saved under its certificate's name.
+            let lacks_its_certificate = !holds_some
+                && item.content.is_bare()
+                && (paired == Some(&item.path)
+                    || (item.key.is_ok() && paths::has_extension(&item.path, &["crt"])));
+            let is_asked = lacks_its_certificate
+                || (asked.contains(&item.path)
+                    && (holds_some || (is_strict && item.content.is_bare() && !item.has_key())));
             if !is_asked && (!holds_some || self.bundles.contains_key(item.path.as_str())) {
                 continue;
             }
