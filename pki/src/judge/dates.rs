@@ -92,6 +92,9 @@ fn outside_its_life(judge: &Judge, certificate: &Certificate, refusals: &[Refusa
         judge.at
     ));
     let finding = match is_leaf {
+        true if certificate.is_ca() && presenters.len() > 1 => finding
+            .detail(format!("it is in {}", list(names(&presenters))))
+            .about(names(&presenters)),
         true => finding.about(names(&presenters)),
         false => finding
             .detail(format!("so Go refuses {}", list(names(&presenters))))

@@ -45,6 +45,20 @@ fn without_key_identifiers_the_rest_is_not_checked_rather_than_stale() {
     assert_eq!(skipped(&report).matches("the trust in").count(), 3);
 }
 
+#[test]
+fn each_copy_of_an_expired_ca_is_named() {
+    let (bench, ca) = (Bench::empty(), Draft::ca("kubernetes").self_signed());
+    for folder in ["a", "b"] {
+        bench.write(format!("{folder}/ca.crt"), &ca);
+    }
+    let report = bench.audit("a b --at 2200-01-01T00:00:00Z --ignore expired:a/ca.crt");
+    report.assert_findings(&["expired"], &[]);
+    report
+        .finding("expired")
+        .says("it is in a/ca.crt, b/ca.crt");
+    assert_eq!(report.json["ok"], false);
+}
+
 const COMMON_NAME: &str = "2.5.4.3";
 const ORGANIZATION: &str = "2.5.4.10";
 

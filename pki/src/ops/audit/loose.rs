@@ -77,7 +77,9 @@ fn unused_bundles(survey: &Survey, reviews: &[Review], judge: &mut Judge) {
         let parsable =
             (bundle.item.certificates().iter()).filter(|one| one.go_parse_error().is_none());
         let best = parsable.max_by_key(|one| (seen.contains(one), one.not_after()));
-        let chain = Vec::from_iter(best.filter(|best| seen.insert(best)).cloned());
+        // Each copy of an expired one must be replaced, and so named.
+        let best = best.filter(|best| seen.insert(best) || best.not_after() < judge.at);
+        let chain = Vec::from_iter(best.cloned());
         if let Some(identity) = Identity::new(Origin::foreign(&bundle.item.path), chain) {
             let who = judge.add_identity(identity);
             judge.chain_alone(who, None);
