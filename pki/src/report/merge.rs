@@ -66,12 +66,18 @@ impl Report {
                 merged.steps.push(caution.clone());
             }
         }
-        let doctors = reports.iter().filter(|report| report.command == "doctor");
-        if doctors.count() > 1 {
-            merged.skipped.push(Skipped {
-                what: "which host is the odd one out".into(),
-                why: "each was judged alone; `certspan doctor --ssh` judges them together".into(),
-            });
+        for (command, what, together) in [
+            ("doctor", "which host is the odd one out", "--ssh"),
+            ("audit", "whether the nodes accept each other", "DIR DIR"),
+        ] {
+            if reports.iter().filter(|one| one.command == command).count() > 1 {
+                merged.skipped.push(Skipped {
+                    what: what.into(),
+                    why: format!(
+                        "each was judged alone; `certspan {command} {together}` judges them together"
+                    ),
+                });
+            }
         }
 
         let (mut places, mut alike, mut seen) = (Vec::new(), Alike::new(), HashSet::new());
