@@ -113,6 +113,34 @@ fn folders_have_links_with_or_without_a_cluster_file() {
 }
 
 #[test]
+fn a_node_with_a_ca_of_its_own_is_the_odd_one_out_though_no_link_shows_it() {
+    let (scratch, stranger) = (issued("kubeadm"), issued("kubeadm"));
+    for name in ["ca.crt", "ca.key", "client.crt", "client.key"] {
+        let path = format!("certs/nodes/cp2/pki/front-proxy-{name}");
+        if stranger.path(&path).exists() {
+            scratch.write(&path, stranger.read(&path));
+        }
+    }
+    copy_folder(scratch.path("certs/nodes"), scratch.path("copy"));
+    let copy = scratch.certspan(["audit", "copy", "-f", "cluster.toml"]);
+    for report in [agreed(&scratch, "front proxy"), copy.report()] {
+        report.assert_findings(&["ca-key-differs"], &[]);
+        (report.finding("ca-key-differs")).says(": cp2\n");
+    }
+}
+
+#[test]
+fn merged_audits_say_that_their_nodes_were_not_compared() {
+    let scratch = issued("etcd");
+    for node in ["cp1", "cp2"] {
+        let audit = scratch.certspan(["audit", &format!("certs/nodes/{node}")]);
+        scratch.write(node, audit.report().json.to_string());
+    }
+    let merged = scratch.certspan(["report", "cp1", "cp2"]).run().success();
+    merged.says("whether the nodes accept each other: each was judged alone");
+}
+
+#[test]
 fn random_damage_gets_the_same_findings() {
     const CASES: u64 = 60;
     for profile in ["etcd", "kubeadm"] {

@@ -221,6 +221,10 @@ impl<'t> Placed<'t, '_> {
         pair.trust = trust.map(|bundle| self.path(&bundle.path));
         pair.purposes = spec.purposes;
         pair.slot = Some(slot);
+        // A worker's certificates all have links.
+        let cluster = self.blueprint.cluster;
+        let is_server = (self.folder.node).is_some() && !cluster.nodes[self.index].is_worker();
+        pair.shared_ca = is_server.then(|| (spec.name, cluster.profile.cas[spec.ca].name.as_str()));
         pair.expectation = self.blueprint.expectation(slot);
         let is_needed = false;
         let adopted = (self.state.adopted(spec.path())).map(|host| Wanted { host, is_needed });

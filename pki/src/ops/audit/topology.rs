@@ -1,11 +1,12 @@
 //! The topology of the files that a survey has placed.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::coverage;
 use super::layout::Site;
 use super::routes::Slots;
 use super::survey::{Leaf, Survey};
+use crate::base::groups::{Groups, distinct};
 use crate::model::files::{Content, Item, paths};
 use crate::model::topology::{
     Bundle, FileKind, FileRef, KeyPair, NamedBy, Pair, Routes, Topology, is_authority,
@@ -16,11 +17,24 @@ pub(super) fn of<'a>(survey: &'a Survey, routes: &'a Routes, slots: &Slots) -> T
     let mut topology = Topology::new(routes);
     let nodes = survey.node_folders();
     // Among several nodes, a finding is easier to read by their folders than by every file.
-    let file = |item: &Item, is_loaded| {
-        let mut file = FileRef::foreign(&item.path, NamedBy::Nothing, is_loaded);
+    let folder_of = |item: &'a Item| {
         let folder = paths::above(&item.path).filter(|folder| nodes.contains(folder));
         let root = paths::above(&item.path).find(|folder| survey.roots.contains(folder));
-        file.origin.holder = root.or(folder.last()).map(str::to_owned);
+        root.or(folder.last())
+    };
+    // A node's folder goes by the node's name, or the node would count twice.
+    let owners = (survey.leaves.iter()).filter_map(|leaf| {
+        Some((
+            folder_of(leaf.item)?,
+            survey.cluster?.nodes[leaf.node?].name.as_str(),
+        ))
+    });
+    let owners = Groups::from_iter(distinct(owners)).into_iter();
+    let owners: HashMap<_, _> = owners.filter(|(_, names)| names.len() == 1).collect();
+    let file = |item: &'a Item, is_loaded| {
+        let mut file = FileRef::foreign(&item.path, NamedBy::Nothing, is_loaded);
+        let name = |folder| owners.get(folder).map_or(folder, |names| names[0]);
+        file.origin.holder = folder_of(item).map(name).map(str::to_owned);
         file
     };
     for (index, leaf) in survey.leaves.iter().enumerate() {
