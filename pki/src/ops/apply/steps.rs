@@ -195,7 +195,17 @@ impl Run<'_> {
         stop_at(findings)
     }
 
+    /// A member that has just started lists no members, or unnamed ones, until it has replayed its
+    /// log. So one look is no proof.
     async fn has_never_served(&self) -> bool {
+        if !self.seems_never_to_have_served().await {
+            return false;
+        }
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        self.seems_never_to_have_served().await
+    }
+
+    async fn seems_never_to_have_served(&self) -> bool {
         let asked = until(self.options.wait.min(Duration::from_secs(30)), async || {
             let health = self.health().await.map_err(Failure::Lost)?;
             let with_data = health
@@ -203,6 +213,7 @@ impl Run<'_> {
                 .filter(|(node, _)| self.sights[node].has_data == Some(true));
             let lists: Option<Vec<_>> = with_data.map(|(_, own)| own.members.clone()).collect();
             Ok(lists
+                .filter(|lists| !lists.is_empty() && lists.iter().all(|list| !list.is_empty()))
                 .ok_or("a member with data does not answer")?
                 .iter()
                 .flatten()
