@@ -445,3 +445,17 @@ fn members_on_one_host_call_each_other() {
     let report = settled(&host, Some("unreachable"));
     assert_eq!(peers(&report, "unreachable"), 2, "{report}");
 }
+
+#[test]
+fn a_stray_etcd_does_not_hide_the_unit_that_cannot_start() {
+    let Some(cluster) = cfssl() else { return };
+    let e2 = &cluster.members[1];
+    e2.run(&format!("chown root {SSL}/peer-key.pem"));
+    broken(&cluster, 1, "permission denied", "file-unreadable");
+    e2.run(
+        "cd /run; setsid etcd --listen-client-urls http://127.0.0.1:12379 --advertise-client-urls http://127.0.0.1:12379 \
+         --listen-peer-urls http://127.0.0.1:12380 >/var/log/stray.log 2>&1 </dev/null &",
+    );
+    e2.wait_for_log("stray", "ready to serve client requests");
+    e2.certspan("doctor").finding("file-unreadable").is("error");
+}

@@ -224,11 +224,20 @@ fn units(of_processes: impl Iterator<Item = String>, disk: &Disk) -> Vec<Server>
 /// A package's unit that nobody enabled is no server, nor is one that another has replaced.
 fn drop_the_idle(servers: &mut Vec<Server>, found: &mut Found, dir: Option<&str>) {
     let enabled = processes::enabled_units();
-    let others = Vec::from_iter(
-        servers
-            .iter()
-            .map(|s| (s.program, s.runner.clone(), s.process.is_some())),
-    );
+    let has_files = |server: &Server| {
+        server.settings.iter().any(|setting| setting.kind.is_file()) || !server.mistakes.is_empty()
+    };
+    let ports = |server: &Server| {
+        let urls = (server.program.listeners.iter()).flat_map(|rule| server.bound(rule));
+        Vec::from_iter(urls.map(|url| url.port))
+    };
+    // A server with no TLS, or on other ports, does not do the unit's work.
+    let successors = servers.iter().filter(|other| {
+        other.process.is_some()
+            && !matches!(other.runner, Runner::Unit(_))
+            && (has_files(other) || !other.unread.is_empty())
+    });
+    let successors = Vec::from_iter(successors.map(|other| (other.program, ports(other))));
     servers.retain(|server| {
         let Runner::Unit(unit) = &server.runner else {
             return true;
@@ -241,15 +250,15 @@ fn drop_the_idle(servers: &mut Vec<Server>, found: &mut Found, dir: Option<&str>
         };
         let is_meant =
             enabled.contains(unit) || server.source.starts_with("/etc/") || dir.is_some_and(uses);
-        let has_files = server.settings.iter().any(|setting| setting.kind.is_file())
-            || !server.mistakes.is_empty();
-        let is_replaced = others.iter().any(|(program, runner, runs)| {
-            std::ptr::eq(*program, server.program) && *runs && !matches!(runner, Runner::Unit(_))
+        let (has_files, own) = (has_files(server), ports(server));
+        let is_replaced = successors.iter().any(|(program, ports)| {
+            std::ptr::eq(*program, server.program)
+                && (own.is_empty() || own.iter().any(|port| ports.contains(port)))
         });
         let is_kept = server.process.is_some() || (is_meant && has_files && !is_replaced);
         if !is_kept && has_files {
             let why = if is_replaced {
-                "it is not running, and another such server is"
+                "it is not running, and another such server has its ports"
             } else {
                 "it is neither enabled nor running"
             };

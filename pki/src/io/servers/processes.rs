@@ -67,6 +67,7 @@ fn read(id: u32, disk: &Disk, skipped: &mut Vec<(String, String)>) -> Option<Run
         launch.mounts = Some(mounts(&path("root"), &launch));
     }
     launch.account = account(&text("status").ok()?);
+    // Last, since all of the above reads as empty once a process has begun to exit.
     let age = age(&text("stat").ok()?)?;
     let mut server = Server::of(script::unwrap(launch, disk).pop()?, disk)?;
     let (age, started) = (age.as_secs(), SystemTime::now() - age);
@@ -127,11 +128,17 @@ fn account(status: &str) -> Option<Account> {
     })
 }
 
+/// None if it is exiting.
 fn age(stat: &str) -> Option<Duration> {
     const TICKS_A_SECOND: f64 = 100.0;
-    // The start time is field 22. The name, field 2, may hold spaces and brackets.
+    const PF_EXITING: u32 = 4;
+    // The flags are field 9, and the start time 22. The name, field 2, may hold spaces and brackets.
     let (_, fields) = stat.rsplit_once(')')?;
-    let ticks: f64 = fields.split_whitespace().nth(19)?.parse().ok()?;
+    let field = |number: usize| fields.split_whitespace().nth(number - 3);
+    if field(9)?.parse::<u32>().ok()? & PF_EXITING != 0 {
+        return None;
+    }
+    let ticks: f64 = field(22)?.parse().ok()?;
     let uptime = fs::read_to_string("/proc/uptime").ok()?;
     let uptime: f64 = uptime.split_whitespace().next()?.parse().ok()?;
     Duration::try_from_secs_f64((uptime - ticks / TICKS_A_SECOND).max(0.0)).ok()
@@ -269,4 +276,32 @@ pub(super) fn enabled_units() -> Vec<String> {
     wants
         .flat_map(|name| names_in(&paths::join(FOLDER, &name)))
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::CommandExt;
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_process_that_exits_while_it_is_read_is_seen_whole_or_not_at_all() {
+        let disk = Disk::of_this_host();
+        for _ in 0..200 {
+            let mut cat = Command::new("cat");
+            cat.arg0("etcd")
+                .env("ETCD_NAME", "e1")
+                .stdin(Stdio::piped());
+            let (mut child, mut looks) = (cat.spawn().unwrap(), 0);
+            while child.try_wait().unwrap().is_none() {
+                if let Some(running) = read(child.id(), &disk, &mut Vec::new()) {
+                    assert_eq!(running.server.value("name"), Some("e1"));
+                    drop(child.stdin.take());
+                }
+                looks += 1;
+                assert!(looks < 1_000_000, "it was never seen");
+            }
+        }
+    }
 }
