@@ -247,6 +247,50 @@ fn a_cluster_whose_certificates_have_all_expired_is_repaired() {
 }
 
 #[test]
+fn empty_members_start_only_beside_data_that_holds_nothing() {
+    let Some(hosts) = Hosts::bare(3, 3) else {
+        return;
+    };
+    let e1 = &hosts.machines[0];
+    hosts
+        .apply("--create-ca --files-only")
+        .outcome
+        .clone()
+        .success();
+    e1.run("systemctl start etcd");
+    e1.wait_for_log("etcd", "added member");
+    hosts.converge("apply");
+    hosts.etcdctl("put k kept").run().success();
+
+    // A restored member lists no member that has served, and empty ones would take its log for theirs.
+    let own = format!(
+        "etcdctl --endpoints=https://127.0.0.1:2379 --cacert={DIR}/ca.crt --cert={DIR}/client.crt --key={DIR}/client.key"
+    );
+    e1.run(&format!("{own} snapshot save backup.db"));
+    for machine in &hosts.machines {
+        machine.run("systemctl stop etcd; rm -r /var/lib/etcd/data");
+    }
+    let restore = format!(
+        ". {DIR}/etcd.env; etcdctl snapshot restore backup.db --data-dir /var/lib/etcd/data --name $ETCD_NAME \
+         --initial-cluster $ETCD_INITIAL_CLUSTER --initial-advertise-peer-urls $ETCD_INITIAL_ADVERTISE_PEER_URLS \
+         --initial-cluster-token $ETCD_INITIAL_CLUSTER_TOKEN; chown -R etcd /var/lib/etcd"
+    );
+    e1.run(&restore);
+    let report = hosts.apply("--wait 4s");
+    assert_eq!(hosts.processes()[1..], ["", ""], "{report}");
+    report.finding("step-failed").says("not started on e2, e3");
+
+    for machine in &hosts.machines[1..] {
+        machine.run(&restore);
+    }
+    hosts.converge("apply");
+    for machine in &hosts.machines {
+        let value = machine.run(&format!("{own} get k --consistency s"));
+        assert!(value.contains("kept"), "{}", machine.name());
+    }
+}
+
+#[test]
 fn files_alone_go_to_any_path_and_through_links() {
     let Some(hosts) = Hosts::bare(1, 1) else {
         return;

@@ -2,17 +2,16 @@
 
 use std::path::Path;
 
-use super::Trouble;
 use super::daemons::{API_SERVER, ETCD};
 use super::home::Home;
 use super::requests::{Daemon, Sight};
 use super::wanted::Survey;
+use super::{Trouble, data_dir};
 use crate::base::timestamp::Timestamp;
 use crate::io::install::Target;
 use crate::judge::replacement::Replacement;
 use crate::judge::servers::Expectation;
 use crate::model::files::paths;
-use crate::model::servers::Server;
 use crate::x509::RevocationList;
 
 impl Home<'_> {
@@ -54,7 +53,7 @@ impl Home<'_> {
                 .any(|list| leaves.iter().any(|leaf| list.contains(leaf))),
             is_sound: replacement.is_sound(Timestamp::now()),
             daemons: self.daemons(&survey),
-            has_data: self.server(&survey, ETCD).and_then(has_data),
+            has_data: self.server(&survey, ETCD).and_then(data_dir::has_data),
             contradictions: survey.findings.clone(),
             conflicts: replacement.conflicts(&offer.known_cas, Timestamp::now()),
             lost_revocations: replacement.lost_revocations(&offer.revoked_serials),
@@ -96,6 +95,11 @@ impl Home<'_> {
         Ok(sight)
     }
 
+    pub(super) fn is_blank(&self) -> Result<bool, Trouble> {
+        let survey = self.survey()?;
+        Ok(self.server(&survey, ETCD).is_some_and(data_dir::is_blank))
+    }
+
     pub(super) fn expectation<'e>(&'e self, survey: &'e Survey) -> Expectation<'e> {
         Expectation {
             blueprint: &self.blueprint,
@@ -106,24 +110,5 @@ impl Home<'_> {
                     || survey.file_at(paths::file_of(path)).is_some()
             }),
         }
-    }
-}
-
-/// `wal.Exist`, by which etcd tells a restart from a first start.
-fn has_data(etcd: &Server) -> Option<bool> {
-    let unset = || {
-        etcd.lacks("data-dir")
-            .then(|| format!("{}.etcd", etcd.value("name").unwrap_or("default")))
-    };
-    let data = || Some(etcd.value("data-dir").map(str::to_owned).or_else(unset)? + "/member/wal");
-    let folder = etcd.outside(&etcd.value("wal-dir").map(str::to_owned).or_else(data)?)?;
-    match std::fs::read_dir(&folder) {
-        Ok(entries) => Some(
-            entries
-                .flatten()
-                .any(|entry| entry.path().extension().is_some_and(|own| own == "wal")),
-        ),
-        Err(error) => (error.kind() == std::io::ErrorKind::NotFound && folder.starts_with('/'))
-            .then_some(false),
     }
 }

@@ -4,6 +4,7 @@
 
 mod control;
 pub(crate) mod daemons;
+mod data_dir;
 mod etcd;
 mod home;
 mod kubeadm;
@@ -99,6 +100,7 @@ async fn answer(line: &[u8], visit: &mut Option<Visit>) -> Zeroizing<Vec<u8>> {
         on!(MakeRequests, |ask| visit.make_requests(ask.rekey)?);
         on!(Offer, |offer| visit.take(offer)?);
         on!(Look, |ask| visit.home()?.look(ask.dials).await?);
+        on!(IsBlank, |_| visit.home()?.is_blank()?);
         on!(Stage, |_| visit.stage()?);
         on!(Install, |ask| visit.install(ask.only_leaves)?);
         on!(Commit, |_| visit.commit()?);

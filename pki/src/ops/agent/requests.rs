@@ -31,6 +31,7 @@ requests! {
     MakeRequests = "make-requests" -> Parcel;
     Offer = "offer" -> ();
     Look = "look" -> Sight;
+    IsBlank = "is-blank" -> bool;
     Stage = "stage" -> ();
     Install = "install" -> ();
     Commit = "commit" -> ();
@@ -150,6 +151,10 @@ pub(crate) struct Sight {
     /// The bundles beside which it has kept the key of one of the store's CAs.
     pub(crate) ca_keys: Vec<usize>,
 }
+
+/// Whether etcd's data here is surely that of a first start, with no quorum yet.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct IsBlank;
 
 /// A server that uses our files.
 #[derive(Clone, Serialize, Deserialize)]

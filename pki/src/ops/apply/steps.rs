@@ -14,7 +14,9 @@ use super::{Stop, stop_at};
 use crate::base::text::list;
 use crate::io::probe::Method;
 use crate::ops::agent::daemons::{ETCD, KUBELET};
-use crate::ops::agent::requests::{self, Commit, Install, Prove, Rehearse, Restart, RollBack};
+use crate::ops::agent::requests::{
+    self, Commit, Install, IsBlank, Prove, Rehearse, Restart, RollBack,
+};
 use crate::ops::doctor::{Examine, errors_in};
 use crate::ops::kubernetes;
 use crate::report::{Code, Finding, Report, Step};
@@ -146,16 +148,16 @@ impl Run<'_> {
         .await
     }
 
-    /// Members with no data wait, until those with data show that the cluster has never served.
-    /// Otherwise they could outvote the data with an empty log.
+    /// Members with no data wait, unless the others' data is blank. They could outvote it with an
+    /// empty log, or pass for members that have it.
     async fn revive(&self, works: &[Work]) -> Result<(), Stop> {
-        let has_data = self
-            .sights
-            .values()
-            .any(|sight| sight.has_data == Some(true));
-        let (waiting, mut started): (Vec<_>, Vec<_>) = works
-            .iter()
-            .partition(|work| work.has_etcd() && work.is_empty && has_data);
+        let is_empty = |work: &&Work| work.has_etcd() && work.is_empty;
+        let with_data = (self.sights.iter()).filter(|(_, sight)| sight.has_data == Some(true));
+        let with_data = Vec::from_iter(with_data.map(|(node, _)| *node));
+        let must_wait = works.iter().any(|work| is_empty(&work))
+            && (self.fleet.ask_each(&with_data, &IsBlank, PROMPT).await?).contains(&false);
+        let (waiting, started): (Vec<_>, Vec<_>) =
+            works.iter().partition(|work| must_wait && is_empty(work));
         let start = async |work: &&Work| {
             self.fleet
                 .ask(work.node, &Install { only_leaves: false })
@@ -167,11 +169,7 @@ impl Run<'_> {
             );
             restarts.await.into_iter().collect::<Result<(), Failure>>()
         };
-        let mut begun = join_all(started.iter().map(start)).await;
-        if !waiting.is_empty() && self.has_never_served().await {
-            begun.extend(join_all(waiting.iter().map(start)).await);
-            started.extend(waiting);
-        }
+        let begun = join_all(started.iter().map(start)).await;
         let proofs = started.iter().zip(begun).map(|(work, begun)| async move {
             begun?;
             self.prove(work.node, &work.daemons).await
@@ -188,38 +186,18 @@ impl Run<'_> {
                     own[0] = own[0].clone().detail(
                         "it keeps the new files, since it did not work with the old either",
                     );
+                    if must_wait {
+                        own[0] = own[0].clone().detail(format!(
+                            "etcd was not started on {}: with no data, a member could outvote those that have it. \
+                             Put their data folders back, or restore one backup on every member",
+                            list(waiting.iter().map(|work| self.fleet.name(work.node)))
+                        ));
+                    }
                     findings.extend(own);
                 }
             }
         }
         stop_at(findings)
-    }
-
-    /// A member that has just started lists no members, or unnamed ones, until it has replayed its
-    /// log. So one look is no proof.
-    async fn has_never_served(&self) -> bool {
-        if !self.seems_never_to_have_served().await {
-            return false;
-        }
-        tokio::time::sleep(Duration::from_secs(2)).await;
-        self.seems_never_to_have_served().await
-    }
-
-    async fn seems_never_to_have_served(&self) -> bool {
-        let asked = until(self.options.wait.min(Duration::from_secs(30)), async || {
-            let health = self.health().await.map_err(Failure::Lost)?;
-            let with_data = health
-                .iter()
-                .filter(|(node, _)| self.sights[node].has_data == Some(true));
-            let lists: Option<Vec<_>> = with_data.map(|(_, own)| own.members.clone()).collect();
-            Ok(lists
-                .filter(|lists| !lists.is_empty() && lists.iter().all(|list| !list.is_empty()))
-                .ok_or("a member with data does not answer")?
-                .iter()
-                .flatten()
-                .all(|member| !member.has_served))
-        });
-        asked.await.unwrap_or(false)
     }
 
     pub(super) async fn restart(&self, node: usize, daemon: &str) -> Result<(), Failure> {
