@@ -6,7 +6,7 @@ use crate::base::name::Host;
 use crate::base::text::{join, list};
 use crate::model::files::paths;
 use crate::model::profile::SanSource;
-use crate::model::servers::Program;
+use crate::model::servers::{Program, static_pod_processes};
 use crate::report::{Action, Step, Task};
 use crate::x509::verify::covers;
 
@@ -85,7 +85,7 @@ fn restart_command(pods: &str) -> String {
     if pods.is_empty() {
         return "systemctl restart kubelet".into();
     }
-    let processes = format!("--ns 1 --nslist net -f '^[^ ]*({pods}) '");
+    let processes = static_pod_processes(pods);
     format!(
         "(set +e; trap '' HUP INT; systemctl stop kubelet; pkill {processes}; sleep 3; \
          pkill -KILL {processes}; systemctl start kubelet)"

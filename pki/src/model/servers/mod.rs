@@ -213,7 +213,10 @@ impl Server {
             }
             Runner::StaticPod if is_edited => "the kubelet then restarts it".into(),
             Runner::StaticPod => {
-                format!("run `pkill -f '^[^ ]*{name} '`, and the kubelet starts it again")
+                format!(
+                    "run `pkill {}`, and the kubelet starts it again",
+                    static_pod_processes(name)
+                )
             }
             Runner::Compose(service) => {
                 format!(
@@ -230,6 +233,12 @@ impl Server {
             _ => how,
         }
     }
+}
+
+/// pkill's words for `programs`, joined by `|`. Another cluster's, in pods with a network of their
+/// own, are spared.
+pub(crate) fn static_pod_processes(programs: &str) -> String {
+    format!("--ns 1 --nslist net -f '^[^ ]*({programs}) '")
 }
 
 fn outside(mounts: Option<&[Mount]>, dir: Option<&str>, path: &str) -> Option<String> {
