@@ -28,18 +28,22 @@ pub(super) fn blank(file: &FileRef, item: Option<&Item>, kind: FileKind, wanted:
         "key" => (
             wanted,
             "certificate",
-            item.map(|item| !item.certificates().is_empty()),
+            item.is_some_and(|item| !item.certificates().is_empty()),
         ),
-        _ => ("certificate", "key", item.map(|item| item.key.is_ok())),
+        _ => (
+            "certificate",
+            "key",
+            item.is_some_and(|item| item.key.is_ok()),
+        ),
     };
     let finding = Finding::error(Code::FileDamaged, headline)
         .about([name])
         .logged_as(no_pem(input));
     let fix = reissue_fix(&[&file.origin], kind.restore());
     match holds_other {
-        Some(true) => (finding.detail(format!("it holds a {other}")))
+        true => (finding.detail(format!("it holds a {other}")))
             .fix(fix.after("if the pair's two files were swapped, swap them back; if not,")),
-        _ => finding.fix(fix),
+        false => finding.fix(fix),
     }
 }
 

@@ -7,7 +7,7 @@ use crate::base::text::{join, list};
 use crate::base::url::Url;
 use crate::judge::Judge;
 use crate::model::servers::Service;
-use crate::model::servers::calls::{Call, is_loopback};
+use crate::model::servers::calls::Call;
 use crate::model::servers::program::{ListenerRule, To};
 use crate::report::{Code, Finding};
 
@@ -46,7 +46,7 @@ impl Servers<'_> {
             None => {
                 has_port
                     && rule.service != Service::KubeApiserver
-                    && (is_loopback(&url.host)
+                    && (url.host.is_loopback()
                         || bound.iter().any(|own| own.host == url.host)
                         || server.advertised(rule).contains(url) && !url.is_tls)
             }

@@ -191,9 +191,5 @@ fn owns((node, server): Placed, rule: &ListenerRule, caller: Placed, url: &Url) 
             .any(|address| node.addresses.contains(&address))
 }
 
-pub(crate) fn is_loopback(host: &Host) -> bool {
-    host.is_loopback()
-}
-
 /// Among more servers, a call to every listener is judged on the caller's own node alone.
 const MOST_IN_A_MESH: usize = 500;

@@ -94,26 +94,11 @@ impl Run<'_> {
             let (folder, mut offer) = (&self.blueprint.folders[node], common.clone());
             offer.files.0 = self.files.moved_from(&folder.path);
             self.fleet.ask(node, &offer).await?;
-            let mut sight = self
-                .fleet
-                .ask(
-                    node,
-                    &Look {
-                        dials: !self.options.files_only,
-                    },
-                )
-                .await?;
+            let dials = !self.options.files_only;
+            let mut sight = self.fleet.ask(node, &Look { dials }).await?;
             if self.is_chosen[node] && self.complete(&mut offer, folder, &sight)? {
                 self.fleet.ask(node, &offer).await?;
-                sight = self
-                    .fleet
-                    .ask(
-                        node,
-                        &Look {
-                            dials: !self.options.files_only,
-                        },
-                    )
-                    .await?;
+                sight = self.fleet.ask(node, &Look { dials }).await?;
             }
             Ok::<_, Stop>((node, sight))
         });
