@@ -280,10 +280,12 @@ fn empty_members_start_only_beside_data_that_holds_nothing() {
     assert_eq!(hosts.processes()[1..], ["", ""], "{report}");
     report.finding("step-failed").says("not started on e2, e3");
 
-    for machine in &hosts.machines[1..] {
-        machine.run(&restore);
-    }
-    hosts.converge("apply");
+    // With a quorum of restored members, the third must join anew to be sent their data.
+    hosts.machines[1].run(&restore);
+    let report = hosts.apply("");
+    assert_eq!(hosts.processes()[2], "", "{report}");
+    report.finding("member-drift").has("fix", "--replace e3");
+    hosts.converge("apply --replace e3");
     for machine in &hosts.machines {
         let value = machine.run(&format!("{own} get k --consistency s"));
         assert!(value.contains("kept"), "{}", machine.name());

@@ -8,8 +8,8 @@ use crate::model::servers::Server;
 pub(super) fn has_data(etcd: &Server) -> Option<bool> {
     let own = etcd.value("wal-dir").map(str::to_owned);
     let folder = etcd.outside(&own.or_else(|| member_path(etcd, "wal"))?)?;
-    match has_any(&folder, "wal") {
-        Ok(answer) => Some(answer),
+    match names_in(&folder) {
+        Ok(names) => Some(names.iter().any(|name| name.ends_with(".wal"))),
         Err(error) => {
             (error.kind() == io::ErrorKind::NotFound && folder.starts_with('/')).then_some(false)
         }
@@ -23,14 +23,26 @@ pub(super) fn has_data(etcd: &Server) -> Option<bool> {
 pub(super) fn is_blank(etcd: &Server) -> bool {
     // bbolt grows a file by 16 MiB at a time.
     const LARGEST_BLANK: u64 = 32 << 20;
-    let Some(folder) = member_path(etcd, "snap").and_then(|path| etcd.outside(&path)) else {
+    let Some(folder) = snapshot_folder(etcd) else {
         return false;
     };
     let database = format!("{folder}/db");
     // A restore writes a snapshot. Members publish their URLs through raft, once they have a quorum.
-    has_any(&folder, "snap").is_ok_and(|has_one| !has_one)
+    names_in(&folder).is_ok_and(|names| !names.iter().any(|name| name.ends_with(".snap")))
         && fs::metadata(&database).is_ok_and(|file| file.len() <= LARGEST_BLANK)
         && fs::read(&database).is_ok_and(|all| memchr::memmem::find(&all, b"clientURLs").is_none())
+}
+
+/// A restore writes a snapshot of term 1, which no leader has. It looks to raft like the log that
+/// any founding member starts with, so an empty one would be taken to have the data.
+pub(super) fn is_restored(etcd: &Server) -> bool {
+    let names = snapshot_folder(etcd).and_then(|folder| names_in(&folder).ok());
+    (names.iter().flatten())
+        .any(|name| name.starts_with("0000000000000001-") && name.ends_with(".snap"))
+}
+
+fn snapshot_folder(etcd: &Server) -> Option<String> {
+    etcd.outside(&member_path(etcd, "snap")?)
 }
 
 fn member_path(etcd: &Server, name: &str) -> Option<String> {
@@ -42,7 +54,7 @@ fn member_path(etcd: &Server, name: &str) -> Option<String> {
     Some(format!("{dir}/member/{name}"))
 }
 
-fn has_any(folder: &str, extension: &str) -> io::Result<bool> {
-    let mut entries = fs::read_dir(folder)?.flatten();
-    Ok(entries.any(|entry| entry.path().extension().is_some_and(|own| own == extension)))
+fn names_in(folder: &str) -> io::Result<Vec<String>> {
+    let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
+    fs::read_dir(folder)?.map(|entry| entry.map(name)).collect()
 }

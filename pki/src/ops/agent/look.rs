@@ -54,6 +54,9 @@ impl Home<'_> {
             is_sound: replacement.is_sound(Timestamp::now()),
             daemons: self.daemons(&survey),
             has_data: self.server(&survey, ETCD).and_then(data_dir::has_data),
+            is_restored: self
+                .server(&survey, ETCD)
+                .is_some_and(data_dir::is_restored),
             contradictions: survey.findings.clone(),
             conflicts: replacement.conflicts(&offer.known_cas, Timestamp::now()),
             lost_revocations: replacement.lost_revocations(&offer.revoked_serials),

@@ -136,6 +136,8 @@ pub(crate) struct Sight {
     pub(crate) daemons: Vec<Daemon>,
     /// Whether etcd has data here, if its folder is known.
     pub(crate) has_data: Option<bool>,
+    /// That data came from a backup.
+    pub(crate) is_restored: bool,
     /// Settings that go against the cluster file.
     pub(crate) contradictions: Vec<Finding>,
     /// Why the offer could not work beside what it has. None if it has no CA that is still valid.

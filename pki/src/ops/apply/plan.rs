@@ -160,6 +160,7 @@ impl Seen<'_> {
     fn rolling(&self, findings: &mut Vec<Finding>) -> Vec<Turn> {
         let list = self.members().unwrap_or_default();
         let removals = self.removals(list, findings);
+        let is_restored = self.sights.values().any(|sight| sight.is_restored);
         let (mut idle, mut updates, mut joins) = (Vec::new(), Vec::new(), Vec::new());
         for mut work in self.works() {
             let wanted = self
@@ -184,14 +185,19 @@ impl Seen<'_> {
                 Some(member) if member.is_learner && !has_url(member, &peer_url) => {
                     findings.push(refusals::moving_learner(member))
                 }
-                Some(member) if has_lost_data && member.has_served => joins.push((
-                    place,
-                    work,
-                    Joining {
-                        peer_url,
-                        replaces: Some(member.id),
-                    },
-                )),
+                Some(member)
+                    if has_lost_data
+                        && (member.has_served || is_restored && !member.is_learner) =>
+                {
+                    joins.push((
+                        place,
+                        work,
+                        Joining {
+                            peer_url,
+                            replaces: Some(member.id),
+                        },
+                    ))
+                }
                 Some(member) if !member.is_learner => {
                     let from = member.peer_urls.join(",");
                     let moving = (!has_url(member, &peer_url)).then_some(Move {
