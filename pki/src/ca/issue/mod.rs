@@ -266,6 +266,13 @@ pub(crate) fn converge(
 fn prove(judge: &mut Judge, plan: &Plan, inventory: &Inventory, expected: HashMap<Slot, Expected>) {
     let (blueprint, folders) = (plan.inputs.blueprint, plan.chosen_folders());
     let files = ClusterFiles::load_expecting(expected, judge, blueprint, inventory, &folders);
+    for known in &mut judge.known {
+        // The plan's copy remembers that its signature was checked.
+        let mut ours = plan.inputs.cas.iter().map(|ca| &ca.issuer.certificate);
+        if let Some(same) = ours.find(|own| **own == known.certificate) {
+            known.certificate = same.clone();
+        }
+    }
     predict(judge, &blueprint.routes, &files);
     judge.skip_absent_services(blueprint);
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use p521::ecdsa::signature::Signer as _;
 use p521::elliptic_curve::common::getrandom::SysRng;
+use rayon::prelude::*;
 use ring::rand::SystemRandom;
 use ring::signature::{self as by_ring, EcdsaKeyPair, Ed25519KeyPair, KeyPair, RsaKeyPair};
 use rsa::pkcs1::{DecodeRsaPrivateKey, EncodeRsaPrivateKey};
@@ -16,7 +17,7 @@ use super::{Curve, KeyAlgorithm, KeyKind, PublicKey, SignError, Signer, random_b
 
 /// A private key, wiped from memory when its last clone is dropped.
 ///
-/// ring does not wipe its own key types, so one is built for each signature and never kept.
+/// ring does not wipe its own key types, so one is built for a few signatures and never kept.
 #[derive(Clone)]
 pub(crate) struct PrivateKey(Arc<Parts>);
 
@@ -188,31 +189,47 @@ impl PrivateKey {
         }))
     }
 
-    fn try_sign(&self, message: &[u8]) -> Option<Vec<u8>> {
+    fn try_sign(&self, messages: &[&[u8]]) -> Option<Vec<Vec<u8>>> {
         let (pkcs8, random) = (self.pkcs8_der(), SystemRandom::new());
+        let each = |sign: &dyn Fn(&[u8]) -> Option<Vec<u8>>| {
+            messages.iter().map(|message| sign(message)).collect()
+        };
         match self.0.public.kind() {
             KeyKind::Ecdsa(Curve::P521) => {
                 use pkcs8::DecodePrivateKey;
                 let key = p521::ecdsa::SigningKey::from_pkcs8_der(pkcs8).ok()?;
-                let signature: p521::ecdsa::Signature = key.try_sign(message).ok()?;
-                Some(signature.to_der().as_bytes().to_vec())
+                each(&|message| {
+                    let signature: p521::ecdsa::Signature = key.try_sign(message).ok()?;
+                    Some(signature.to_der().as_bytes().to_vec())
+                })
             }
             KeyKind::Ecdsa(curve) => {
                 let key = EcdsaKeyPair::from_pkcs8(ring_curve(curve)?, pkcs8, &random).ok()?;
-                Some(key.sign(&random, message).ok()?.as_ref().to_vec())
+                each(&|message| Some(key.sign(&random, message).ok()?.as_ref().to_vec()))
             }
             KeyKind::Rsa { .. } => {
                 let key = RsaKeyPair::from_pkcs8(pkcs8).ok()?;
-                let mut signature = vec![0; key.public().modulus_len()];
-                (key.sign(&by_ring::RSA_PKCS1_SHA256, &random, message, &mut signature)).ok()?;
-                Some(signature)
+                each(&|message| {
+                    let mut signature = vec![0; key.public().modulus_len()];
+                    (key.sign(&by_ring::RSA_PKCS1_SHA256, &random, message, &mut signature))
+                        .ok()?;
+                    Some(signature)
+                })
             }
             KeyKind::Ed25519 => {
                 let key = Ed25519KeyPair::from_pkcs8_maybe_unchecked(pkcs8).ok()?;
-                Some(key.sign(message).as_ref().to_vec())
+                each(&|message| Some(key.sign(message).as_ref().to_vec()))
             }
             KeyKind::Dsa | KeyKind::Unknown => None,
         }
+    }
+
+    fn cannot_sign(&self) -> SignError {
+        SignError::new(format!(
+            "cannot sign with this {} key; use P-256, P-384, P-521, Ed25519, or RSA of \
+             2048, 3072 or 4096 bits",
+            self.0.public
+        ))
     }
 }
 
@@ -222,13 +239,17 @@ impl Signer for PrivateKey {
     }
 
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, SignError> {
-        self.try_sign(message).ok_or_else(|| {
-            SignError::new(format!(
-                "cannot sign with this {} key; use P-256, P-384, P-521, Ed25519, or RSA of \
-                 2048, 3072 or 4096 bits",
-                self.0.public
-            ))
-        })
+        let signature = self.try_sign(&[message]).and_then(|mut one| one.pop());
+        signature.ok_or_else(|| self.cannot_sign())
+    }
+
+    /// Loading the key costs most of what a signature does, so each share loads it once.
+    fn sign_all(&self, messages: &[&[u8]]) -> Result<Vec<Vec<u8>>, SignError> {
+        let size = messages.len().div_ceil(rayon::current_num_threads());
+        let shares = messages.par_chunks(size.clamp(1, 64));
+        let signed: Option<Vec<_>> = shares.map(|share| self.try_sign(share)).collect();
+        let signed = signed.ok_or_else(|| self.cannot_sign())?;
+        Ok(signed.into_iter().flatten().collect())
     }
 }
 
