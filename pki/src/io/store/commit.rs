@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
@@ -49,11 +49,13 @@ pub(super) fn recover(dir: &Path) -> Result<(), Error> {
     apply(dir, &manifest, Owner::of_store(dir)?, true)
 }
 
+/// `parents` are the directories in which the store itself is new.
 pub(super) fn commit(
     dir: &Path,
     before: &Inventory,
-    after: &Inventory,
+    after: Inventory,
     report: &Report,
+    parents: Vec<PathBuf>,
 ) -> Result<(), Error> {
     let mut changes = Changes::new();
     for (path, file) in after.changes_from(before) {
@@ -70,9 +72,20 @@ pub(super) fn commit(
         return Ok(());
     }
     let owner = Owner::of_store(dir)?;
-    let apart = layout::check(dir, before, after, &changes)?;
-    let manifest = (Staging { dir, owner, apart }.build(after, &changes, &receipt::of(report)))
-        .inspect_err(|_| drop(discard(dir, STAGING)))?;
+    let apart = layout::check(dir, before, &after, &changes)?;
+    let staging = Staging {
+        dir,
+        owner,
+        apart,
+        parents,
+    };
+    let built = staging.build(&after, &changes, &receipt::of(report));
+    let manifest = rayon::in_place_scope(|scope| {
+        // Wiping a fleet's keys takes a while, and the sync only waits.
+        scope.spawn(|_| drop(after));
+        built.and_then(|built| staging.sync(built))
+    });
+    let manifest = manifest.inspect_err(|_| drop(discard(dir, STAGING)))?;
     let staging = dir.join(STAGING);
     fs::rename(&staging, dir.join(COMMIT)).map_err(Error::io("rename", &staging))?;
     sync(dir)?;

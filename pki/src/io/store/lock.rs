@@ -34,11 +34,6 @@ impl Lock {
                 .take_while(|dir| !dir.as_os_str().is_empty() && !dir.exists());
             let created: Vec<_> = absent.map(Path::to_owned).collect();
             fs::create_dir_all(dir).map_err(Error::io("create", dir))?;
-            for parent in created.iter().map(|dir| dir.join("..")) {
-                File::open(&parent)
-                    .and_then(|parent| parent.sync_all())
-                    .map_err(Error::io("sync", &parent))?;
-            }
             let held = File::open(dir).map_err(Error::io("open", dir))?;
             wait(|| held.try_lock()).map_err(|error| match error {
                 TryLockError::WouldBlock => Error::Locked {
@@ -55,6 +50,11 @@ impl Lock {
                 });
             }
         }
+    }
+
+    /// The directories that gained an entry for it, which a commit must sync too.
+    pub(super) fn parents(&self) -> Vec<PathBuf> {
+        self.created.iter().map(|dir| dir.join("..")).collect()
     }
 }
 

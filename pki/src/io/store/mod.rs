@@ -159,7 +159,7 @@ impl Store {
         change: impl FnOnce(&Inventory) -> Result<Outcome, Error>,
         announce: impl FnOnce(Report) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let _lock = Lock::for_writing(&self.dir)?;
+        let lock = Lock::for_writing(&self.dir)?;
         commit::recover(&self.dir)?;
         let (disk, before) = self.open()?;
         before.require_listed()?;
@@ -171,7 +171,7 @@ impl Store {
         // A refusal changes nothing, not even a plain key that ought to be encrypted.
         if !report.refused || inventory.changes_from(&before).next().is_some() {
             let after = disk.after(&before, inventory)?;
-            commit::commit(&self.dir, &disk.files, &after, &report)?;
+            commit::commit(&self.dir, &disk.files, after, &report, lock.parents())?;
         }
         self.announce(report, announce)
     }

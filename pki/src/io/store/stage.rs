@@ -24,6 +24,15 @@ pub(super) struct Staging<'a> {
     pub(super) owner: Owner,
     /// The top folders that are on other file systems.
     pub(super) apart: Vec<&'static str>,
+    /// The directories in which the store itself is new.
+    pub(super) parents: Vec<PathBuf>,
+}
+
+/// A change that is written, and not yet durable.
+pub(super) struct Built {
+    manifest: Manifest,
+    /// One for each file system, opened before anything was written to it.
+    roots: Vec<(PathBuf, fs::File)>,
 }
 
 impl Staging<'_> {
@@ -32,7 +41,7 @@ impl Staging<'_> {
         after: &Inventory,
         changes: &Changes,
         receipt: &File,
-    ) -> Result<Manifest, Error> {
+    ) -> Result<Built, Error> {
         let staging = self.dir.join(STAGING);
         (self.owner.create_private_folder(&staging)).map_err(Error::io("create", &staging))?;
         let mut roots = vec![staging.clone()];
@@ -57,9 +66,14 @@ impl Staging<'_> {
             let path = staging.join(name);
             write(&path, file, self.owner, None).map_err(Error::io("write", &path))?;
         }
+        let roots = roots.into_iter().zip(handles).collect();
+        Ok(Built { manifest, roots })
+    }
+
+    pub(super) fn sync(&self, Built { manifest, roots }: Built) -> Result<Manifest, Error> {
         Stage::begin("syncing to disk", 0);
-        for (root, handle) in roots.iter().zip(&handles) {
-            sync_tree(root, handle, changes.len())?;
+        for (root, handle) in &roots {
+            sync_tree(root, handle, manifest.len(), &self.parents)?;
         }
         (self.apart.iter()).try_for_each(|top| sync(&self.dir.join(top)))?;
         Ok(manifest)
@@ -172,6 +186,8 @@ pub(super) fn write(
     })?;
     owner.give(&handle, replaced.as_ref())?;
     // The umask may only have narrowed it.
-    handle.set_permissions(Permissions::from_mode(file.mode))?;
+    if handle.metadata()?.mode() & 0o7777 != file.mode {
+        handle.set_permissions(Permissions::from_mode(file.mode))?;
+    }
     handle.write_all(file.bytes())
 }

@@ -12,7 +12,13 @@ use crate::base::error::Error;
 const AT_ONCE: usize = 16;
 
 /// `handle` is `root`, opened before anything was written, so that it hears of every write error.
-pub(super) fn sync_tree(root: &Path, handle: &File, folders: usize) -> Result<(), Error> {
+/// `above` are further directories on its file system.
+pub(super) fn sync_tree(
+    root: &Path,
+    handle: &File,
+    folders: usize,
+    above: &[PathBuf],
+) -> Result<(), Error> {
     // One call beats thousands, but it also waits for every other program's writes.
     #[cfg(target_os = "linux")]
     if folders > 64 {
@@ -21,7 +27,8 @@ pub(super) fn sync_tree(root: &Path, handle: &File, folders: usize) -> Result<()
     let entries = WalkDir::new(root)
         .into_iter()
         .filter_entry(|e| e.file_type().is_dir() || e.file_type().is_file());
-    let paths: Result<Vec<_>, _> = entries.map(|e| e.map(DirEntry::into_path)).collect();
+    let paths = entries.map(|e| e.map(DirEntry::into_path));
+    let paths: Result<Vec<_>, _> = paths.chain(above.iter().cloned().map(Ok)).collect();
     sync_all(&paths.map_err(|error| Error::io("list", root)(error.into()))?)
 }
 
