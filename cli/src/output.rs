@@ -32,11 +32,14 @@ pub(crate) fn print_report(
         OutputFormat::Prometheus => Format::Prometheus,
         OutputFormat::Html => Format::Html,
     }))?;
-    Ok(if report.ok {
+    let status = if report.ok {
         Status::Passed
     } else {
         Status::Failed
-    })
+    };
+    // The process is about to end, and a fleet's report takes long to free.
+    std::mem::forget(report);
+    Ok(status)
 }
 
 /// A question on the terminal, and its answer. None if there is no terminal.

@@ -149,6 +149,8 @@ impl Found {
 
     pub(crate) fn read(mut item: Item, bytes: &[u8], known: Known) -> Self {
         let mut found = Self::default();
+        // Most files are one item, and a push would make room for four.
+        found.items.reserve_exact(1);
         if known.fill(&mut item, bytes).is_some() {
             found.items.push(item);
             return found;

@@ -10,6 +10,7 @@ mod known;
 pub(crate) mod paths;
 mod stream;
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashSet};
 
 use rayon::prelude::*;
@@ -60,7 +61,7 @@ impl Files {
         let own =
             (paths.par_iter()).filter_map(|(path, expected)| stage.step(read(path, *expected)));
         let shared = shared.par_iter().filter_map(|path| read(path, None));
-        own.chain(shared).collect::<Vec<_>>().into_iter().collect()
+        own.chain(shared).collect::<Vec<_>>().into()
     }
 
     /// Drops it on another thread, since a fleet's files take long to free.
@@ -107,8 +108,10 @@ impl Files {
 
     pub(crate) fn add(&mut self, found: Found) {
         for item in found.items {
-            if !self.items.get(&item.path).is_some_and(|held| held.is_named) {
-                self.items.insert(item.path.clone(), item);
+            match self.items.entry(item.path.clone()) {
+                Entry::Occupied(held) if held.get().is_named => {}
+                Entry::Occupied(mut held) => *held.get_mut() = item,
+                Entry::Vacant(place) => _ = place.insert(item),
             }
         }
         let configs = found.kubeconfigs.into_iter();
@@ -118,20 +121,17 @@ impl Files {
 }
 
 /// For files of which none comes twice.
-impl FromIterator<Found> for Files {
-    fn from_iter<I: IntoIterator<Item = Found>>(found: I) -> Self {
-        let mut all = Found::default();
-        found.into_iter().for_each(|one| all.extend(one));
-        // An item is large, and the map's own sort would move each many times.
-        all.items.par_sort_by_cached_key(|item| item.path.clone());
-        let configs = all.kubeconfigs.into_iter();
-        Self {
-            items: (all.items.into_iter().map(|item| (item.path.clone(), item))).collect(),
-            kubeconfigs: configs
-                .map(|config| (config.path.clone(), config))
-                .collect(),
-            folders: HashSet::new(),
-            skipped: all.skipped,
+impl From<Vec<Found>> for Files {
+    fn from(all: Vec<Found>) -> Self {
+        let mut files = Self::default();
+        let mut items = Vec::with_capacity(all.iter().map(|found| found.items.len()).sum());
+        for mut found in all {
+            items.extend(found.items.drain(..).map(|item| (item.path.clone(), item)));
+            files.add(found);
         }
+        // An item is large, and the map's own sort would move each many times.
+        items.par_sort_by_cached_key(|(path, _)| path.clone());
+        files.items = items.into_iter().collect();
+        files
     }
 }

@@ -129,9 +129,9 @@ pub(super) fn recognise(files: &Files) -> Vec<Site<'_>> {
                     .iter()
                     .all(|mark| find(files, folder, mark).next().is_some())
             };
-            let candidates = files
-                .items
-                .keys()
+            let end = marks[0].rsplit(['*', '/']).next().unwrap_or_default();
+            let candidates = (files.items.keys())
+                .filter(|path| path.ends_with(end))
                 .filter_map(|path| folder_of(path, &marks[0]));
             folders.extend(BTreeSet::from_iter(candidates).into_iter().filter(has_all));
         }

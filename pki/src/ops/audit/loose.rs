@@ -134,6 +134,9 @@ fn usage_by_name(presented: &Presented<'_>, judge: &mut Judge) {
 /// One of these may be the wrong key for a certificate that has none by name.
 fn stray_keys(survey: &Survey, review: &Review, judge: &mut Judge) {
     let items = || survey.files.items.values();
+    if items().all(|item| item.key.is_err()) {
+        return;
+    }
     let wanted: HashSet<_> = items()
         .flat_map(|item| {
             (item.certificates().iter().map(Certificate::public_key)).chain(&item.public_keys)

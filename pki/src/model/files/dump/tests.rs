@@ -8,7 +8,7 @@ use crate::model::files::{Files, Found, Item, Known};
 
 fn read(text: &str) -> Files {
     let file = Item::at("in/dump".into(), None);
-    Files::from_iter([Found::read(file, text.as_bytes(), Known::default())])
+    Files::from(vec![Found::read(file, text.as_bytes(), Known::default())])
 }
 
 /// Any JSON made of the words that the reader looks for.
