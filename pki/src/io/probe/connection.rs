@@ -1,6 +1,6 @@
 //! One TLS connection of a dial.
 
-use std::io;
+use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -112,7 +112,14 @@ async fn converse(
         true => Ending::HandshakeStalled,
         false => Ending::ClosedInHandshake,
     };
-    let mut tls = match timeout_at(deadline, connector.connect(name, stream)).await {
+    let mut queued = 0;
+    // Queued now, the request shares a packet with the end of the handshake.
+    let handshake = connector.connect_with(name, stream, |connection| {
+        if matches!(manner, Manner::Request) && dial.only_under.is_none() {
+            queued = connection.writer().write(&dial.request).unwrap_or_default();
+        }
+    });
+    let mut tls = match timeout_at(deadline, handshake).await {
         Ok(Ok(tls)) => tls,
         Ok(Err(error)) => return classify(&error).unwrap_or_else(closed),
         Err(_) => return Ending::HandshakeStalled,
@@ -134,10 +141,12 @@ async fn converse(
             if !speaks_h2 {
                 return Err(io::ErrorKind::Unsupported.into());
             }
-            return grpc::call(tls, &dial.host.with_port(dial.address.port()), method).await;
+            // Boxed, or every dial would carry the room for HTTP/2.
+            let host = dial.host.with_port(dial.address.port());
+            return Box::pin(grpc::call(tls, &host, method)).await;
         }
         // If the server has already hung up, its alert is still there to be read.
-        let _ = tls.write_all(&dial.request).await;
+        let _ = tls.write_all(&dial.request[queued..]).await;
         let _ = tls.flush().await;
         let reply = http::read(&mut tls).await;
         let _ = tls.shutdown().await;
@@ -172,7 +181,7 @@ fn offer(dial: &Dial, manner: Manner) -> Vec<Vec<u8>> {
     };
     // Go has the key share only with TLS 1.3.
     if dial.versions.1 {
-        names.extend((0..5).map(|index| format!("{index:-<255}").into_bytes()));
+        names.extend((b'a'..=b'e').map(|letter| vec![letter; 255]));
     }
     names
 }

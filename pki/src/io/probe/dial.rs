@@ -1,6 +1,7 @@
 //! One call to a server, taken as far as proof that it accepted us.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
@@ -181,24 +182,37 @@ pub(crate) fn dials_at_once() -> usize {
 
 /// Makes all the dials at once, as far as the limit on open files allows. Dropping it ends them.
 pub(crate) async fn dial_all(dials: Vec<Dial>, timeout: Duration) -> Vec<Observation> {
-    let at_once = dials_at_once();
+    let at_once = dials_at_once().min(dials.len());
     let lost = Observation {
         ending: Ending::NotDialled("the dial was cancelled".into()),
         ..Observation::default()
     };
     let mut observations = vec![lost; dials.len()];
-    let stage = Stage::begin("dialling", dials.len());
-    let (mut waiting, mut running) = (dials.into_iter().enumerate(), JoinSet::new());
-    loop {
-        for (index, next) in waiting.by_ref().take(at_once - running.len()) {
-            running.spawn(async move { (index, dial(next, timeout).await) });
+    let stage = Arc::new(Stage::begin("dialling", dials.len()));
+    let waiting = Arc::new(Mutex::new(dials.into_iter().enumerate()));
+    // Each task takes the next dial itself, which wakes no other thread.
+    let mut running = JoinSet::from_iter((0..at_once).map(|_| {
+        let (stage, waiting) = (stage.clone(), waiting.clone());
+        let next = move || {
+            waiting
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .next()
+        };
+        async move {
+            let mut seen = Vec::new();
+            while let Some((index, one)) = next() {
+                seen.push((index, stage.step(dial(one, timeout).await)));
+            }
+            seen
         }
-        match running.join_next().await {
-            Some(Ok((index, observation))) => observations[index] = stage.step(observation),
-            Some(Err(_)) => {}
-            None => return observations,
+    }));
+    while let Some(seen) = running.join_next().await {
+        for (index, observation) in seen.into_iter().flatten() {
+            observations[index] = observation;
         }
     }
+    observations
 }
 
 /// Connects again where one connection cannot tell two causes apart.
