@@ -6,6 +6,7 @@ mod mtu;
 mod other_servers;
 mod sources;
 mod stored;
+mod tls_versions;
 mod unbound;
 
 use certspan_tests::{Command, Etcd, Lab, copy_folder};

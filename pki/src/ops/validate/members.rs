@@ -14,11 +14,12 @@ use crate::model::membership::{Answer, Member, Roster, Survey, View};
 use crate::model::observation::{Ending, Observation};
 use crate::model::profile::Protocol;
 use crate::model::servers::Service;
-use crate::report::{Membership, Report, Severity, Step, Verdict};
+use crate::report::{Code, Finding, Membership, Report, Severity, Step, Verdict};
 use crate::x509::Purpose;
 
 /// Asks the servers that `calls` have shown to be etcd, and holds each to its stored URLs.
 pub(super) async fn survey(judge: &mut Judge<'_>, calls: &[Call<'_>], timeout: Duration) -> Survey {
+    super::peer_versions::check(judge, calls, timeout).await;
     let mut survey = Survey::default();
     let mut servers = Groups::default();
     let roster = judge.cluster.and_then(Roster::of);
@@ -146,6 +147,14 @@ pub(crate) fn record(report: &mut Report, mut survey: Survey) {
         let up = (view.members.iter())
             .filter(|member| !member.is_learner && survey.member_is_up(view, member) == Some(true));
         let names = Vec::from_iter(up.map(|member| printable(&member.name)));
+        // Two that cannot call each other have no quorum to keep, and one must restart.
+        let is_split = |finding: &Finding| {
+            let has = |name: &str| finding.subjects.iter().any(|own| own == name);
+            finding.code == Code::TlsMismatch && matches!(&names[..], [a, b] if has(a) && has(b))
+        };
+        if report.findings.iter().any(is_split) {
+            return;
+        }
         let text = format!(
             "The quorum needs each of {}: restart none of them until another member answers.",
             list(&names)

@@ -8,6 +8,7 @@ mod kubernetes;
 mod local_host;
 pub(crate) mod look_alike;
 mod members;
+mod peer_versions;
 mod predict;
 mod preflight;
 mod probing;
