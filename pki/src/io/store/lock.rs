@@ -33,7 +33,10 @@ impl Lock {
                 .ancestors()
                 .take_while(|dir| !dir.as_os_str().is_empty() && !dir.exists());
             let created: Vec<_> = absent.map(Path::to_owned).collect();
-            fs::create_dir_all(dir).map_err(Error::io("create", dir))?;
+            super::owner::folders()
+                .recursive(true)
+                .create(dir)
+                .map_err(Error::io("create", dir))?;
             let held = File::open(dir).map_err(Error::io("open", dir))?;
             wait(|| held.try_lock()).map_err(|error| match error {
                 TryLockError::WouldBlock => Error::Locked {

@@ -2,7 +2,7 @@
 
 use std::fs::{self, Metadata, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 
 use rustix::process::geteuid;
@@ -12,6 +12,13 @@ use crate::base::error::Error;
 /// The user and group that new files are given to; none if they are ours to keep.
 #[derive(Clone, Copy)]
 pub(crate) struct Owner(Option<(u32, u32)>);
+
+/// Not writable by all, whatever the umask: whoever may write in a folder can replace its CAs.
+pub(super) fn folders() -> fs::DirBuilder {
+    let mut builder = fs::DirBuilder::new();
+    builder.mode(0o775);
+    builder
+}
 
 impl Owner {
     /// The CAs' owner, or else the directory's. A volume's top is often root's whoever uses it.
@@ -64,7 +71,7 @@ impl Owner {
 
     /// Makes `path` and any folder above it that is missing.
     pub(crate) fn create_folder(self, path: &Path) -> io::Result<()> {
-        match (fs::create_dir(path), path.parent()) {
+        match (folders().create(path), path.parent()) {
             (Ok(()), _) if self.0.is_some() => self.give(&fs::File::open(path)?, None),
             (Err(error), _) if error.kind() == ErrorKind::AlreadyExists && path.is_dir() => Ok(()),
             (Err(error), Some(parent))
