@@ -65,6 +65,10 @@ impl RevocationList {
         })
     }
 
+    pub(crate) fn der(&self) -> &[u8] {
+        &self.der
+    }
+
     pub(crate) fn encoding(&self) -> Encoding {
         self.encoding
     }

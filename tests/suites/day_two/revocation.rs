@@ -160,3 +160,39 @@ fn a_serial_takes_every_certificate_for_its_key_with_it() {
     certspan(&["revoke", "backup"]).run().success();
     assert!(!site.lab.path("certs/clients/backup").exists());
 }
+
+#[test]
+fn audit_names_a_list_that_is_out_of_date_or_another_cas() {
+    let scratch = certspan_tests::Scratch::new();
+    let sh = |script: &str| {
+        let certspan = certspan_tests::certspan_binary();
+        let script = script.replace("certspan ", &format!("{} ", certspan.display()));
+        let command = certspan_tests::Command::new("sh").args(["-ec", &script]);
+        command.dir(scratch.dir()).run().success().stdout
+    };
+    let open = sh(
+        "certspan init --node a=127.0.1.1 --node b=127.0.1.2 --node c=127.0.1.3 >/dev/null; umask 000
+         certspan issue --create-ca >/dev/null; cp certs/nodes/b/ca.crl early
+         certspan revoke admin >/dev/null; find certs -perm -002",
+    );
+    assert_eq!(open, "");
+    for (damage, said) in [
+        ("cp early certs/nodes/b/ca.crl", "still pass"),
+        (
+            "cp certs/nodes/b/peer-ca.crl certs/nodes/b/ca.crl",
+            "is the revocation list of peer-ca.crt",
+        ),
+    ] {
+        sh(&format!(
+            "{damage}; rm -rf copy; cp -a certs/nodes copy; mv cluster.toml away.toml"
+        ));
+        for words in [&["audit", "-f", "away.toml"][..], &["audit", "copy"]] {
+            let report = scratch.certspan(words).report();
+            (report.assert_findings(&["revoked"], &[]).finding("revoked"))
+                .says(said)
+                .says("b/ca.crl");
+        }
+        sh("mv away.toml cluster.toml; certspan issue");
+        scratch.certspan(["audit"]).report().assert_clean();
+    }
+}

@@ -393,7 +393,7 @@ fn a_member_that_lets_a_revoked_client_in() {
     let [e1, e2, _] = &cluster.members;
     e1.run("cd cfssl; printf '[c]\\ndatabase=index\\ndefault_md=sha256\\n' > ca.cnf; : > index
             list() { openssl ca -config ca.cnf -name c -gencrl -crldays 9 -cert $1.pem -keyfile $1-key.pem | openssl crl -outform der > $1.crl; }
-            list peer-ca; openssl ca -config ca.cnf -name c -revoke client.pem -cert ca.pem -keyfile ca-key.pem; list ca");
+            list peer-ca; list ca; mv ca.crl early.der; sleep 1; openssl ca -config ca.cnf -name c -revoke client.pem -cert ca.pem -keyfile ca-key.pem; list ca");
     e1.run(&format!("install -m 644 cfssl/*.crl {SSL}"));
     cluster.configure(0, &[("client-crl-file", &format!("{SSL}/peer-ca.crl"))]);
     cluster.restart(0);
@@ -416,6 +416,31 @@ fn a_member_that_lets_a_revoked_client_in() {
         .report()
         .finding("setting-wrong"))
     .says("e2/etcd has no client-crl-file, so it accepts certificates that e1/etcd refuses");
+
+    // A list from before the revocation.
+    e2.run(&format!("install -m 644 cfssl/early.der {SSL}/ca.crl"));
+    cluster.configure(1, &[("client-crl-file", &format!("{SSL}/ca.crl"))]);
+    cluster.restart(1);
+    cluster.put(1).until_success();
+    let report = cluster.site.doctor([e1, e2]).report();
+    (report
+        .finding("revoked")
+        .is("error")
+        .says(&format!("still pass e2:{SSL}/ca.crl")))
+    .has("fix", &format!("copy of e1:{SSL}/ca.crl"));
+    e2.write(
+        &format!("{SSL}/ca.crl"),
+        std::fs::read(e1.path(&format!("{SSL}/ca.crl"))).unwrap(),
+    );
+    cluster.put(1).run().failure();
+    cluster.site.doctor([e1, e2]).until_success();
+
+    let swap = format!("cd {SSL}; mv ca.crl was; mv peer-ca.crl ca.crl; mv was peer-ca.crl");
+    e1.run(&swap);
+    cluster.put(0).until_success();
+    (e1.certspan("doctor").finding("setting-wrong")).has("fix", "keep the setting");
+    e1.run(&swap);
+    cluster.put(0).run().failure();
 }
 
 #[test]

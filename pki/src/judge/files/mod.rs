@@ -5,6 +5,7 @@ mod certificates;
 mod findings;
 mod keys;
 mod presented;
+mod revocation_lists;
 mod shared_keys;
 
 use std::collections::HashMap;
@@ -65,6 +66,7 @@ impl<'a> Review<'a> {
         certificates::check(self, &mut findings);
         keys::check(self, &mut findings);
         shared_keys::check(self, &mut findings);
+        revocation_lists::check(self, &mut findings);
         let mut flaws = Flaws::new();
         for (finding, breaks_links) in findings.all {
             let is_fatal = breaks_links && finding.severity == Severity::Error;

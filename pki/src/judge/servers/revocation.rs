@@ -57,9 +57,17 @@ impl Servers<'_> {
             setting.name,
             self.name(index)
         );
-        let folder = paths::parent(&item.path);
+        let [own, trust] = [item, self.item((index, &rule.trust))?]
+            .map(|file| paths::file_name(&file.path).split('.').next());
+        let (is_namesake, folder) = (own == trust, paths::parent(&item.path));
         let mut near = self.files.starting_with(format!("{folder}/"));
         let finding = match near.find(|own| paths::parent(&own.path) == folder && self.is_list_for(own, index, rule)) {
+            // The setting pairs the names rightly, and a crossed one would outlast the mix-up.
+            Some(right) if is_namesake => Finding::error(Code::SettingWrong, headline).fix(format!(
+                "keep the setting, and mend the file: its CA's list is in {}, so swap the two, or copy \
+                 both from a node that shares them; no restart is needed",
+                right.path
+            )),
             Some(right) => {
                 let value = paths::join(paths::parent(&setting.value), paths::file_name(&right.path));
                 let correction = Correction::to_value(self.server(index), setting, &value);
