@@ -5,7 +5,8 @@ use certspan_tests::{Outcome, Site};
 use super::{Hosts, applied, certspan, node, watching_requests};
 
 /// Each run is killed once it has changed the store, or has had one request change a host.
-const AT_EACH_STEP: &str = r#"if rm changed 2>/dev/null; then kill -KILL $PPID; exit; fi
+/// A kill ends the requests under way on other hosts, so that one is given time to finish.
+const AT_EACH_STEP: &str = r#"if rm changed 2>/dev/null; then sleep 1; kill -KILL $PPID; exit; fi
     case $line in
     stage\ *) cmp -s certs/state.json state.seen || { cp certs/state.json state.seen; kill -KILL $PPID; exit; } ;;
     install\ *) if mkdir "installed.$host.$(cksum < certs/state.json | cut -d' ' -f1)" 2>/dev/null; then touch changed; fi ;;
